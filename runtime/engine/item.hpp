@@ -1,0 +1,108 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "codelets/core/cost.hpp"
+#include "runtime/engine/codelet.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/engine/future.hpp"
+
+namespace ewald {
+
+/// Consecutive leaves. A leaf is the smallest piece of work that the problem itself fixes.
+struct Range {
+  std::size_t first = 0;
+  std::size_t count = 0;
+  std::size_t end() const { return first + count; }
+};
+
+/// The tasks of one frame, shot or call. They run in any order that gives the result of running them as submitted.
+/// The first error in a task goes to the item's future, its remaining tasks are skipped, and other items go on (but
+/// one that reads a buffer which a failed task should have written gets the same error).
+/// One thread builds an item; any number of threads may each build their own.
+class Item {
+ public:
+  /// Waits while too many earlier items are still running, which bounds the memory of a stream.
+  explicit Item(Engine& engine);
+  /// Without finish(), as when a builder throws, skips the tasks that have not started and waits for the others.
+  ~Item();
+  Item(const Item&) = delete;
+  Item& operator=(const Item&) = delete;
+
+  Engine& engine() const { return engine_; }
+
+  /// Lends an array, or a slice of one, until the item has run. It always counts as changed.
+  template <class T>
+  Buffer<const T> input(const Array<T>& array, std::string_view name) {
+    return engine_.constant(array, name);
+  }
+
+  /// An input from a copy of the values, which are free again on return.
+  template <class T>
+  Buffer<const T> copy_in(std::span<const T> values, std::string_view name) {
+    const Array<T> copy = engine_.array<T>(values.size());
+    std::copy(values.begin(), values.end(), copy.begin());
+    return input(copy, name);
+  }
+
+  /// A buffer that starts with the array's content and is back in the array when the future is ready. It goes home as
+  /// soon as its own last task has run. Outputs must not overlap each other or an input.
+  template <class T>
+  Buffer<T> output(const Array<T>& array, std::string_view name) {
+    Buffer<T> buffer{engine_.register_data(array.owner(), array.data(), array.size() * sizeof(T), name), array.size()};
+    bring_home(buffer.handle());
+    return buffer;
+  }
+
+  /// Groups leaves into tasks, from the cost of all of them (copies included), the workers and the grain. Results must
+  /// not depend on the grouping. If cores would only delay that work, the item's later tasks stay on the GPUs.
+  std::vector<Range> split(Cost whole, std::size_t leaves);
+  /// The same for leaves of unequal work.
+  std::vector<Range> split(Cost whole, std::span<const double> weights);
+
+  /// Among ready tasks, those of higher priority start first. Applies to later submissions; from -5 to 5, initially 0.
+  void set_priority(int priority) { priority_ = priority; }
+
+  /// Submits codelet K with a Buffer for each view that it takes, or a range of them for a Many. Does not wait for
+  /// it, but waits while too many tasks are queued.
+  template <class K, class... B>
+  void submit(const typename K::Params& params, const B&... buffers) {
+    submit_call(std::make_unique<detail::TypedCall<K>>(params, buffers...), nullptr);
+  }
+
+  /// Submits a task whose parameters point to the caller's own memory, to a worker that can reach that memory.
+  template <class K, class... B>
+  void submit_near(const void* memory, const typename K::Params& params, const B&... buffers) {
+    submit_call(std::make_unique<detail::TypedCall<K>>(params, buffers...), memory);
+  }
+
+  /// Ends submission, without waiting. Future::get calls `result` on its own thread once the outputs are home, so that
+  /// function may check them, throw, or submit another item.
+  template <class F>
+  Future<std::invoke_result_t<F&>> finish(F result) {
+    return {close(), std::move(result)};
+  }
+  Future<void> finish() {
+    return finish([] {});
+  }
+
+ private:
+  void bring_home(const std::shared_ptr<detail::Handle>& handle);
+  void submit_call(std::unique_ptr<detail::Call> call, const void* near);
+  detail::Completion close();
+
+  Engine& engine_;
+  std::shared_ptr<detail::ItemState> state_;
+  std::vector<std::shared_ptr<detail::Handle>> outputs_;
+  int priority_ = 0;
+  bool cores_help_ = true;
+};
+
+}  // namespace ewald

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace ewald {
+
+struct CodeletStatistics {
+  std::uint64_t cpu = 0;  // Tasks that ran on a core.
+  std::uint64_t cuda = 0;
+  double seconds = 0;
+};
+
+/// A task or a copy on the timeline. Times are seconds since the engine started.
+struct TraceEvent {
+  std::string lane;  // A worker, or a link between two memories.
+  std::string name;  // The codelet, or the buffer that was copied.
+  double start = 0;
+  double seconds = 0;
+  std::uint64_t item = 0;   // Of a task, counted from 1.
+  std::uint64_t bytes = 0;  // Of a copy.
+};
+
+/// What the engine did over some time. Seconds are summed over workers and links, which overlap.
+struct Statistics {
+  double allocation_seconds = 0;
+  double copy_in_seconds = 0;  // Copies away from main memory, and between GPUs.
+  double kernel_seconds = 0;
+  double copy_out_seconds = 0;
+  std::uint64_t bytes_moved = 0;
+  std::map<std::string, std::uint64_t> bytes_by_name;  // Between memories, by the buffer's name.
+  std::map<std::string, CodeletStatistics> codelets;
+  std::map<std::string, std::uint64_t> tasks_by_worker;
+  std::vector<TraceEvent> trace;  // Filled if EngineOptions::trace is set.
+
+  /// Zero for a name that never moved.
+  std::uint64_t bytes_of(const std::string& name) const {
+    const auto found = bytes_by_name.find(name);
+    return found == bytes_by_name.end() ? 0 : found->second;
+  }
+};
+
+}  // namespace ewald
