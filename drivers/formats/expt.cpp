@@ -1,0 +1,350 @@
+#include "drivers/formats/expt.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "codelets/core/error.hpp"
+#include "drivers/formats/compressed_file.hpp"
+
+namespace ewald::formats {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// A value and the way to it, for messages.
+class Node {
+ public:
+  Node(const Json& value, std::string place) : value_(&value), place_(std::move(place)) {}
+
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw InputError(place_.empty() ? cause : place_ + ": " + cause);
+  }
+  bool has(const char* key) const { return value_->is_object() && value_->contains(key) && !(*value_)[key].is_null(); }
+  Node operator[](const char* key) const {
+    if (!has(key)) fail(std::string("the key '") + key + "' is missing");
+    return {(*value_)[key], place_.empty() ? key : place_ + "." + key};
+  }
+  std::size_t size() const {
+    if (!value_->is_array()) fail("expected a list");
+    return value_->size();
+  }
+  Node at(std::size_t i) const {
+    if (i >= size()) fail("the list has no entry " + std::to_string(i));
+    return {(*value_)[i], place_ + "[" + std::to_string(i) + "]"};
+  }
+  double number() const {
+    if (!value_->is_number()) fail("expected a number");
+    return value_->get<double>();
+  }
+  int integer(int least = 0) const {
+    const double value = number();
+    if (value != std::floor(value) || value < least || value > 1e9) fail("expected a whole number in range");
+    return static_cast<int>(value);
+  }
+  std::string text() const {
+    if (!value_->is_string()) fail("expected a string");
+    return value_->get<std::string>();
+  }
+  Vec3 vector() const {
+    if (size() != 3) fail("expected three numbers");
+    return {at(0).number(), at(1).number(), at(2).number()};
+  }
+  Vec3 direction() const {
+    if (!(length(vector()) > 0)) fail("a direction must not be zero");
+    return unit(vector());
+  }
+  double number_or(const char* key, double otherwise) const { return has(key) ? (*this)[key].number() : otherwise; }
+  std::string text_or_empty(const char* key) const { return has(key) ? (*this)[key].text() : ""; }
+
+  /// Runs a check of the model, and gives its error this place.
+  void check(const auto& function) const {
+    try {
+      function();
+    } catch (const InputError& error) {
+      fail(error.what());
+    }
+  }
+
+ private:
+  const Json* value_;
+  std::string place_;
+};
+
+model::Beam read_beam(const Node& node) {
+  model::Beam beam;
+  beam.direction = Vec3{} - node["direction"].direction();
+  beam.wavelength = node["wavelength"].number();
+  if (!(beam.wavelength > 0)) node["wavelength"].fail("must be positive");
+  if (node.has("polarization_normal")) beam.polarization_normal = node["polarization_normal"].direction();
+  beam.polarization_fraction = node.number_or("polarization_fraction", beam.polarization_fraction);
+  if (beam.polarization_fraction < 0 || beam.polarization_fraction > 1) {
+    node["polarization_fraction"].fail("must lie between 0 and 1");
+  }
+  return beam;
+}
+
+model::Crystal read_crystal(const Node& node) {
+  model::Crystal crystal;
+  crystal.axes = from_rows(node["real_space_a"].vector(), node["real_space_b"].vector(), node["real_space_c"].vector());
+  node.check([&] { crystal.cell().validate(); });
+  const Node symbol = node["space_group_hall_symbol"];
+  symbol.check([&, hall = symbol.text()] { crystal.space_group = model::SpaceGroup::from_hall(hall); });
+  if (node.has("ML_domain_size_ang") && node.has("ML_half_mosaicity_deg")) {
+    const model::Mosaic mosaic{node["ML_domain_size_ang"].number(), node["ML_half_mosaicity_deg"].number()};
+    if (mosaic.domain_size < 0) node["ML_domain_size_ang"].fail("must not be negative");
+    if (mosaic.domain_size > 0) crystal.mosaic = mosaic;  // DIALS writes 0 before it has an estimate.
+  }
+  return crystal;
+}
+
+model::Panel read_panel(const Node& node) {
+  model::Panel panel;
+  panel.name = node.text_or_empty("name");
+  panel.origin = node["origin"].vector();
+  panel.fast = node["fast_axis"].direction();
+  panel.slow = node["slow_axis"].direction();
+  panel.pixel_fast = node["pixel_size"].at(0).number();
+  panel.pixel_slow = node["pixel_size"].at(1).number();
+  panel.width = node["image_size"].at(0).integer();
+  panel.height = node["image_size"].at(1).integer();
+  if (node.has("raw_image_offset")) {
+    panel.image_x = node["raw_image_offset"].at(0).integer();
+    panel.image_y = node["raw_image_offset"].at(1).integer();
+  }
+  panel.material = node.text_or_empty("material");
+  panel.thickness = node.number_or("thickness", 0);
+  panel.mu = node.number_or("mu", 0);
+  panel.parallax =
+      node.has("px_mm_strategy") && node["px_mm_strategy"].text_or_empty("type") == "ParallaxCorrectedPxMmStrategy";
+  if (node.has("trusted_range")) {
+    panel.trusted_min = node["trusted_range"].at(0).number();
+    panel.trusted_max = node["trusted_range"].at(1).number();
+    if (panel.trusted_min == -1) panel.trusted_min = 0;  // Older files exclude the lower limit, and -1 is a gap.
+  }
+  panel.gain = node.number_or("gain", 1);
+  panel.pedestal = node.number_or("pedestal", 0);
+  for (std::size_t i = 0; node.has("mask") && i < node["mask"].size(); ++i) {
+    const auto edge = [box = node["mask"].at(i)](std::size_t k) { return box.at(k).integer(-1000000); };
+    panel.mask.push_back({edge(0), edge(1), edge(2), edge(3)});
+  }
+  return panel;
+}
+
+/// Carries the panels below `node` from their parent's frame, `turn` and `shift`, to the laboratory.
+void place_panels(const Node& node, const Mat3& turn, Vec3 shift, model::Detector& detector, std::vector<bool>& placed,
+                  int depth) {
+  if (depth > 32) node.fail("the hierarchy is more than 32 levels deep");
+  if (node.has("panel")) {
+    const std::size_t index = node["panel"].integer();
+    if (index >= placed.size() || placed[index]) node["panel"].fail("no such panel, or it is named twice");
+    placed[index] = true;
+    model::Panel& panel = detector.panels[index];
+    panel.origin = turn * panel.origin + shift;
+    panel.fast = turn * panel.fast;
+    panel.slow = turn * panel.slow;
+    return;
+  }
+  const Vec3 fast = node["fast_axis"].direction(), slow = node["slow_axis"].direction();
+  const Mat3 own = turn * from_columns(fast, slow, cross(fast, slow));
+  for (std::size_t i = 0; node.has("children") && i < node["children"].size(); ++i) {
+    place_panels(node["children"].at(i), own, turn * node["origin"].vector() + shift, detector, placed, depth + 1);
+  }
+}
+
+model::Detector read_detector(const Node& node) {
+  model::Detector detector;
+  for (std::size_t i = 0; i < node["panels"].size(); ++i) detector.panels.push_back(read_panel(node["panels"].at(i)));
+  std::vector<bool> placed(detector.panels.size());
+  if (node.has("hierarchy")) place_panels(node["hierarchy"], Mat3{}, Vec3{}, detector, placed, 0);
+  node.check([&] { detector.validate(); });
+  if (detector.panels_overlap_in_image()) detector.stack_panels();  // Most formats leave every offset at 0.
+  return detector;
+}
+
+bool turns(const Node& scan) {
+  if (scan.has("oscillation")) return scan["oscillation"].at(1).number() != 0;
+  if (!scan.has("properties")) return false;
+  const Node properties = scan["properties"];
+  if (properties.has("oscillation_width")) return properties["oscillation_width"].at(0).number() != 0;
+  return properties.has("oscillation") && properties["oscillation"].size() > 1 &&
+         properties["oscillation"].at(0).number() != properties["oscillation"].at(1).number();
+}
+
+std::vector<ImageName> read_sequence(const Node& imageset, const Node& scan, const std::filesystem::path& folder) {
+  const std::string pattern = imageset["template"].text();
+  const int first = scan["image_range"].at(0).integer(), last = scan["image_range"].at(1).integer(first);
+  if (last - first > 1000000) scan["image_range"].fail("more than a million images");
+  const std::size_t end = pattern.rfind('#') + 1;
+  const std::size_t start = end == 0 ? 0 : pattern.find_last_not_of('#', end - 1) + 1;
+  std::vector<ImageName> images;
+  for (int number = first; number <= last; ++number) {
+    if (end == 0) {
+      images.push_back({folder / pattern, std::max(number - 1, 0)});
+      continue;
+    }
+    std::string digits = std::to_string(number);
+    if (digits.size() < end - start) digits.insert(0, end - start - digits.size(), '0');
+    images.push_back({folder / std::string(pattern).replace(start, end - start, digits), std::nullopt});
+  }
+  return images;
+}
+
+std::vector<ImageName> read_set(const Node& imageset, const std::filesystem::path& folder) {
+  std::vector<ImageName> images;
+  const Node files = imageset["images"];
+  if (imageset.has("single_file_indices")) {
+    const Node indices = imageset["single_file_indices"];
+    for (std::size_t i = 0; i < indices.size(); ++i) {
+      images.push_back({folder / files.at(files.size() == 1 ? 0 : i).text(), indices.at(i).integer()});
+    }
+  } else {
+    for (std::size_t i = 0; i < files.size(); ++i) images.push_back({folder / files.at(i).text(), std::nullopt});
+  }
+  return images;
+}
+
+std::vector<Experiment> read_list(const Node& root, const std::filesystem::path& folder) {
+  if (!root.has("experiment")) root.fail("not a DIALS experiment list: it has no 'experiment' key");
+  if (root["experiment"].size() == 0) root.fail("it holds no experiment");
+  std::map<int, std::shared_ptr<const model::Detector>> detectors;
+  std::vector<Experiment> experiments(root["experiment"].size());
+  for (std::size_t i = 0; i < experiments.size(); ++i) {
+    const Node entry = root["experiment"].at(i);
+    const auto model = [&](const char* kind) { return root[kind].at(entry[kind].integer()); };
+    Experiment& experiment = experiments[i];
+    experiment.identifier = entry.text_or_empty("identifier");
+    experiment.beam = read_beam(model("beam"));
+    auto& detector = detectors[entry["detector"].integer()];
+    if (!detector) detector = std::make_shared<const model::Detector>(read_detector(model("detector")));
+    experiment.detector = detector;
+    if (entry.has("crystal")) experiment.crystal = read_crystal(model("crystal"));
+    experiment.is_sweep = entry.has("scan") && turns(model("scan"));
+    if (!entry.has("imageset")) continue;
+    const Node imageset = model("imageset");
+    if (imageset.has("images")) experiment.images = read_set(imageset, folder);
+    if (imageset.has("template")) experiment.images = read_sequence(imageset, model("scan"), folder);
+    for (const char* key : {"mask", "gain", "pedestal", "dx", "dy"}) {
+      if (!imageset.text_or_empty(key).empty()) experiment.unreadable_correction = key;
+    }
+  }
+  return experiments;
+}
+
+Json to_json(Vec3 v) { return {v.x, v.y, v.z}; }
+
+Json to_json(const model::Beam& beam) {
+  return {{"__id__", "monochromatic"},
+          {"direction", to_json(-beam.direction)},
+          {"wavelength", beam.wavelength},
+          {"divergence", 0.0},
+          {"sigma_divergence", 0.0},
+          {"polarization_normal", to_json(beam.polarization_normal)},
+          {"polarization_fraction", beam.polarization_fraction},
+          {"flux", 0.0},
+          {"transmission", 1.0}};
+}
+
+Json to_json(const model::Panel& panel) {
+  Json json, mask = Json::array();
+  for (const model::Rectangle& box : panel.mask) mask.push_back({box.x0, box.y0, box.x1, box.y1});
+  json["name"] = panel.name;
+  json["type"] = "SENSOR_PAD";
+  json["fast_axis"] = to_json(panel.fast);
+  json["slow_axis"] = to_json(panel.slow);
+  json["origin"] = to_json(panel.origin);
+  json["raw_image_offset"] = {panel.image_x, panel.image_y};
+  json["image_size"] = {panel.width, panel.height};
+  json["pixel_size"] = {panel.pixel_fast, panel.pixel_slow};
+  json["trusted_range"] = {panel.trusted_min, panel.trusted_max};
+  json["thickness"] = panel.thickness;
+  json["material"] = panel.material;
+  json["mu"] = panel.mu;
+  json["mask"] = mask;
+  json["gain"] = panel.gain;
+  json["pedestal"] = panel.pedestal;
+  json["px_mm_strategy"]["type"] = panel.parallax ? "ParallaxCorrectedPxMmStrategy" : "SimplePxMmStrategy";
+  return json;
+}
+
+Json to_json(const model::Detector& detector) {
+  model::Panel root;
+  root.slow = {0, 1, 0};
+  Json json;
+  json["hierarchy"] = to_json(root);
+  for (std::size_t i = 0; i < detector.panels.size(); ++i) {
+    json["panels"].push_back(to_json(detector.panels[i]));
+    json["hierarchy"]["children"][i]["panel"] = i;
+  }
+  return json;
+}
+
+Json to_json(const model::Crystal& crystal) {
+  Json json;
+  json["__id__"] = "crystal";
+  json["real_space_a"] = to_json(crystal.axes.row[0]);
+  json["real_space_b"] = to_json(crystal.axes.row[1]);
+  json["real_space_c"] = to_json(crystal.axes.row[2]);
+  json["space_group_hall_symbol"] = " " + crystal.space_group.hall();
+  if (crystal.mosaic) {
+    json["ML_half_mosaicity_deg"] = crystal.mosaic->half_mosaicity;
+    json["ML_domain_size_ang"] = crystal.mosaic->domain_size;
+  }
+  return json;
+}
+
+Json to_json(const ImageName& image) {
+  Json json;
+  json["__id__"] = "ImageSet";
+  json["images"].push_back(image.file.string());
+  if (image.index) json["single_file_indices"].push_back(*image.index);
+  for (const char* key : {"mask", "gain", "pedestal", "dx", "dy"}) json[key] = nullptr;
+  json["params"] = Json::object();
+  return json;
+}
+
+}  // namespace
+
+std::vector<Experiment> read_expt(const std::filesystem::path& file) {
+  const std::string text = read_decompressed(file);
+  try {
+    const Json root = Json::parse(text);
+    return read_list(Node(root, ""), file.parent_path());
+  } catch (const Json::exception& error) {
+    const std::string cause = error.what();
+    throw InputError(file.string() + ": not valid JSON:" + cause.substr(cause.find(']') + 1, 200));
+  } catch (const InputError& error) {
+    throw InputError(file.string() + ": " + error.what());
+  }
+}
+
+std::string format_expt(const std::vector<Experiment>& experiments) {
+  Json root;
+  root["__id__"] = "ExperimentList";
+  root["ewald_version"] = 1;
+  for (const char* kind :
+       {"experiment", "imageset", "beam", "detector", "goniometer", "scan", "crystal", "profile", "scaling_model"}) {
+    root[kind] = Json::array();
+  }
+  const Experiment* previous = nullptr;
+  for (const Experiment& experiment : experiments) {
+    Json entry;
+    entry["__id__"] = "Experiment";
+    entry["identifier"] = experiment.identifier;
+    const auto refer = [&](const char* kind, bool is_as_before, const auto& model) {
+      if (!is_as_before) root[kind].push_back(to_json(model));
+      entry[kind] = root[kind].size() - 1;
+    };
+    refer("beam", previous != nullptr && previous->beam == experiment.beam, experiment.beam);
+    refer("detector", previous != nullptr && *previous->detector == *experiment.detector, *experiment.detector);
+    if (experiment.crystal) refer("crystal", false, *experiment.crystal);
+    if (!experiment.images.empty()) refer("imageset", false, experiment.images.front());
+    root["experiment"].push_back(std::move(entry));
+    previous = &experiment;
+  }
+  return root.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace ewald::formats

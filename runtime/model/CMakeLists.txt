@@ -1,0 +1,1 @@
+ewald_library(ewald_model SOURCES detector.cpp symmetry.cpp PRIVATE gemmi::headers)
