@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <type_traits>
 
 #include "codelets/core/cost.hpp"
 #include "codelets/core/view.hpp"
@@ -24,7 +26,18 @@ struct Strided {
   }
 };
 
-/// The pairs of (caller's type, buffer's type) that are compiled. Values convert as by static_cast.
+/// Rounds a real number to the caller's type, and holds an integer within its range.
+template <class Own, class Dense>
+EWALD_HOST_DEVICE Own narrow(Dense value) {
+  if constexpr (std::is_integral_v<Own> && sizeof(Own) < sizeof(Dense)) {
+    constexpr Dense least = std::numeric_limits<Own>::min();
+    constexpr Dense most = std::numeric_limits<Own>::max();
+    value = value < least ? least : value > most ? most : value;
+  }
+  return static_cast<Own>(value);
+}
+
+/// The pairs of (caller's type, buffer's type) that are compiled.
 #define EWALD_TRANSFER_TYPES(X)  \
   X(double, double)              \
   X(float, double)               \
@@ -49,6 +62,17 @@ struct Scatter {
   static Cost cost(const Params& target) { return Cost::of_bytes(target.size() * (sizeof(Own) + sizeof(Dense))); }
   static void cpu(const Params& target, In<Dense> dense);
   static void cuda(Stream stream, const Params& target, In<Dense> dense);
+};
+
+/// Lays the pieces end to end.
+struct Concatenate {
+  static constexpr char name[] = "transfer.concatenate";
+  struct Params {};
+  static Cost cost(const Params& /*unused*/, std::size_t values, std::size_t /*whole*/) {
+    return Cost::of_bytes(16.0 * static_cast<double>(values));
+  }
+  static void cpu(const Params& /*unused*/, Many<In<double>> pieces, Out<double> whole);
+  static void cuda(Stream stream, const Params& /*unused*/, Many<In<double>> pieces, Out<double> whole);
 };
 
 }  // namespace ewald

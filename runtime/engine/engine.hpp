@@ -14,9 +14,20 @@
 #include "runtime/engine/statistics.hpp"
 
 namespace ewald {
+
+class Engine;
+
 namespace detail {
 class Runtime;
-}
+/// Runs every later task on one CPU worker. For tests of data movement on a machine without a GPU.
+void confine_to_worker(Engine& engine, int worker);
+}  // namespace detail
+
+#ifdef EWALD_WITH_CUDA
+inline constexpr bool built_with_cuda = true;
+#else
+inline constexpr bool built_with_cuda = false;
+#endif
 
 /// Each option that is set beats its STARPU_* variable.
 struct EngineOptions {
@@ -78,6 +89,7 @@ class Engine {
 
  private:
   friend class Item;
+  friend void detail::confine_to_worker(Engine& engine, int worker);
 
   template <class T>
   static std::size_t bytes_of(std::size_t size) {

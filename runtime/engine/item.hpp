@@ -94,6 +94,7 @@ class Item {
   }
 
  private:
+  std::size_t tasks_for(Cost whole);
   void bring_home(const std::shared_ptr<detail::Handle>& handle);
   void submit_call(std::unique_ptr<detail::Call> call, const void* near);
   detail::Completion close();

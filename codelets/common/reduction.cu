@@ -1,0 +1,53 @@
+#include "codelets/common/reduction.hpp"
+#include "codelets/core/cuda.cuh"
+
+namespace ewald {
+namespace {
+
+constexpr unsigned strands = Reduction::strands;
+constexpr unsigned block_columns = 32;
+
+struct Pieces {
+  const double* data[Reduction::most_pieces];
+  std::size_t end_leaf[Reduction::most_pieces];
+  unsigned count;
+};
+
+__global__ void __launch_bounds__(strands* block_columns)
+    reduce(const __grid_constant__ Pieces pieces, Out<double> sum) {
+  __shared__ double partial[strands][block_columns];
+  const std::size_t column = std::size_t{blockIdx.x} * block_columns + threadIdx.x;
+  double own = 0;
+  if (column < sum.size) {
+    std::size_t leaf = threadIdx.y;
+    std::size_t first_leaf = 0;
+    for (unsigned piece = 0; piece < pieces.count; first_leaf = pieces.end_leaf[piece++]) {
+#pragma unroll 4
+      for (; leaf < pieces.end_leaf[piece]; leaf += strands) {
+        own += pieces.data[piece][(leaf - first_leaf) * sum.size + column];
+      }
+    }
+  }
+  partial[threadIdx.y][threadIdx.x] = own;
+  for (unsigned half = strands / 2; half > 0; half /= 2) {
+    __syncthreads();
+    if (threadIdx.y < half) partial[threadIdx.y][threadIdx.x] += partial[threadIdx.y + half][threadIdx.x];
+  }
+  if (threadIdx.y == 0 && column < sum.size) sum[column] = partial[0][threadIdx.x];
+}
+
+}  // namespace
+
+void Reduction::cuda(Stream stream, const Params&, Many<In<double>> pieces, Out<double> sum) {
+  check_sizes(pieces, sum);
+  if (sum.empty()) return;
+  Pieces table{};
+  std::size_t leaves = 0;
+  for (const In<double>& piece : pieces) {
+    table.data[table.count] = piece.data;
+    table.end_leaf[table.count++] = leaves += piece.size / sum.size;
+  }
+  reduce<<<blocks_for(sum.size, block_columns), dim3(block_columns, strands), 0, stream>>>(table, sum);
+}
+
+}  // namespace ewald

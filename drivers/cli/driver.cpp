@@ -1,0 +1,98 @@
+#include "drivers/cli/driver.hpp"
+
+#include <fmt/core.h>
+
+#include <boost/program_options.hpp>
+#include <iostream>
+#include <new>
+
+#include "codelets/core/error.hpp"
+#include "drivers/formats/spelling.hpp"
+
+namespace ewald::cli {
+namespace {
+
+/// An option for a whole number of at least `least`.
+po::typed_value<int>* count(const char* option, int least, const std::function<void(int)>& store) {
+  return po::value<int>()->value_name("N")->notifier([=](int value) {
+    if (value < least) throw InputError(fmt::format("--{} is {}, but must be at least {}", option, value, least));
+    store(value);
+  });
+}
+
+po::options_description describe_shared(SharedOptions& shared) {
+  EngineOptions& engine = shared.engine;
+  po::options_description options("Options of every Ewald program", 110);
+  auto add = options.add_options();
+  add("cpus", count("cpus", 0, [&](int n) { engine.cpus = n; }), "CPU workers (default: every core, less one per GPU)");
+  add("gpus", count("gpus", 0, [&](int n) { engine.gpus = n; }), "GPU workers (default: every visible GPU)");
+  add("sched", po::value(&engine.sched)->value_name("NAME"), "scheduling policy (default: dmdas with GPUs, else lws)");
+  add("grain", count("grain", 1, [&](int n) { engine.grain = n; }), "leaves in a task (default: chosen from the work)");
+  add("reproducible", po::bool_switch(&engine.reproducible), "the same bits in every run, also with GPUs");
+  add("repeat", count("repeat", 1, [&](int n) { shared.repeat = n; }), "run the graph N times, for timing");
+  add("stats", po::value(&shared.stats)->value_name("FILE"), "write the run's figures as JSON");
+  add("trace", po::value(&shared.trace)->value_name("FILE"), "write a timeline that Perfetto opens");
+  add("quiet,q", po::bool_switch(&shared.quiet), "print only errors");
+  add("help,h", "print this text");
+  add("version", "print the version");
+  return options;
+}
+
+po::parsed_options parse(const po::options_description& options, int argc, const char* const* argv) {
+  try {
+    // An abbreviation would stop working when a later version adds an option.
+    const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+    return po::command_line_parser(argc, argv).options(options).style(style).run();
+  } catch (const po::unknown_option& error) {
+    std::vector<std::string> known;
+    for (const auto& option : options.options()) known.push_back("--" + option->long_name());
+    const std::string typed = error.get_option_name().substr(0, error.get_option_name().find('='));
+    const std::string hint = suggestion(typed, known);
+    throw InputError(fmt::format("unknown option '{}'{}", typed, hint.empty() ? "; see --help" : hint));
+  }
+}
+
+int parse_and_run(const Program& program, int argc, const char* const* argv, const std::function<int(Run&)>& body) {
+  SharedOptions shared;
+  po::options_description options(110);
+  options.add(program.options).add(describe_shared(shared));
+  const po::parsed_options parsed = parse(options, argc, argv);
+  po::variables_map values;
+  po::store(parsed, values);
+  if (values.count("help") > 0 || argc == 1) {
+    (argc == 1 ? std::cerr : std::cout) << trimmed(program.usage) << '\n' << options;
+    return argc == 1 ? 2 : 0;
+  }
+  if (values.count("version") > 0) {
+    std::cout << program.name << " " EWALD_VERSION << (built_with_cuda ? "" : " (built without CUDA)") << '\n';
+    return 0;
+  }
+  po::notify(values);
+
+  Run run(program.name, shared, po::collect_unrecognized(parsed.options, po::include_positional));
+  const int status = body(run);
+  run.finish();
+  return status;
+}
+
+}  // namespace
+
+int run_program(const Program& program, int argc, const char* const* argv, const std::function<int(Run&)>& body) {
+  const auto fail = [&](int status, const char* message) {
+    std::cerr << program.name << ": " << message << '\n';
+    return status;
+  };
+  try {
+    return parse_and_run(program, argc, argv, body);
+  } catch (const InputError& error) {
+    return fail(2, error.what());
+  } catch (const po::error& error) {
+    return fail(2, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(1, "out of memory");
+  } catch (const std::exception& error) {
+    return fail(1, error.what());
+  }
+}
+
+}  // namespace ewald::cli

@@ -1,0 +1,116 @@
+#include "drivers/cli/report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace ewald::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// The run of median time, or the slower of the two in the middle. The first pays for warming up, so it counts only
+/// if it is alone.
+const TimedRun& median_run(const Report& report) {
+  std::vector<const TimedRun*> runs;
+  for (std::size_t i = report.runs.size() > 1 ? 1 : 0; i < report.runs.size(); ++i) runs.push_back(&report.runs[i]);
+  std::sort(runs.begin(), runs.end(), [](const TimedRun* a, const TimedRun* b) { return a->seconds < b->seconds; });
+  return *runs[runs.size() / 2];
+}
+
+/// getrusage would report the parent's peak instead, if that was higher before exec.
+std::uint64_t peak_host_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::uint64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return kibibytes << 10;
+}
+
+Json describe(const TimedRun& run) {
+  const Statistics& statistics = run.statistics;
+  Json codelets = Json::object();
+  for (const auto& [name, codelet] : statistics.codelets) {
+    codelets[name] = {{"cpu", codelet.cpu}, {"cuda", codelet.cuda}, {"seconds", codelet.seconds}};
+  }
+  return {{"seconds", run.seconds},
+          {"codelets", codelets},
+          {"tasks_by_worker", statistics.tasks_by_worker},
+          {"phase_seconds",
+           {{"allocation", statistics.allocation_seconds},
+            {"copies_in", statistics.copy_in_seconds},
+            {"kernels", statistics.kernel_seconds},
+            {"copies_out", statistics.copy_out_seconds}}},
+          {"bytes_moved", statistics.bytes_moved},
+          {"bytes_moved_by_name", statistics.bytes_by_name}};
+}
+
+std::string text_of(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string duration(double seconds) {
+  return seconds < 1 ? fmt::format("{:.2f} ms", 1e3 * seconds) : fmt::format("{:.2f} s", seconds);
+}
+
+}  // namespace
+
+void write_statistics(std::ostream& out, const Report& report) {
+  const Workers& workers = report.workers;
+  Json json = {{"version", 1},
+               {"program", report.program},
+               {"policy", report.policy},
+               {"workers", {{"cpu", workers.cpu}, {"cuda", workers.cuda}}},
+               {"host_only_workers", workers.host_only}};
+  json.update(describe(median_run(report)));
+  json["peak_host_bytes"] = peak_host_bytes();
+  for (const TimedRun& run : report.runs) json["seconds_of_each_run"].push_back(run.seconds);
+  if (report.runs.size() > 1) json["first_run"] = describe(report.runs.front());
+  for (const auto& [key, value] : report.figures) json.emplace(key, value);
+  out << text_of(json, 2) << '\n';
+}
+
+void write_trace(std::ostream& out, const Report& report) {
+  std::map<std::string, int> lanes;
+  for (const TimedRun& run : report.runs) {
+    for (const TraceEvent& event : run.statistics.trace) lanes[event.lane];
+  }
+  const auto label = [](const char* kind, int lane, const std::string& name) {
+    return text_of({{"ph", "M"}, {"name", kind}, {"pid", 1}, {"tid", lane}, {"args", {{"name", name}}}});
+  };
+  out << "{\"version\":1,\"traceEvents\":[\n" << label("process_name", 0, report.program);
+  int numbered = 0;
+  for (auto& [name, lane] : lanes) out << ",\n" << label("thread_name", lane = ++numbered, name);
+  for (const TimedRun& run : report.runs) {
+    for (const TraceEvent& event : run.statistics.trace) {
+      const bool is_task = event.item > 0;
+      out << ",\n"
+          << text_of({{"ph", "X"},
+                      {"cat", is_task ? "task" : "copy"},
+                      {"name", event.name},
+                      {"pid", 1},
+                      {"tid", lanes[event.lane]},
+                      {"ts", 1e6 * event.start},
+                      {"dur", 1e6 * event.seconds},
+                      {"args", is_task ? Json{{"item", event.item}} : Json{{"bytes", event.bytes}}}});
+    }
+  }
+  out << "\n]}\n";
+}
+
+std::string summary(const Report& report) {
+  const TimedRun& run = median_run(report);
+  std::string text = fmt::format("{}: {} on {} CPU and {} GPU workers, policy {}, {:.1f} MB moved\n", report.program,
+                                 duration(run.seconds), report.workers.cpu, report.workers.cuda, report.policy,
+                                 1e-6 * static_cast<double>(run.statistics.bytes_moved));
+  text += fmt::format("  {:<28} {:>10} {:>10} {:>12}\n", "codelet", "CPU tasks", "GPU tasks", "busy");
+  for (const auto& [name, codelet] : run.statistics.codelets) {
+    text += fmt::format("  {:<28} {:>10} {:>10} {:>12}\n", name, codelet.cpu, codelet.cuda, duration(codelet.seconds));
+  }
+  return text;
+}
+
+}  // namespace ewald::cli

@@ -1,0 +1,61 @@
+#include "drivers/formats/output_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "codelets/core/error.hpp"
+
+namespace ewald {
+
+namespace fs = std::filesystem;
+
+OutputFile::OutputFile(fs::path target) : target_(std::move(target)), draft_(target_) {
+  const auto refuse = [&](const char* cause) {
+    throw InputError(fmt::format("{}: cannot be written: {}", target_.string(), cause));
+  };
+  if (target_.empty()) throw InputError("the name of an output file is empty");
+  std::error_code failure;
+  const fs::file_status status = fs::status(target_, failure);
+  if (fs::is_directory(status) || !target_.has_filename()) refuse("it is a folder");
+  if (fs::exists(status) && access(target_.c_str(), W_OK) != 0) refuse(std::strerror(errno));
+  if (fs::exists(status) && !fs::is_regular_file(status)) return;
+
+  const fs::path destination = fs::weakly_canonical(fs::absolute(target_), failure);
+  if (failure) refuse(failure.message().c_str());
+  static std::atomic<int> drafts = 0;
+  draft_ = destination.parent_path() / fmt::format(".ewald-{}-{}.part", getpid(), ++drafts);
+  const int file = open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+  if (file < 0) refuse(errno == ENOENT ? "its folder does not exist" : std::strerror(errno));
+  close(file);
+  if (fs::exists(status)) fs::permissions(draft_, status.permissions(), failure);
+  destination_ = destination;
+}
+
+OutputFile::~OutputFile() {
+  std::error_code ignored;
+  if (!destination_.empty()) fs::remove(draft_, ignored);
+}
+
+void OutputFile::write(const std::function<void(std::ostream&)>& content) const {
+  errno = 0;
+  std::ofstream stream(draft_, std::ios::binary);
+  if (stream) content(stream);
+  stream.close();
+  if (!stream) throw std::runtime_error(fmt::format("{}: writing failed: {}", target_.string(), std::strerror(errno)));
+}
+
+void OutputFile::commit() {
+  if (destination_.empty()) return;
+  std::error_code failure;
+  fs::rename(draft_, destination_, failure);
+  if (failure) throw std::runtime_error(fmt::format("{}: writing failed: {}", target_.string(), failure.message()));
+  destination_.clear();
+}
+
+}  // namespace ewald

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ewald {
+
+/// A text file of numbers in named columns, as programs write it and as people and spreadsheets save it.
+///
+/// Columns are separated by blanks, tabs, commas, semicolons or bars, as the header is. `#` starts a comment. Empty
+/// rows and a title above the header are skipped. Names match whatever their case, quotes or spaces. A decimal comma is
+/// read as one unless it could be a thousands separator. The file may be UTF-16, or compressed with gzip or bzip2.
+/// Every failure is an InputError that names the file, the line and the column.
+class TextTable {
+ public:
+  struct Columns {
+    std::vector<std::string> known;
+    std::vector<std::string> numbered{};  // "scale_" stands for scale_0, scale_1 and so on.
+    bool ignore_others = false;           // Otherwise an unknown column is refused.
+    bool allow_missing = false;           // An empty cell, "NA" or "nan" reads as NaN. Otherwise they are refused.
+    bool allow_no_rows = false;
+  };
+
+  TextTable(std::filesystem::path path, const Columns& columns);
+
+  std::size_t rows() const { return lines_.size(); }
+  /// The known columns that the file has, spelt as in Columns.
+  const std::vector<std::string>& names() const { return names_; }
+  bool has(std::string_view name) const;
+
+  /// These refuse a file that lacks the column.
+  const std::vector<double>& reals(std::string_view name) const;
+  std::vector<int> integers(std::string_view name) const;
+
+  /// For what the caller finds wrong. Rows count from 0.
+  [[noreturn]] void fail(std::size_t row, std::string_view name, std::string_view cause) const;
+  [[noreturn]] void fail(std::string_view cause) const;
+  std::size_t line_of(std::size_t row) const { return lines_[row]; }
+
+ private:
+  friend class TableParser;
+
+  std::filesystem::path path_;
+  std::vector<std::string> names_;
+  std::vector<std::vector<double>> values_;
+  std::vector<std::uint32_t> lines_;
+};
+
+}  // namespace ewald

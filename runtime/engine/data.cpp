@@ -1,0 +1,171 @@
+#include "runtime/engine/data.hpp"
+
+#include <cerrno>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+#include <unordered_set>
+
+namespace ewald::detail {
+namespace {
+
+/// StarPU's callbacks carry no context, and a Handle may outlive its engine.
+struct Shared {
+  HostPool* pool = nullptr;
+  Recorder* recorder = nullptr;
+  starpu_data_interface_ops operations{};
+  std::atomic<std::size_t> registered = 0;
+  std::mutex mutex;
+  std::unordered_set<Handle*> held;
+};
+
+Shared& shared() {
+  static auto* const state = new Shared;  // Never destroyed: a host program may stop the engine from atexit.
+  return *state;
+}
+
+Replica& replica(void* layout) { return *static_cast<Replica*>(layout); }
+Replica& replica(starpu_data_handle_t handle, unsigned node = STARPU_MAIN_RAM) {
+  return replica(starpu_data_get_interface_on_node(handle, node));
+}
+
+starpu_ssize_t allocate(void* layout, unsigned node) {
+  Replica& own = replica(layout);
+  const double start = shared().recorder->now();
+  if (node != STARPU_MAIN_RAM) {
+    own.data = reinterpret_cast<void*>(starpu_malloc_on_node(node, own.capacity));
+  } else if (starpu_memory_allocate(node, own.capacity, 0) == 0) {
+    own.data = shared().pool->acquire(own.capacity);
+    if (own.data == nullptr) starpu_memory_deallocate(node, own.capacity);
+  }
+  shared().recorder->add_allocation(shared().recorder->now() - start);
+  return own.data != nullptr ? static_cast<starpu_ssize_t>(own.capacity) : -ENOMEM;
+}
+
+void deallocate(void* layout, unsigned node) {
+  Replica& own = replica(layout);
+  if (node != STARPU_MAIN_RAM) {
+    starpu_free_on_node(node, reinterpret_cast<std::uintptr_t>(own.data), own.capacity);
+  } else {
+    shared().pool->release(own.data, own.capacity);
+    starpu_memory_deallocate(node, own.capacity);
+  }
+  own.data = nullptr;
+}
+
+Recorder::Copy describe_copy(const Replica& source, unsigned from, unsigned to) {
+  return {source.contents->name, from, to, source.bytes, shared().recorder->now()};
+}
+
+int copy_anywhere(void* source, unsigned from, void* target, unsigned to, void* channel) {
+  const Recorder::Copy copy = describe_copy(replica(source), from, to);
+  const int status =
+      starpu_interface_copy(reinterpret_cast<std::uintptr_t>(replica(source).data), 0, from,
+                            reinterpret_cast<std::uintptr_t>(replica(target).data), 0, to, copy.bytes, channel);
+  starpu_interface_data_copy(from, to, copy.bytes);
+  shared().recorder->add_copy(copy, shared().recorder->now() - copy.start);
+  return status;
+}
+
+#ifdef EWALD_WITH_CUDA
+template <cudaMemcpyKind Kind>
+int copy_on_stream(void* source, unsigned from, void* target, unsigned to, cudaStream_t stream) {
+  const Recorder::Copy copy = describe_copy(replica(source), from, to);
+  StreamTimer timer;
+  timer.start(stream);
+  const int status =
+      starpu_cuda_copy_async_sync(replica(source).data, from, replica(target).data, to, copy.bytes, stream, Kind);
+  timer.stop(stream);
+  starpu_interface_data_copy(from, to, copy.bytes);
+  shared().recorder->add_copy(copy, timer);
+  return status;
+}
+#endif
+
+const starpu_data_copy_methods copy_methods{
+#ifdef EWALD_WITH_CUDA
+    .ram_to_cuda_async = copy_on_stream<cudaMemcpyHostToDevice>,
+    .cuda_to_ram_async = copy_on_stream<cudaMemcpyDeviceToHost>,
+    .cuda_to_cuda_async = copy_on_stream<cudaMemcpyDeviceToDevice>,
+#endif
+    .any_to_any = copy_anywhere,
+};
+
+starpu_data_interface_ops describe_interface() {
+  static char name[] = "ewald";
+  starpu_data_interface_ops operations{};
+  operations.name = name;
+  operations.interfaceid = STARPU_UNKNOWN_INTERFACE_ID;
+  operations.interface_size = sizeof(Replica);
+  operations.copy_methods = &copy_methods;
+  operations.allocate_data_on_node = allocate;
+  operations.free_data_on_node = deallocate;
+  operations.register_data_handle = [](starpu_data_handle_t handle, int home, void* layout) {
+    for (int node = 0; node < STARPU_MAXNODES; ++node) {
+      replica(handle, node) = replica(layout);
+      if (node != home) replica(handle, node).data = nullptr;
+    }
+  };
+  operations.unregister_data_handle = [](starpu_data_handle_t handle) {
+    delete replica(handle).contents;
+    --shared().registered;
+  };
+  operations.reuse_data_on_node = [](void* layout, const void* freed, unsigned /*node*/) {
+    replica(layout).data = static_cast<const Replica*>(freed)->data;
+  };
+  operations.to_pointer = [](void* layout, unsigned /*node*/) { return replica(layout).data; };
+  operations.get_size = [](starpu_data_handle_t handle) { return replica(handle).bytes; };
+  operations.get_alloc_size = [](starpu_data_handle_t handle) { return replica(handle).capacity; };
+  operations.footprint = [](starpu_data_handle_t handle) {
+    return starpu_hash_crc32c_be_n(&replica(handle).capacity, sizeof(std::size_t), 0);
+  };
+  operations.alloc_footprint = operations.footprint;
+  operations.compare = [](void* a, void* b) -> int { return replica(a).bytes == replica(b).bytes; };
+  operations.alloc_compare = [](void* a, void* b) -> int { return replica(a).capacity == replica(b).capacity; };
+  return operations;
+}
+
+}  // namespace
+
+Handle::~Handle() {
+  {
+    const std::lock_guard lock(shared().mutex);
+    if (shared().held.erase(this) == 0) return;
+  }
+  starpu_data_unregister_submit(starpu_);
+}
+
+Registry::Registry(HostPool& pool, Recorder& recorder) {
+  shared().pool = &pool;
+  shared().recorder = &recorder;
+  shared().operations = describe_interface();
+  static const auto id = static_cast<starpu_data_interface_id>(starpu_data_interface_get_next_id());
+  shared().operations.interfaceid = id;  // StarPU never takes a number back.
+}
+
+Registry::~Registry() {
+  {
+    const std::lock_guard lock(shared().mutex);
+    for (Handle* const handle : shared().held) starpu_data_unregister_submit(std::exchange(handle->starpu_, nullptr));
+    shared().held.clear();
+  }
+  while (shared().registered > 0) std::this_thread::yield();  // A prefetch may still be under way.
+  starpu_task_wait_for_all();
+}
+
+std::shared_ptr<Handle> Registry::add(std::shared_ptr<void> owner, void* home, std::size_t bytes,
+                                      std::string_view name) {
+  std::shared_ptr<Handle> handle(new Handle);
+  handle->name_ = shared().recorder->keep(name);
+  handle->bytes_ = bytes;
+  handle->written = home != nullptr;
+  Replica layout{home, bytes, capacity_for(bytes), new Contents{handle->name_, std::move(owner), nullptr}};
+  ++shared().registered;
+  starpu_data_register(&handle->starpu_, home != nullptr ? STARPU_MAIN_RAM : -1, &layout, &shared().operations);
+  starpu_data_set_name(handle->starpu_, handle->name_->c_str());
+  const std::lock_guard lock(shared().mutex);
+  shared().held.insert(handle.get());
+  return handle;
+}
+
+}  // namespace ewald::detail

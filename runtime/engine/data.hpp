@@ -1,0 +1,72 @@
+// Buffers as StarPU sees them. The data interface is our own, since the stock vector has 32-bit sizes, reuses memory
+// only for the exact same size, and tells nobody what it copies or allocates.
+#pragma once
+
+#include <starpu.h>
+
+#include <atomic>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "runtime/engine/host_pool.hpp"
+#include "runtime/engine/recorder.hpp"
+
+namespace ewald::detail {
+
+/// Lives until StarPU has unregistered the data, which is after its last task and its last copy.
+struct Contents {
+  const std::string* name;
+  std::shared_ptr<void> home_owner;
+  std::exception_ptr error;  // Why the last task that should have written it did not.
+};
+
+/// The data on one memory node.
+struct Replica {
+  void* data;
+  std::size_t bytes;
+  std::size_t capacity;
+  Contents* contents;
+};
+
+class Registry;
+
+/// What the copies of a Buffer share. Its end asks StarPU to unregister the data after the tasks submitted so far.
+class Handle {
+ public:
+  ~Handle();
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+
+  /// Null once the engine is gone.
+  starpu_data_handle_t starpu() const { return starpu_; }
+  const std::string& name() const { return *name_; }
+  std::size_t bytes() const { return bytes_; }
+
+  /// Whether it has content by now in the order of submission. StarPU aborts on a read of data that has none.
+  std::atomic<bool> written = false;
+
+ private:
+  friend class Registry;
+  Handle() = default;
+
+  starpu_data_handle_t starpu_ = nullptr;
+  const std::string* name_ = nullptr;
+  std::size_t bytes_ = 0;
+};
+
+/// Registers data, and unregisters what is left when the engine stops.
+class Registry {
+ public:
+  Registry(HostPool& pool, Recorder& recorder);
+  ~Registry();
+  Registry(const Registry&) = delete;
+  Registry& operator=(const Registry&) = delete;
+
+  /// Without a `home`, StarPU allocates where tasks need it.
+  std::shared_ptr<Handle> add(std::shared_ptr<void> owner, void* home, std::size_t bytes, std::string_view name);
+};
+
+}  // namespace ewald::detail

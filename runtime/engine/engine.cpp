@@ -1,0 +1,33 @@
+#include "runtime/engine/engine.hpp"
+
+#include "runtime/engine/runtime.hpp"
+
+namespace ewald {
+
+Engine::Engine(const EngineOptions& options) : runtime_(std::make_unique<detail::Runtime>(options)) {}
+Engine::~Engine() = default;
+
+Workers Engine::workers() const { return runtime_->session->workers(); }
+const std::string& Engine::policy() const { return runtime_->session->policy(); }
+bool Engine::reproducible() const { return runtime_->options.reproducible; }
+void Engine::wait_for_all() { runtime_->tasks.wait_for_all(); }
+Statistics Engine::take_statistics() { return runtime_->recorder.take(); }
+
+std::shared_ptr<void> Engine::allocate(std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  const std::size_t capacity = detail::capacity_for(bytes);
+  const double start = runtime_->recorder.now();
+  void* const block = runtime_->pool->acquire(capacity);
+  runtime_->recorder.add_allocation(runtime_->recorder.now() - start);
+  if (block == nullptr) throw std::bad_alloc();
+  return {block, [pool = runtime_->pool, capacity](void* freed) { pool->release(freed, capacity); }};
+}
+
+std::shared_ptr<detail::Handle> Engine::register_data(std::shared_ptr<void> owner, void* home, std::size_t bytes,
+                                                      std::string_view name) {
+  return bytes == 0 ? nullptr : runtime_->registry->add(std::move(owner), home, bytes, name);
+}
+
+void detail::confine_to_worker(Engine& engine, int worker) { engine.runtime_->tasks.confine_to(worker); }
+
+}  // namespace ewald

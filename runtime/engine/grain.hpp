@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "codelets/core/cost.hpp"
+#include "runtime/engine/item.hpp"
+
+namespace ewald::detail {
+
+struct Division {
+  std::size_t tasks = 1;
+  bool cores_help = true;
+};
+
+/// Into how many tasks some work is best cut, for the workers that may take it.
+Division divide(Cost whole, int cpus, int gpus, bool policy_predicts);
+
+/// At most `tasks` ranges, none empty, with nearly equal counts.
+std::vector<Range> even_ranges(std::size_t leaves, std::size_t tasks);
+/// The same with nearly equal weights.
+std::vector<Range> weighted_ranges(std::span<const double> weights, std::size_t tasks);
+std::vector<Range> ranges_of(std::size_t leaves, std::size_t grain);
+
+}  // namespace ewald::detail

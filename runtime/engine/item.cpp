@@ -1,0 +1,55 @@
+#include "runtime/engine/item.hpp"
+
+#include <stdexcept>
+
+#include "runtime/engine/grain.hpp"
+#include "runtime/engine/runtime.hpp"
+
+namespace ewald {
+
+Item::Item(Engine& engine) : engine_(engine), state_(engine.runtime_->tasks.open_item()) {}
+
+Item::~Item() {
+  if (!state_) return;
+  state_->fail(std::make_exception_ptr(std::runtime_error("the item that was to compute this was abandoned")));
+  close().wait();
+}
+
+std::vector<Range> Item::split(Cost whole, std::size_t leaves) {
+  if (const std::size_t grain = engine_.runtime_->options.grain) return detail::ranges_of(leaves, grain);
+  return detail::even_ranges(leaves, tasks_for(whole));
+}
+
+std::vector<Range> Item::split(Cost whole, std::span<const double> weights) {
+  if (const std::size_t grain = engine_.runtime_->options.grain) return detail::ranges_of(weights.size(), grain);
+  return detail::weighted_ranges(weights, tasks_for(whole));
+}
+
+std::size_t Item::tasks_for(Cost whole) {
+  const detail::Runtime& runtime = *engine_.runtime_;
+  const detail::Division division = detail::divide(whole, cores_help_ ? runtime.tasks.competing_cores() : 0,
+                                                   engine_.workers().cuda, runtime.session->policy_predicts());
+  cores_help_ = cores_help_ && division.cores_help;
+  return division.tasks;
+}
+
+void Item::bring_home(const std::shared_ptr<detail::Handle>& handle) {
+  if (handle) outputs_.push_back(handle);
+}
+
+void Item::submit_call(std::unique_ptr<detail::Call> call, const void* near) {
+  if (!state_) throw std::logic_error("a task was submitted to an item that is finished");
+  if (near != nullptr) state_->borrows_memory = true;
+  engine_.runtime_->tasks.submit(state_, std::move(call), {priority_, cores_help_, near});
+}
+
+detail::Completion Item::close() {
+  if (!state_) throw std::logic_error("an item was finished twice");
+  detail::Tasks& tasks = engine_.runtime_->tasks;
+  for (const std::shared_ptr<detail::Handle>& output : outputs_) tasks.bring_home(state_, *output);
+  outputs_.clear();
+  tasks.close_item(*state_);
+  return detail::Completion(std::move(state_));
+}
+
+}  // namespace ewald

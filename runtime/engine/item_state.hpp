@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <utility>
+
+namespace ewald::detail {
+
+/// What an Item, its tasks and its future share.
+class ItemState {
+ public:
+  explicit ItemState(std::uint64_t number) : number(number) {}
+
+  void fail(std::exception_ptr error) {
+    const std::lock_guard lock(mutex_);
+    if (!error_) error_ = std::move(error);
+  }
+
+  std::exception_ptr error() const {
+    const std::lock_guard lock(mutex_);
+    return error_;
+  }
+
+  void complete() {
+    const std::lock_guard lock(mutex_);
+    complete_ = true;
+    completed_.notify_all();
+  }
+
+  bool is_complete() const { return complete_; }
+  void wait() const;
+
+  const std::uint64_t number;
+  /// Tasks and outputs that have not ended, and one for the Item until it is finished.
+  std::atomic<std::size_t> pending = 1;
+  bool borrows_memory = false;
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::condition_variable completed_;
+  std::atomic<bool> complete_ = false;
+  std::exception_ptr error_;
+};
+
+}  // namespace ewald::detail

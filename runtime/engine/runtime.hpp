@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "runtime/engine/data.hpp"
+#include "runtime/engine/host_pool.hpp"
+#include "runtime/engine/recorder.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/engine/tasks.hpp"
+
+namespace ewald::detail {
+
+/// The parts of an Engine. StarPU calls back into them until it has shut down, so they stop in an order of their own.
+class Runtime {
+ public:
+  explicit Runtime(const EngineOptions& options)
+      : options(options),
+        session(std::in_place, options),
+        pool(std::make_shared<HostPool>(session->workers().cuda > 0)),
+        recorder(options.trace),
+        registry(std::in_place, *pool, recorder),
+        tasks(*session, recorder, options.reproducible) {}
+
+  ~Runtime() {
+    tasks.drain();
+    registry.reset();
+    session.reset();
+    pool->retire();
+  }
+
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  const EngineOptions options;
+  std::optional<Session> session;
+  const std::shared_ptr<HostPool> pool;  // Shared with the arrays.
+  Recorder recorder;
+  std::optional<Registry> registry;
+  Tasks tasks;
+};
+
+}  // namespace ewald::detail

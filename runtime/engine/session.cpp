@@ -1,0 +1,142 @@
+#include "runtime/engine/session.hpp"
+
+#include <fmt/format.h>
+#include <starpu.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <cstring>
+#include <string_view>
+#include <vector>
+
+#include "codelets/core/error.hpp"
+#include "runtime/engine/device.hpp"
+#include "runtime/engine/environment.hpp"
+#include "runtime/engine/link_models.hpp"
+#include "runtime/engine/topology.hpp"
+
+namespace ewald::detail {
+namespace {
+
+std::atomic<bool> running = false;
+
+bool is_set(const char* variable) { return std::getenv(variable) != nullptr && *std::getenv(variable) != '\0'; }
+
+/// StarPU itself aborts on a value that is no number.
+std::optional<int> count_from(const char* variable) {
+  if (!is_set(variable)) return {};
+  const std::string_view text = std::getenv(variable);
+  int count = 0;
+  const auto [end, failure] = std::from_chars(text.begin(), text.end(), count);
+  if (failure != std::errc{} || end != text.end() || count < 0) {
+    throw InputError(fmt::format("{} is '{}', but must be a number of workers", variable, text));
+  }
+  return count;
+}
+
+Workers choose_workers(const EngineOptions& options, const Topology& topology, int visible_gpus) {
+  std::optional<int> cpus = options.cpus ? options.cpus : count_from("STARPU_NCPU");
+  if (!cpus) cpus = count_from("STARPU_NCPUS");
+  const int most_gpus = std::min(visible_gpus, STARPU_MAXCUDADEVS);
+  const int gpus = options.gpus ? *options.gpus : std::min(count_from("STARPU_NCUDA").value_or(most_gpus), most_gpus);
+  if (gpus < 0 || gpus > most_gpus) {
+    const char* const reason = built_with_cuda ? "" : " (it was built without CUDA)";
+    throw InputError(fmt::format("{} GPUs were asked for, but Ewald can use {} here{}", gpus, most_gpus, reason));
+  }
+  if (cpus && (*cpus < 0 || *cpus > STARPU_MAXCPUS)) {
+    throw InputError(fmt::format("{} CPU workers were asked for; the range is 0 to {}", *cpus, STARPU_MAXCPUS));
+  }
+  if (cpus == 0 && gpus == 0) throw InputError("no CPU workers were asked for, and there is no GPU worker either");
+  const int free_cores = std::clamp(topology.cores - gpus, 1, STARPU_MAXCPUS);  // A GPU's driver takes a core.
+  return {.cpu = cpus.value_or(free_cores), .cuda = gpus, .host_only = cpus == 0 ? free_cores : 0};
+}
+
+std::vector<std::string_view> known_policies() {
+  std::vector<std::string_view> names;
+  for (starpu_sched_policy** policy = starpu_sched_get_predefined_policies(); *policy != nullptr; ++policy) {
+    names.emplace_back((*policy)->policy_name);
+  }
+  // graph_test holds every task back until the program waits for all of them, which no future does.
+  std::erase(names, "graph_test");
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::string choose_policy(const EngineOptions& options, const Workers& workers) {
+  std::string name = options.sched;
+  if (name.empty() && is_set("STARPU_SCHED")) name = std::getenv("STARPU_SCHED");
+  if (name.empty()) return workers.cuda > 0 ? "dmdas" : "lws";
+  const std::vector<std::string_view> known = known_policies();
+  if (!is_set("STARPU_SCHED_LIB") && std::find(known.begin(), known.end(), name) == known.end()) {
+    throw InputError(
+        fmt::format("unknown scheduling policy '{}'; the known ones are {}", name, fmt::join(known, ", ")));
+  }
+  return name;
+}
+
+void place_workers(const Topology& topology, int threads, starpu_conf& conf, ScopedEnvironment& environment) {
+  if (is_set("STARPU_WORKERS_CPUID") || is_set("STARPU_WORKERS_COREID") || topology.threads.empty()) return;
+  conf.use_explicit_workers_bindid = 1;
+  for (std::size_t i = 0; i < STARPU_NMAXWORKERS; ++i) {
+    conf.workers_bindid[i] = topology.threads[i % topology.threads.size()];
+  }
+  // Processes that each use part of a machine would all bind to its first cores.
+  const bool fills_machine = threads >= topology.cores && threads <= static_cast<int>(topology.threads.size());
+  if (topology.confined || !fills_machine) environment.set_default("STARPU_WORKERS_NOBIND", "1");
+}
+
+}  // namespace
+
+Session::Session(const EngineOptions& options) {
+  if (running.exchange(true)) throw std::logic_error("a process can have only one ewald::Engine at a time");
+  try {
+    start(options);
+  } catch (...) {
+    running = false;
+    throw;
+  }
+}
+
+void Session::start(const EngineOptions& options) {
+  const WidenedAffinity affinity;
+  const Topology topology = find_topology();
+  const int visible_gpus = device_count();
+  workers_ = choose_workers(options, topology, visible_gpus);
+
+  ScopedEnvironment environment;
+  environment.set("STARPU_SCHED", choose_policy(options, workers_));  // The variable always beats starpu_conf.
+  for (const char* const settled : {"STARPU_NCPU", "STARPU_NCPUS", "STARPU_NCUDA"}) environment.set(settled, {});
+  environment.set_default("STARPU_SILENT", "1");
+  // StarPU starts no new copies while a GPU's pipeline is full.
+  environment.set_default("STARPU_CUDA_PIPELINE", "4");
+  if (!is_set("STARPU_PERF_MODEL_DIR")) {
+    environment.set("STARPU_PERF_MODEL_DIR", link_model_folder(topology, visible_gpus).string());
+  }
+
+  starpu_conf conf{};
+  starpu_conf_init(&conf);
+  starpu_conf_noworker(&conf);
+  conf.ncpus = workers_.cpu + workers_.host_only;
+  conf.ncuda = workers_.cuda;
+  conf.catch_signals = 0;
+  conf.global_sched_ctx_min_priority = -5;
+  conf.global_sched_ctx_max_priority = 5;
+  place_workers(topology, conf.ncpus + conf.ncuda, conf, environment);
+  if (const int failure = starpu_init(&conf); failure != 0) {
+    throw std::runtime_error(fmt::format("StarPU could not start: {}", std::strerror(-failure)));
+  }
+
+  (workers_.cpu > 0 ? workers_.cpu : workers_.host_only) = static_cast<int>(starpu_cpu_worker_get_count());
+  workers_.cuda = static_cast<int>(starpu_cuda_worker_get_count());
+  policy_ = starpu_sched_get_sched_policy()->policy_name;
+}
+
+Session::~Session() {
+  starpu_shutdown();
+  running = false;
+}
+
+bool Session::policy_predicts() const { return policy_.starts_with("dm") || policy_.find("heft") != std::string::npos; }
+
+}  // namespace ewald::detail

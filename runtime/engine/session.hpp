@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/engine/engine.hpp"
+
+namespace ewald::detail {
+
+/// StarPU, from starpu_init to starpu_shutdown, with the workers and policy that the options ask for.
+class Session {
+ public:
+  explicit Session(const EngineOptions& options);
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  const Workers& workers() const { return workers_; }
+  const std::string& policy() const { return policy_; }
+  /// Whether the policy looks at predicted times. One that does not gives a task to any idle core, however slow.
+  bool policy_predicts() const;
+
+ private:
+  void start(const EngineOptions& options);
+
+  Workers workers_;
+  std::string policy_;
+};
+
+}  // namespace ewald::detail

@@ -1,0 +1,295 @@
+#include "runtime/engine/tasks.hpp"
+
+#include <fmt/core.h>
+#include <starpu.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <stdexcept>
+
+#include "codelets/core/error.hpp"
+#include "runtime/engine/data.hpp"
+#include "runtime/engine/device.hpp"
+#include "runtime/engine/performance_model.hpp"
+
+namespace ewald::detail {
+namespace {
+
+constexpr std::size_t most_queued_tasks = 4096;
+
+bool reads(Access access) { return access == Access::read || access == Access::update; }
+bool writes(Access access) { return access == Access::write || access == Access::update; }
+
+starpu_data_access_mode mode_of(Access access) {
+  switch (access) {
+    case Access::read: return STARPU_R;
+    case Access::write: return STARPU_W;
+    case Access::update: return STARPU_RW;
+    case Access::scratch: return STARPU_SCRATCH;
+  }
+  return STARPU_NONE;
+}
+
+/// StarPU would abort on each of these, or silently compute with stale data.
+void check_operands(const Call& call) {
+  for (const Operand& operand : call.operands) {
+    if (operand.handle == nullptr) continue;
+    if (operand.handle->starpu() == nullptr) {
+      throw std::logic_error(fmt::format("{}: a buffer belongs to an engine that has stopped", call.name));
+    }
+    if (reads(operand.access) && !operand.handle->written) {
+      throw std::logic_error(fmt::format("{}: nothing has written '{}'", call.name, operand.handle->name()));
+    }
+    const auto is_same = [&](const Operand& other) { return other.handle == operand.handle; };
+    if (operand.access != Access::read && std::count_if(call.operands.begin(), call.operands.end(), is_same) > 1) {
+      throw std::logic_error(fmt::format("{}: '{}' is written and given twice", call.name, operand.handle->name()));
+    }
+  }
+}
+
+void attach_operands(const Call& call, starpu_task& task) {
+  const auto count = std::count_if(call.operands.begin(), call.operands.end(),
+                                   [](const Operand& operand) { return operand.handle != nullptr; });
+  task.nbuffers = static_cast<int>(count);
+  if (count > STARPU_NMAXBUFS) {  // StarPU frees these.
+    task.dyn_handles = static_cast<starpu_data_handle_t*>(std::malloc(count * sizeof(void*)));
+    task.dyn_modes = static_cast<starpu_data_access_mode*>(std::malloc(count * sizeof(starpu_data_access_mode)));
+  }
+  starpu_data_handle_t* handle = count > STARPU_NMAXBUFS ? task.dyn_handles : task.handles;
+  starpu_data_access_mode* mode = count > STARPU_NMAXBUFS ? task.dyn_modes : task.modes;
+  for (const Operand& operand : call.operands) {
+    if (operand.handle == nullptr) continue;
+    *handle++ = operand.handle->starpu();
+    *mode++ = mode_of(operand.access);
+    if (writes(operand.access)) operand.handle->written = true;
+  }
+}
+
+std::vector<int> cuda_workers() {
+  std::vector<int> workers(starpu_cuda_worker_get_count());
+  starpu_worker_get_ids_by_type(STARPU_CUDA_WORKER, workers.data(), workers.size());
+  return workers;
+}
+
+int worker_on_device(int device) {
+  for (const int worker : cuda_workers()) {
+    if (starpu_worker_get_devid(worker) == device) return worker;
+  }
+  throw InputError(fmt::format("the caller's memory is on GPU {}, where the engine has no worker", device));
+}
+
+}  // namespace
+
+struct Tasks::Codelet {
+  starpu_codelet codelet{};
+  starpu_perfmodel model{};
+  PerformanceModel on_cpu;
+  PerformanceModel on_cuda;
+};
+
+struct Tasks::Task {
+  Tasks& owner;
+  Codelet& codelet;
+  std::shared_ptr<ItemState> item;
+  std::unique_ptr<Call> call;
+  bool may_use_core;
+  std::optional<Recorder::Task> record{};  // Empty if the task was skipped or failed.
+  StreamTimer timer{};
+
+  static double predict(starpu_task* task, starpu_perfmodel_arch* arch, unsigned /*implementation*/) {
+    const Task& self = *static_cast<const Task*>(task->cl_arg);
+    return 1e6 * (arch->devices[0].type == STARPU_CUDA_WORKER ? self.codelet.on_cuda.predict(self.call->cost.cuda)
+                                                              : self.codelet.on_cpu.predict(self.call->cost.cpu));
+  }
+
+  template <bool OnGpu>
+  static void run(void** replicas, void* task) noexcept {
+    Task& self = *static_cast<Task*>(task);
+    std::exception_ptr error = self.item->error();
+    self.for_each_operand(replicas, [&](Operand& operand, const Replica& replica) {
+      operand.data = replica.data;
+      if (!error && reads(operand.access)) error = replica.contents->error;
+    });
+    if (!error) try {
+        self.execute(OnGpu);
+      } catch (...) {
+        error = std::current_exception();
+      }
+    if (error) self.item->fail(error);
+    self.for_each_operand(replicas, [&](const Operand& operand, const Replica& replica) {
+      if (writes(operand.access)) replica.contents->error = error;
+    });
+  }
+
+  /// The Handles may be gone by now: an operand's pointer says only whether StarPU has a replica for it.
+  void for_each_operand(void** replicas, const auto& visit) const {
+    for (Operand& operand : call->operands) {
+      if (operand.handle != nullptr) visit(operand, *static_cast<const Replica*>(*replicas++));
+    }
+  }
+
+  void execute(bool on_gpu) {
+    const double start = owner.recorder_.now();
+    if (on_gpu) {
+#ifdef EWALD_WITH_CUDA
+      Stream stream = starpu_cuda_get_local_stream();
+      forget_failed_launches();
+      timer.start(stream);
+      call->run_on_cuda(stream);
+      timer.stop(stream);
+      check_launches(call->name);
+#endif
+    } else {
+      call->run_on_cpu();
+    }
+    record = {call->name, starpu_worker_get_id(), item->number, start, owner.recorder_.now() - start};
+  }
+
+  static void end(void* task) noexcept {
+    std::unique_ptr<Task> self(static_cast<Task*>(task));
+    const bool on_gpu = self->timer.started();
+    const double gpu_seconds = on_gpu ? self->timer.take_seconds() : 0;
+    if (self->record) {
+      if (on_gpu) {
+        self->record->seconds = gpu_seconds;
+        self->codelet.on_cuda.learn(self->call->cost.cuda, gpu_seconds);
+      } else {
+        self->codelet.on_cpu.learn(self->call->cost.cpu, self->record->seconds);
+      }
+      self->owner.recorder_.add_task(*self->record);
+    }
+    self->call.reset();  // What its parameters hold is released before the future is ready.
+    if (self->may_use_core) self->owner.idle_.end_core_work();
+    self->owner.queued_.leave();
+    self->owner.end_one(*self->item);
+  }
+};
+
+Tasks::Tasks(const Session& session, Recorder& recorder, bool reproducible)
+    : workers_(session.workers()),
+      reproducible_(reproducible),
+      cores_copy_(starpu_memory_nodes_get_count() > 1 + starpu_memory_nodes_get_count_by_kind(STARPU_CUDA_RAM)),
+      gpu_bytes_(std::numeric_limits<std::size_t>::max()),
+      recorder_(recorder),
+      items_(2 * (workers_.cpu + workers_.host_only) + 4 * workers_.cuda),
+      queued_(most_queued_tasks) {
+  for (const int worker : cuda_workers()) {
+    const starpu_ssize_t bytes = starpu_memory_get_total(starpu_worker_get_memory_node(worker));
+    if (bytes > 0) gpu_bytes_ = std::min(gpu_bytes_, static_cast<std::size_t>(bytes));
+  }
+}
+
+Tasks::~Tasks() = default;
+
+void Tasks::drain() {
+  wait_for_all();
+  idle_.stop();
+  starpu_task_wait_for_all();
+}
+
+std::shared_ptr<ItemState> Tasks::open_item() {
+  // Only finished items count, so that a thread which builds several at once cannot block itself.
+  items_.wait_for_room();
+  auto item = std::make_shared<ItemState>(++items_opened_);
+  idle_.begin_item();
+  if (cores_copy_) idle_.begin_core_work();
+  return item;
+}
+
+void Tasks::close_item(ItemState& item) {
+  items_.enter();
+  end_one(item);
+}
+
+void Tasks::end_one(ItemState& item) {
+  if (--item.pending > 0) return;
+  if (cores_copy_) idle_.end_core_work();
+  idle_.end_item();
+  item.complete();
+  items_.leave();
+}
+
+Tasks::Codelet& Tasks::codelet_named(const char* name) {
+  if (const auto found = codelets_.find(std::string_view(name)); found != codelets_.end()) return *found->second;
+  const auto& [kept_name, entry] = *codelets_.emplace(name, std::make_unique<Codelet>()).first;
+  entry->model.type = STARPU_PER_ARCH;
+  entry->model.symbol = kept_name.c_str();
+  entry->model.arch_cost_function = Task::predict;
+  starpu_codelet& codelet = entry->codelet;
+  starpu_codelet_init(&codelet);
+  codelet.name = kept_name.c_str();
+  codelet.model = &entry->model;
+  codelet.nbuffers = STARPU_VARIABLE_NBUFFERS;
+  codelet.cpu_funcs[0] = Task::run<false>;
+  codelet.cuda_funcs[0] = Task::run<true>;
+  codelet.cuda_flags[0] = STARPU_CUDA_ASYNC;
+  return *entry;
+}
+
+Tasks::Where Tasks::where_to_run(const Call& call, const Placement& placement) const {
+  if (placement.near != nullptr) {
+    if (const std::optional<int> device = workers_.cuda > 0 ? device_of(placement.near) : std::nullopt) {
+      return {.cuda = true, .worker = worker_on_device(*device)};
+    }
+  }
+  if (placement.near != nullptr || !call.has_cuda || workers_.cuda == 0) return {.cpu = true, .worker = only_worker_};
+
+  std::size_t bytes = 0;
+  for (const Operand& operand : call.operands) {
+    if (operand.handle != nullptr) bytes += capacity_for(operand.handle->bytes());
+  }
+  if (bytes <= gpu_bytes_) return {.cpu = placement.cores_help && competing_cores() > 0, .cuda = true};
+  if (competing_cores() > 0) return {.cpu = true};
+  throw std::runtime_error(fmt::format("{} needs {} MiB at once, but a GPU has {}; allow CPU workers, or a finer grain",
+                                       call.name, bytes >> 20, gpu_bytes_ >> 20));
+}
+
+void Tasks::submit(const std::shared_ptr<ItemState>& item, std::unique_ptr<Call> call, const Placement& placement) {
+  check_operands(*call);
+  const Where where = where_to_run(*call, placement);
+  queued_.wait_for_room();
+
+  const std::lock_guard lock(submission_);
+  Codelet& codelet = codelet_named(call->name);
+  auto* const own = new Task{*this, codelet, item, std::move(call), where.cpu};
+  starpu_task* const task = starpu_task_create();
+  task->cl = &codelet.codelet;
+  task->cl_arg = task->callback_arg = own;
+  task->callback_func = Task::end;
+  task->priority = std::clamp(placement.priority, starpu_sched_get_min_priority(), starpu_sched_get_max_priority());
+  task->where = static_cast<std::int32_t>((where.cpu ? STARPU_CPU : 0) | (where.cuda ? STARPU_CUDA : 0));
+  task->execute_on_a_specific_worker = where.worker.has_value();
+  task->workerid = where.worker.value_or(0);
+  attach_operands(*own->call, *task);
+
+  ++item->pending;
+  queued_.enter();
+  if (where.cpu) idle_.begin_core_work();
+  if (const int failure = starpu_task_submit(task); failure != 0) {
+    task->destroy = 0;
+    starpu_task_destroy(task);
+    Task::end(own);
+    throw std::runtime_error(
+        fmt::format("StarPU refused a task of {}: {}", codelet.codelet.name, std::strerror(-failure)));
+  }
+}
+
+void Tasks::bring_home(const std::shared_ptr<ItemState>& item, const Handle& output) {
+  struct Arrival {
+    Tasks& owner;
+    std::shared_ptr<ItemState> item;
+    starpu_data_handle_t handle;
+  };
+  const auto arrive = [](void* raw) {
+    const std::unique_ptr<Arrival> arrival(static_cast<Arrival*>(raw));
+    starpu_data_release_on_node(arrival->handle, STARPU_MAIN_RAM);
+    arrival->owner.end_one(*arrival->item);
+  };
+  ++item->pending;
+  const std::lock_guard lock(submission_);
+  starpu_data_acquire_on_node_cb(output.starpu(), STARPU_MAIN_RAM, STARPU_R, arrive,
+                                 new Arrival{*this, item, output.starpu()});
+}
+
+}  // namespace ewald::detail

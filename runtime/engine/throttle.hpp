@@ -1,0 +1,39 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <mutex>
+
+namespace ewald::detail {
+
+/// Counts things in flight, and lets a thread wait until there are few enough.
+class Throttle {
+ public:
+  explicit Throttle(std::size_t limit) : limit_(limit) {}
+
+  void wait_for_room() { wait_until_below(limit_); }
+  void wait_until_empty() { wait_until_below(1); }
+
+  void enter() {
+    const std::lock_guard lock(mutex_);
+    ++count_;
+  }
+
+  void leave() {
+    const std::lock_guard lock(mutex_);
+    if (--count_ < limit_) changed_.notify_all();
+  }
+
+ private:
+  void wait_until_below(std::size_t count) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return count_ < count; });
+  }
+
+  const std::size_t limit_;
+  std::size_t count_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+}  // namespace ewald::detail
