@@ -13,6 +13,9 @@ namespace ewald {
 template <class T>
 class Array {
  public:
+  using value_type = T;
+  using const_iterator = const T*;
+
   Array() = default;
   Array(std::shared_ptr<void> owner, T* data, std::size_t size) : owner_(std::move(owner)), data_(data), size_(size) {}
 

@@ -67,7 +67,7 @@ class Item {
   /// The same for leaves of unequal work.
   std::vector<Range> split(Cost whole, std::span<const double> weights);
 
-  /// Among ready tasks, those of higher priority start first. Applies to later submissions; from -5 to 5, initially 0.
+  /// Among ready tasks, those of higher priority start first. Applies to later submissions; initially 0.
   void set_priority(int priority) { priority_ = priority; }
 
   /// Submits codelet K with a Buffer for each view that it takes, or a range of them for a Many. Does not wait for

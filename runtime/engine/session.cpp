@@ -120,8 +120,6 @@ void Session::start(const EngineOptions& options) {
   conf.ncpus = workers_.cpu + workers_.host_only;
   conf.ncuda = workers_.cuda;
   conf.catch_signals = 0;
-  conf.global_sched_ctx_min_priority = -5;
-  conf.global_sched_ctx_max_priority = 5;
   place_workers(topology, conf.ncpus + conf.ncuda, conf, environment);
   if (const int failure = starpu_init(&conf); failure != 0) {
     throw std::runtime_error(fmt::format("StarPU could not start: {}", std::strerror(-failure)));

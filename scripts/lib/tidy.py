@@ -1,0 +1,65 @@
+"""Runs clang-tidy from the checkout's root, except on files that passed with the same headers, flags and checks.
+
+usage: tidy.py BUILD_FOLDER CACHE_FOLDER JOBS FILE...
+"""
+
+import hashlib
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path.cwd()
+
+
+def output_of(*command: str) -> str:
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+@cache
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def own_headers(build: Path) -> dict[Path, list[Path]]:
+    """The checkout's files that each source includes, as the last build recorded them."""
+    headers = {}
+    for record in output_of("ninja", "-C", str(build), "-t", "deps").strip().split("\n\n"):
+        files = [(build / line.strip()).resolve() for line in record.splitlines()[1:] if "/usr/" not in line]
+        if files:
+            headers[files[0]] = sorted(file for file in files if file.is_relative_to(ROOT) and file.exists())
+    return headers
+
+
+def main(build: Path, passed: Path, jobs: int, names: list[str]) -> int:
+    commands = {Path(e["file"]): e["command"] for e in json.loads((build / "compile_commands.json").read_text())}
+    headers = own_headers(build)
+    setting = output_of("clang-tidy", "--version").splitlines()[0] + digest(ROOT / ".clang-tidy")
+    passed.mkdir(parents=True, exist_ok=True)
+
+    def check(source: Path) -> bool:
+        if source not in commands:
+            print(f"{source}: not part of this build, so not checked")
+            return True
+        inputs = [setting, commands[source].replace(str(ROOT), ""), *map(digest, headers.get(source, []))]
+        stamp = passed / hashlib.sha256("\n".join(inputs).encode()).hexdigest()
+        if source in headers and stamp.exists():
+            return True
+        command = ["clang-tidy", "-p", str(build), "--quiet", "--extra-arg=-Wno-unknown-warning-option", str(source)]
+        result = subprocess.run(command, check=False, capture_output=True, text=True)
+        if result.returncode == 0:
+            stamp.touch()
+        else:
+            print(result.stdout or result.stderr, flush=True)
+        return result.returncode == 0
+
+    with ThreadPoolExecutor(jobs) as pool:
+        failures = list(pool.map(check, [ROOT / name for name in names])).count(False)
+    print(f"clang-tidy: {len(names)} files, {failures} with findings")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4:]))

@@ -1,0 +1,1 @@
+ewald_test(common-codelets SOURCES common_test.cpp)
