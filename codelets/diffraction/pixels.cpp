@@ -1,0 +1,185 @@
+// On a core, each SIMD lane holds a pixel. A chunk of pixels is screened first, and the bright ones packed into
+// vectors.
+#include "codelets/diffraction/pixels.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+#include <type_traits>
+
+#include "codelets/diffraction/leaf_sums.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "codelets/diffraction/pixels.cpp"
+#include <hwy/foreach_target.h>
+// The rest is compiled once for each target.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "codelets/core/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ewald::diffraction::HWY_NAMESPACE {
+namespace {
+
+namespace op = hwy::HWY_NAMESPACE;
+
+// clang-format off
+#include "codelets/diffraction/lanes_simd.inc"
+#include "codelets/diffraction/formulas.inc"
+// clang-format on
+
+/// Calls visit(pixels) on vectors of the pixels at these places, starting a new vector where the panel changes.
+template <class F>
+EWALD_INLINE void each_vector(const Scene& scene, const Targets& targets, const std::uint32_t* places,
+                              std::uint32_t count, const F& visit) {
+  for (std::uint32_t next = 0; next < count;) {
+    PixelAddress address[lanes] = {};
+    PixelLanes pixels{};
+    int filled = 0;
+    for (; filled < lanes && next < count; ++filled, ++next) {
+      address[filled] = address_of(scene, targets.first_pixel + places[next]);
+      if (address[filled].panel != address[0].panel) break;
+      pixels.place[filled] = places[next];
+    }
+    std::fill(address + filled, address + lanes, address[0]);
+    std::fill(pixels.place + filled, pixels.place + lanes, pixels.place[0]);
+    pixels.panel = scene.panel + address[0].panel;
+    pixels.fast = from_lanes([&](int i) { return address[i].fast; });
+    pixels.slow = from_lanes([&](int i) { return address[i].slow; });
+    pixels.live = {op::FirstN(RealTag(), filled)};
+    visit(pixels);
+  }
+}
+
+/// The same for the first `count` places of a whole detector, whose lines need no look-up.
+template <class F>
+EWALD_INLINE void each_vector_of_lines(const Scene& scene, const Targets& targets, std::uint32_t count,
+                                       const F& visit) {
+  for (std::uint32_t next = 0; next < count;) {
+    const PixelAddress start = address_of(scene, targets.first_pixel + next);
+    const std::uint32_t length = std::min(count - next, scene.panel_width - start.fast);
+    for (std::uint32_t done = 0; done < length; done += lanes) {
+      const std::uint32_t filled = std::min<std::uint32_t>(lanes, length - done);
+      PixelLanes pixels{scene.panel + start.panel,
+                        min(op::Iota(RealTag(), start.fast + done), start.fast + length - 1.0),
+                        static_cast<double>(start.slow),
+                        {op::FirstN(RealTag(), filled)},
+                        {}};
+      for (std::uint32_t i = 0; i < lanes; ++i) pixels.place[i] = next + done + std::min(i, filled - 1);
+      visit(pixels);
+    }
+    next += length;
+  }
+}
+
+HWY_NOINLINE HWY_FLATTEN void sum_gaussians(const Scene& scene, const Targets& targets, const PixelLanes& pixels) {
+  GaussianSum<false>(scene, targets, pixels).run();
+}
+
+HWY_NOINLINE HWY_FLATTEN void sum_gaussian_gradients(const Scene& scene, const Targets& targets,
+                                                     const PixelLanes& pixels) {
+  GaussianSum<true>(scene, targets, pixels).run();
+}
+
+HWY_NOINLINE HWY_FLATTEN void sum_plain(const Scene& scene, const Targets& targets, const PixelLanes& pixels) {
+  sum_plain_pass(scene, targets, pixels);
+}
+
+HWY_NOINLINE void sum_jets(const Scene& scene, const Targets& targets, const PixelLanes& pixels) {
+  for (int p = 1; p < scene.passes; ++p) sum_jet_pass(scene, targets, pixels, scene.pass[p]);
+}
+
+HWY_NOINLINE void store_acceptance(const Scene& scene, const Targets& targets, const PixelLanes& pixels) {
+  store(pixels, targets.acceptance, 1, acceptance(scene, pixels));
+}
+
+EWALD_INLINE void sum_passes(const Scene& scene, const Targets& targets, const PixelLanes& pixels) {
+  if (scene.has_gaussian_pass)
+    (scene.combinations > 0 ? sum_gaussian_gradients : sum_gaussians)(scene, targets, pixels);
+  if (scene.has_plain_pass) sum_plain(scene, targets, pixels);
+  if (scene.passes > 1) sum_jets(scene, targets, pixels);
+}
+
+/// Lists the pixels that may be bright. The list may be the one that `pixels` came from.
+HWY_NOINLINE HWY_FLATTEN void screen(const Scene& scene, const PixelLanes& pixels, std::uint32_t*& bright) {
+  each_lane(may_be_bright(scene, pixels), [&](int i) { *bright++ = pixels.place[i]; });
+}
+
+}  // namespace
+
+/// `places` has room for `count` numbers.
+void sum_chunk(const Scene& scene, const Targets& targets, std::uint32_t count, std::uint32_t* places) {
+  std::uint32_t* bright = places;
+  const auto start = [&](const PixelLanes& pixels) {
+    if (targets.acceptance != nullptr) store_acceptance(scene, targets, pixels);
+    if (scene.skips_pixels) {
+      screen(scene, pixels, bright);
+    } else {
+      sum_passes(scene, targets, pixels);
+    }
+  };
+  if (scene.list == nullptr) {
+    each_vector_of_lines(scene, targets, count, start);
+  } else {
+    const ListedPixel* const list = scene.list + targets.first_pixel;
+    const auto by_panel = [list](std::uint32_t a, std::uint32_t b) {
+      return list[a].panel != list[b].panel ? list[a].panel < list[b].panel : a < b;
+    };
+    for (std::uint32_t i = 0; i < count; ++i) places[i] = i;
+    if (!std::is_sorted(places, places + count, by_panel)) std::sort(places, places + count, by_panel);
+    each_vector(scene, targets, places, count, start);
+  }
+  each_vector(scene, targets, places, bright - places,
+              [&](const PixelLanes& pixels) { sum_passes(scene, targets, pixels); });
+}
+
+}  // namespace ewald::diffraction::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ewald::diffraction {
+namespace {
+
+constexpr std::uint32_t chunk_pixels = 128 * leaf_pixels;
+
+void clear(const Scene& scene, const Targets& targets, std::size_t count) {
+  if (targets.slots != nullptr) std::fill_n(targets.slots_used, count, 0);
+  if (!scene.skips_pixels) return;
+  std::fill_n(targets.image, count, 0.0);
+  std::fill_n(targets.derivatives, count * scene.derivatives, 0.0);
+  std::fill_n(targets.curvatures, count * scene.curvatures, 0.0);
+  if (targets.means != nullptr) std::fill_n(targets.means, count * 4, 0.0);
+}
+
+}  // namespace
+
+HWY_EXPORT(sum_chunk);
+
+void Pixels::cpu(const Params& params, In<std::byte> beam, In<std::byte> crystal, In<PlacedPanel> panels,
+                 In<std::int32_t> rows, In<std::byte> structure_factors, In<double> scale_factors, In<ListedPixel> list,
+                 In<ObservedPixel> observations, Out<double> image, Out<double> derivatives, Out<double> curvatures,
+                 Out<double> means, Out<double> acceptance, Out<double> leaf_sums, Out<KeyedTerm> leaf_terms,
+                 Scratch<std::byte> scratch) {
+  const Scene scene(params.settings, {beam.data, crystal.data, panels.data, rows.data, structure_factors.data,
+                                      scale_factors.data, list.data});
+  const ScratchLayout layout(params, std::min(params.count, chunk_pixels));
+  const LeafOutputs leaves{observations.data, leaf_sums.data, leaf_terms.data,
+                           (params.count + leaf_pixels - 1) / leaf_pixels};
+  for (std::uint32_t first = 0; first < params.count; first += chunk_pixels) {
+    const std::uint32_t count = std::min(chunk_pixels, params.count - first);
+    const auto part = [&](Out<double> whole) {
+      return whole.empty() ? nullptr : whole.data + whole.size / params.count * first;
+    };
+    const Targets targets = layout.complete(
+        params, {params.first + first, part(image), part(derivatives), part(curvatures), part(means), part(acceptance)},
+        scratch.data);
+    clear(scene, targets, count);
+    HWY_DYNAMIC_DISPATCH(sum_chunk)
+    (scene, targets, count, reinterpret_cast<std::uint32_t*>(scratch.data + layout.bright));
+    if (!leaf_sums.empty()) sum_likelihood(scene, params.likelihood, targets, count, leaves, first / leaf_pixels);
+  }
+}
+
+}  // namespace ewald::diffraction
+#endif

@@ -1,0 +1,182 @@
+// On a GPU, each thread holds a pixel. One kernel screens them and lists the bright ones, which the others then sum.
+// The list's order changes from run to run, but no pixel's result depends on it.
+#include "codelets/core/cuda.cuh"
+#include "codelets/diffraction/leaf_sums.hpp"
+#include "codelets/diffraction/pixels.hpp"
+#include "codelets/diffraction/scalar.hpp"
+
+namespace ewald::diffraction {
+namespace {
+
+using namespace scalar;
+
+constexpr unsigned whole_warp = 0xFFFFFFFF;
+constexpr unsigned wide_block = 256;
+constexpr unsigned narrow_block = 64;  // Bright pixels are few and slow, so they spread best in small blocks.
+
+struct Job {
+  Scene scene;
+  Targets targets;
+  std::uint32_t count;
+  std::uint32_t* bright;  // A count, then places. Null if nothing is screened.
+};
+
+__device__ PixelLanes pixel_at(const Job& job, std::uint32_t place) {
+  const PixelAddress address = address_of(job.scene, job.targets.first_pixel + place);
+  return {job.scene.panel + address.panel, 1.0 * address.fast, 1.0 * address.slow, true, {place}};
+}
+
+__global__ void __launch_bounds__(wide_block) screen_kernel(const __grid_constant__ Job job) {
+  const std::size_t place = thread_index();
+  bool is_bright = false;
+  if (place < job.count) {
+    const PixelLanes pixel = pixel_at(job, place);
+    if (job.targets.acceptance != nullptr) job.targets.acceptance[place] = acceptance(job.scene, pixel);
+    if (job.targets.slots != nullptr) job.targets.slots_used[place] = 0;
+    if (job.bright != nullptr) {
+      job.targets.image[place] = 0;
+      is_bright = may_be_bright(job.scene, pixel);
+    }
+  }
+  const unsigned found = __ballot_sync(whole_warp, is_bright);
+  if (found == 0) return;
+  const unsigned own = threadIdx.x % 32;
+  const unsigned first = __shfl_sync(whole_warp, own == 0 ? atomicAdd(job.bright, __popc(found)) : 0, 0);
+  if (is_bright) job.bright[1 + first + __popc(found & ((1U << own) - 1))] = place;
+}
+
+template <class F>
+__device__ __forceinline__ void with_own_pixel(const Job& job, const F& sum) {
+  const std::size_t i = thread_index();
+  if (i >= (job.bright == nullptr ? job.count : job.bright[0])) return;
+  sum(pixel_at(job, job.bright == nullptr ? i : job.bright[1 + i]));
+}
+
+template <bool WithGradient>
+__global__ void __launch_bounds__(narrow_block, WithGradient ? 4 : 8) gaussian_kernel(const __grid_constant__ Job job) {
+  with_own_pixel(job, [&](const PixelLanes& pixel) { GaussianSum<WithGradient>(job.scene, job.targets, pixel).run(); });
+}
+
+__global__ void __launch_bounds__(2 * narrow_block, 3) plain_kernel(const __grid_constant__ Job job) {
+  with_own_pixel(job, [&](const PixelLanes& pixel) { sum_plain_pass(job.scene, job.targets, pixel); });
+}
+
+__global__ void __launch_bounds__(narrow_block) jet_kernel(const __grid_constant__ Job job) {
+  with_own_pixel(job, [&](const PixelLanes& pixel) {
+    sum_jet_pass(job.scene, job.targets, pixel, job.scene.pass[1 + blockIdx.y]);
+  });
+}
+
+__device__ double warp_sum(double value) {
+  for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(whole_warp, value, step);
+  return value;
+}
+
+/// Each warp sums one leaf.
+__global__ void __launch_bounds__(wide_block)
+    leaf_kernel(const __grid_constant__ Job job, const __grid_constant__ LikelihoodSettings settings,
+                LeafOutputs outputs) {
+  static_assert(leaf_pixels == 32);
+  const Scene& scene = job.scene;
+  const Targets& targets = job.targets;
+  const std::size_t place = thread_index();
+  const std::size_t leaf = place / leaf_pixels;
+  if (leaf >= outputs.leaves) return;
+  const bool is_first = threadIdx.x % 32 == 0;
+  const ObservedPixel observed =
+      place < job.count ? outputs.observations[targets.first_pixel + place] : ObservedPixel{};
+  const bool counts = observed.weight != 0;
+  const PixelLikelihood pixel = likelihood_of(observed, counts ? targets.image[place] : 0, settings.readout_variance);
+  const auto gradient_term = [&](int p) {
+    return counts ? pixel.slope * targets.derivatives[place * scene.derivatives + p] : 0;
+  };
+  const auto put = [&](int column, double value) {
+    const double sum = warp_sum(value);
+    if (is_first) outputs.sums[leaf * (leaf_sum::derivatives + scene.derivatives) + column] = sum;
+  };
+  put(leaf_sum::target, pixel.value);
+  put(leaf_sum::bad_variances, pixel.is_bad ? 1 : 0);
+  for (int p = 0; p < scene.derivatives; ++p) put(leaf_sum::derivatives + p, gradient_term(p));
+
+  std::int32_t terms = 0;
+  const auto put_term = [&](std::int32_t key, double gradient, double hessian) {
+    const KeyedTerm term{key, 0, warp_sum(gradient), warp_sum(hessian)};
+    if (is_first && terms < settings.terms_per_leaf) outputs.terms[terms * outputs.leaves + leaf] = term;
+    ++terms;
+  };
+  constexpr std::int32_t none = 0x7FFFFFFF;
+  const auto warp_least = [](std::int32_t key) {
+    for (int step = 16; step > 0; step /= 2) key = ::min(key, __shfl_xor_sync(whole_warp, key, step));
+    return key;
+  };
+
+  const std::int32_t used = counts && targets.slots != nullptr ? targets.slots_used[place] : 0;
+  for (std::int32_t last = -1; targets.slots != nullptr;) {
+    ScaleSlot next{none, 0};
+    for (std::int32_t j = 0; j < ::min(used, scene.scale_slots); ++j) {
+      const ScaleSlot slot = targets.slots[place * scene.scale_slots + j];
+      if (slot.key > last && slot.key < next.key) next = slot;
+    }
+    last = warp_least(next.key);
+    if (last == none) break;
+    const double value = next.key == last ? next.value : 0;
+    put_term(last, pixel.slope * value, pixel.bend * value * value);
+  }
+
+  std::int32_t panel =
+      counts && settings.panel_parameters > 0 ? address_of(scene, targets.first_pixel + place).panel : none;
+  for (std::int32_t next = warp_least(panel); next != none; next = warp_least(panel)) {
+    for (std::int32_t j = 0; j < settings.panel_parameters; ++j) {
+      put_term(settings.first_panel_key + j + next * settings.panel_parameters,
+               panel == next ? gradient_term(settings.panel_columns[j]) : 0, 0);
+    }
+    if (panel == next) panel = none;
+  }
+
+  put(leaf_sum::overflows, used > scene.scale_slots || terms > settings.terms_per_leaf ? 1 : 0);
+  if (is_first && settings.terms_per_leaf > 0) outputs.terms[leaf].in_leaf = ::min(terms, settings.terms_per_leaf);
+}
+
+}  // namespace
+
+void Pixels::cuda(Stream stream, const Params& params, In<std::byte> beam, In<std::byte> crystal,
+                  In<PlacedPanel> panels, In<std::int32_t> rows, In<std::byte> structure_factors,
+                  In<double> scale_factors, In<ListedPixel> list, In<ObservedPixel> observations, Out<double> image,
+                  Out<double> derivatives, Out<double> curvatures, Out<double> means, Out<double> acceptance,
+                  Out<double> leaf_sums, Out<KeyedTerm> leaf_terms, Scratch<std::byte> scratch) {
+  const Settings& settings = params.settings;
+  const std::size_t count = params.count;
+  const ScratchLayout layout(params, count);
+  const Job job{
+      {settings,
+       {beam.data, crystal.data, panels.data, rows.data, structure_factors.data, scale_factors.data, list.data}},
+      layout.complete(params,
+                      {params.first, image.data, derivatives.data, curvatures.data, means.data, acceptance.data},
+                      scratch.data),
+      params.count,
+      settings.skips_pixels ? reinterpret_cast<std::uint32_t*>(scratch.data + layout.bright) : nullptr};
+
+  if (settings.skips_pixels) {
+    fill_with_zeros(stream, Out<std::uint32_t>{job.bright, 1});
+    fill_with_zeros(stream, Out<double>{job.targets.derivatives, count * settings.derivatives});
+    fill_with_zeros(stream, curvatures);
+    fill_with_zeros(stream, means);
+  }
+  if (settings.skips_pixels || settings.scale_slots > 0 || !acceptance.empty()) {
+    screen_kernel<<<blocks_for(count, wide_block), wide_block, 0, stream>>>(job);
+  }
+  const unsigned blocks = blocks_for(count, narrow_block);
+  if (settings.has_gaussian_pass && settings.combinations > 0) {
+    gaussian_kernel<true><<<blocks, narrow_block, 0, stream>>>(job);
+  } else if (settings.has_gaussian_pass) {
+    gaussian_kernel<false><<<blocks, narrow_block, 0, stream>>>(job);
+  }
+  if (settings.has_plain_pass) plain_kernel<<<blocks_for(count, 2 * narrow_block), 2 * narrow_block, 0, stream>>>(job);
+  if (settings.passes > 1) jet_kernel<<<dim3(blocks, settings.passes - 1), narrow_block, 0, stream>>>(job);
+  if (!leaf_sums.empty()) {
+    const LeafOutputs outputs{observations.data, leaf_sums.data, leaf_terms.data, blocks_for(count, leaf_pixels)};
+    leaf_kernel<<<blocks_for(count, wide_block), wide_block, 0, stream>>>(job, params.likelihood, outputs);
+  }
+}
+
+}  // namespace ewald::diffraction

@@ -1,0 +1,84 @@
+// Proves pixels dark without visiting their steps.
+//
+// Along a ray, v is linear in 1/λ, so over a band it sweeps a segment. Subpixels, layers, mosaic blocks and the
+// sources' directions move q by no more than a known distance, and so keep v within a tube around that segment.
+
+/// A band's central step, as seen from the nearest reflection.
+struct Sweep {
+  Vector<Real> index;   // h
+  Vector<Real> offset;  // δ
+  Vector<Real> along;   // How H changes with 1/λ.
+  Vector<Real> start;   // v
+  Vector<Real> slope;   // How v changes with 1/λ.
+};
+
+/// `scattered` is the ray's direction less the source's.
+EWALD_INLINE Sweep sweep_of(const Scene& scene, const Orientation& orientation, const Vector<Real>& scattered,
+                            double inverse_wavelength) {
+  const Vector<Real> along = apply(orientation.to_index, scattered);
+  const Vector<Real> position = scaled(along, inverse_wavelength);
+  const Vector<Real> index = nearest_index(position);
+  const Vector<Real> offset = position - index;
+  return {index, offset, along, apply(scene.peak_shape, offset), apply(orientation.to_peak, scattered)};
+}
+
+/// The smallest |v|² on the segment.
+EWALD_INLINE Real closest_approach(const Sweep& sweep, double half_width) {
+  const Real free = -dot(sweep.start, sweep.slope) / max(dot(sweep.slope, sweep.slope), Real(1e-280));
+  const Vector<Real> closest = sweep.start + scaled(sweep.slope, max(min(free, Real(half_width)), Real(-half_width)));
+  return dot(closest, closest);
+}
+
+/// Whether a step within `reach` in q of the segment may belong to another reflection, and be bright.
+template <class R>
+EWALD_INLINE Mask may_change_reflection(const Scene& scene, const Sweep& sweep, double half_width, const R& reach) {
+  return abs(sweep.offset.x) + abs(sweep.along.x) * half_width + scene.edges.x * reach > scene.sure_offset.x ||
+         abs(sweep.offset.y) + abs(sweep.along.y) * half_width + scene.edges.y * reach > scene.sure_offset.y ||
+         abs(sweep.offset.z) + abs(sweep.along.z) * half_width + scene.edges.z * reach > scene.sure_offset.z;
+}
+
+/// Whether a tube of this radius, whose axis comes within √closest of the peak, reaches inside √cut.
+EWALD_INLINE Mask tube_reaches(Real closest, Real radius, Real cut) {
+  const Real excess = closest - cut - radius * radius;
+  return cut > 0.0 && (excess < 0.0 || excess * excess < 4.0 * cut * radius * radius);
+}
+
+/// The lanes that may have a bright step.
+EWALD_INLINE Mask may_be_bright(const Scene& scene, const PixelLanes& pixels) {
+  const Frame<Real> frame = frame_of<Real>(*pixels.panel);
+  const double half_depth = 0.5 * (scene.layers - 1) * scene.layer_depth;
+  const double half_diagonal = 0.7072 * scene.pixel_size * (scene.oversample - 1) / scene.oversample;
+  const Ray<Real> middle = ray_to(scene, frame, pixels, 0.5, 0.5, half_depth);
+
+  // The tangent of the angle between this ray and any other of the pixel.
+  Real sideways = half_diagonal;
+  if (scene.layers > 1) {
+    const Vector<Real> across = cross(middle.direction, frame.normal);
+    sideways = sideways + half_depth * sqrt(dot(across, across));
+  }
+  const Real shortening = (half_diagonal + half_depth) * middle.inverse_length;
+  const Real spread = sideways * middle.inverse_length * (1.0 + 2.0 * shortening);
+  Mask bright = pixels.live && shortening > 0.5;  // The line above bounds 1 / (1 − shortening) only up to here.
+
+  for (int b = 0; b < scene.bands; ++b) {
+    const Band& band = scene.band[b];
+    const Vector<Real> scattered = middle.direction - band.direction;
+    const Real reach =
+        (spread + scene.mosaic_angle * sqrt(dot(scattered, scattered))) * (band.inverse_wavelength + band.half_width) +
+        band.tilt;
+    const Real radius = scene.stretch * reach;
+    for (int k = 0; k < scene.angles; ++k) {
+      const Sweep sweep = sweep_of(scene, scene.angle[k], scattered, band.inverse_wavelength);
+      const Real closest = closest_approach(sweep, band.half_width);
+      bright = bright || (pixels.live && may_change_reflection(scene, sweep, band.half_width, reach));
+      const Mask near = pixels.live && !bright && tube_reaches(closest, radius, scene.cut);
+      each_distinct(sweep.index, near, [&](const Vector<std::int32_t>& index, Mask same) {
+        const std::int32_t row = row_at(scene, index);
+        const double cut = cut_for(scene, scene.square[row] * scale_factor_of(scene, row, band.channel));
+        bright = bright || (same && tube_reaches(closest, radius, cut));
+      });
+      if (!any(pixels.live && !bright)) return bright;
+    }
+  }
+  return bright;
+}

@@ -1,0 +1,78 @@
+#include <filesystem>
+#include <iostream>
+#include <optional>
+
+#include "drivers/cli/driver.hpp"
+#include "drivers/simulate/explanation.hpp"
+#include "drivers/simulate/many_cases.hpp"
+#include "drivers/simulate/picture.hpp"
+#include "drivers/simulate/result_file.hpp"
+
+namespace ewald::simulate {
+namespace {
+
+struct Options {
+  std::string output, png, explain;
+};
+
+bool names_folder(const std::string& path) {
+  std::error_code missing;
+  return path.ends_with('/') || std::filesystem::is_directory(path, missing);
+}
+
+void simulate_one(cli::Run& run, const Options& options) {
+  const std::optional<PixelName> pixel =
+      options.explain.empty() ? std::nullopt : std::optional(parse_pixel_name(options.explain));
+  SideFiles side_files([&]() -> Engine& { return run.engine(); });
+  const Case given = read_case(run.arguments()[0], side_files);
+  for (const std::filesystem::path& input : given.inputs) run.input(input);
+  const OutputFile* const result_file = options.output.empty() ? nullptr : &run.output(options.output);
+  const OutputFile* const picture_file = options.png.empty() ? nullptr : &run.output(options.png);
+
+  if (pixel) print_explanation(std::cout, given, *pixel);
+  if (pixel && result_file == nullptr && picture_file == nullptr) return;
+
+  diffraction::Result result;
+  run.measure([&] {
+    result = {};
+    // A new simulator has seen nothing, so each repeat sends the shot's beam, crystal and detector again.
+    given.naming_files([&] { result = diffraction::Simulator(run.engine()).submit(given.shot, given.request).get(); });
+  });
+  if (result_file != nullptr) write_result(*result_file, given, result);
+  if (picture_file != nullptr) formats::write_png(*picture_file, draw(given.shot, result.image.span()));
+}
+
+int simulate(cli::Run& run, const Options& options) {
+  if (run.arguments().empty()) throw InputError("name a case file, as in: ewald-simulate case.toml -o out.h5");
+  if (run.arguments().size() > 1 || names_folder(options.output) || names_folder(options.png)) {
+    if (!options.explain.empty()) throw InputError("--explain takes one case, and outputs that are files");
+    simulate_many(run, options.output, options.png);
+  } else {
+    simulate_one(run, options);
+  }
+  if (options.output.empty() && options.png.empty() && options.explain.empty()) {
+    run.say("No result was written; -o names a file for it.");
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace ewald::simulate
+
+int main(int argc, char** argv) {
+  using namespace ewald;
+  simulate::Options options;
+  cli::Program program{"ewald-simulate",
+                       "Usage: ewald-simulate CASE.toml -o OUT.h5 [options]\n"
+                       "       ewald-simulate CASE.toml... -o FOLDER [options]\n\n"
+                       "Computes the diffraction of a small crystal, pixel by pixel, with its derivatives and\n"
+                       "likelihood. docs/simulate.md describes the case file."};
+  auto add = program.options.add_options();
+  add("output,o", cli::po::value(&options.output)->value_name("FILE"),
+      "the HDF5 result; with several cases, a folder for them");
+  add("png", cli::po::value(&options.png)->value_name("FILE"),
+      "a picture of the image; with several cases, a folder for them");
+  add("explain", cli::po::value(&options.explain)->value_name("PANEL,FAST,SLOW"),
+      "print each factor of each step of one pixel's sum");
+  return cli::run_program(program, argc, argv, [&](cli::Run& run) { return simulate::simulate(run, options); });
+}

@@ -1,0 +1,79 @@
+// The files that a case names. Cases that name the same file share what was read from it, and so its upload.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "drivers/formats/expt.hpp"
+#include "drivers/formats/structure_factor_file.hpp"
+#include "runtime/diffraction/diffraction.hpp"
+
+namespace ewald::simulate {
+
+/// Where the rows of a list came from.
+struct RowOrigin {
+  std::filesystem::path file;
+  std::vector<std::uint32_t> lines;  // Empty for a binary file.
+
+  [[noreturn]] void fail(const diffraction::RowError& error) const;
+};
+
+template <class T>
+struct FromFile {
+  T value;
+  RowOrigin origin;
+};
+
+template <class T>
+using Shared = std::shared_ptr<const FromFile<T>>;
+
+/// The keys of [structure_factors].
+struct TableSource {
+  std::filesystem::path file, heavy_atoms;
+  formats::StructureFactorColumns columns;
+  std::string point_group = "1";
+  bool friedel = false;
+  double default_value = 0;
+  int channels = 1;
+};
+
+struct Table {
+  diffraction::StructureFactors factors;
+  std::vector<Mat3> crystal_operations;
+  std::array<double, 6> unit_cell{};  // Zero unless the file has one.
+};
+
+class SideFiles {
+ public:
+  /// `engine` is called only once something is ready to upload.
+  explicit SideFiles(std::function<Engine&()> engine) : engine_(std::move(engine)) {}
+
+  Shared<std::vector<diffraction::Source>> spectrum(const std::filesystem::path& file);
+  Shared<std::vector<diffraction::MosaicBlock>> blocks(const std::filesystem::path& file);
+  Shared<Table> structure_factors(const TableSource& source);
+  Shared<diffraction::PixelSelection> pixels(const std::filesystem::path& file, bool are_boxes);
+  Shared<diffraction::Observations> observations(const std::filesystem::path& file, double background, double sigma);
+  Shared<std::vector<formats::Experiment>> experiments(const std::filesystem::path& file);
+
+ private:
+  struct Entry {
+    std::string key;
+    std::shared_ptr<const void> content;
+    std::size_t bytes;
+  };
+
+  /// `read` returns the content, and sets its argument to roughly the bytes that it holds.
+  template <class T>
+  Shared<T> remembered(const std::string& key, const std::function<FromFile<T>(std::size_t&)>& read);
+
+  std::function<Engine&()> engine_;
+  std::list<Entry> entries_;  // The most recently used first.
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace ewald::simulate

@@ -1,0 +1,49 @@
+// From a valid shot to what the kernels read.
+#pragma once
+
+#include <vector>
+
+#include "codelets/core/cost.hpp"
+#include "codelets/diffraction/pixels.hpp"
+#include "runtime/diffraction/diffraction.hpp"
+#include "runtime/diffraction/table_states.hpp"
+
+namespace ewald::diffraction {
+
+struct Plan {
+  Settings settings{};
+  Bundle beam, crystal;
+  std::vector<PlacedPanel> panels;
+  Cost cost_of_pixel;
+};
+
+Plan make_plan(const Shot& shot, const Request& request);
+
+/// The scene in host memory, for as long as the plan and the shot live.
+Scene host_scene(const Plan& plan, const Shot& shot);
+
+/// The codelet's parameters for all of a shot's pixels. Each of `room_steps` quadruples the room for keyed terms.
+Pixels::Params pixel_params(const Plan& plan, const Shot& shot, const Request& request, int room_steps);
+
+// The parts of make_plan.
+
+PlacedPanel place_panel(const Panel& panel);
+/// From the crystal to the panel's plane.
+double distance_of(const PlacedPanel& panel);
+
+/// Fills in the crystal's bundle and settings, and chooses the paths.
+void plan_crystal(Plan& plan, const Shot& shot, const Request& request);
+/// Groups the sources into bands no wider than `half_width` in 1/λ either way.
+void plan_spectrum(Plan& plan, const Beam& beam, double half_width);
+/// Lowers the cut as far as a bright pixel that it finds proves safe for the image.
+void lower_cut(Plan& plan, const Shot& shot);
+void set_cut(Settings& settings, double cut);
+
+inline Vector<double> to_vector(Vec3 a) { return {a.x, a.y, a.z}; }
+inline Vec3 to_vec3(const Vector<double>& a) { return {a.x, a.y, a.z}; }
+inline Matrix<double> to_matrix(const Mat3& a) {
+  return {to_vector(a.row[0]), to_vector(a.row[1]), to_vector(a.row[2])};
+}
+inline Mat3 to_mat3(const Matrix<double>& a) { return from_rows(to_vec3(a.x), to_vec3(a.y), to_vec3(a.z)); }
+
+}  // namespace ewald::diffraction

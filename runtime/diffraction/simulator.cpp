@@ -1,0 +1,213 @@
+// A shot's graph: one Pixels task for each run of leaves, then, with observations, the two sums over all leaves.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "codelets/diffraction/keyed_sums.hpp"
+#include "codelets/diffraction/pixels.hpp"
+#include "runtime/diffraction/diffraction.hpp"
+#include "runtime/diffraction/plan.hpp"
+#include "runtime/engine/input.hpp"
+#include "runtime/engine/reduction.hpp"
+
+namespace ewald::diffraction {
+namespace {
+
+constexpr std::size_t most_scratch_bytes = std::size_t{64} << 20;
+
+/// A planned shot with its inputs registered. It holds all that is needed to run it again.
+struct Job {
+  Shot shot;
+  Request request;
+  Plan plan;
+  Buffer<const std::byte> beam, crystal;
+  Buffer<const PlacedPanel> panels;
+};
+
+struct TaskOutputs {
+  Buffer<double> image, derivatives, curvatures, means, acceptance, leaf_sums;
+  Buffer<KeyedTerm> leaf_terms;
+};
+
+/// The likelihood's sums over all leaves.
+struct Totals {
+  Array<double> dense, keyed, hessian;
+};
+
+void submit_pixels(Item& item, const Job& job, const Pixels::Params& params, const TaskOutputs& out,
+                   const Buffer<std::byte>& scratch) {
+  const StructureFactors::State& table = *job.shot.structure_factors.state();
+  const PixelSelection::State* const list = job.shot.pixels.state();
+  const Observations::State* const observed = job.shot.observations.state();
+  item.submit<Pixels>(params, job.beam, job.crystal, job.panels, table.rows.buffer, table.values.buffer,
+                      table.scale_factors.buffer, list != nullptr ? list->pixels.buffer : Buffer<const ListedPixel>(),
+                      out.leaf_sums.empty() ? Buffer<const ObservedPixel>() : observed->pixels.buffer, out.image,
+                      out.derivatives, out.curvatures, out.means, out.acceptance, out.leaf_sums, out.leaf_terms,
+                      scratch);
+}
+
+Result allocate_result(Engine& engine, const Request& request, const Pixels::Params& whole) {
+  const auto columns = [&](std::size_t count) { return engine.array<double>(count * whole.count); };
+  return {.image = columns(request.image ? 1 : 0),
+          .derivatives = columns(request.derivative_images ? whole.settings.derivatives : 0),
+          .curvatures = columns(whole.settings.curvatures),
+          .means = columns(request.means ? 4 : 0),
+          .solid_angle_polarization = columns(request.solid_angle_polarization ? 1 : 0)};
+}
+
+/// The engine's runs of leaves, cut further where a task's scratch buffer would be too large.
+std::vector<Range> split_leaves(Item& item, const Pixels::Params& whole, const Result& result) {
+  const double bytes = 8.0 * (result.image.size() + result.derivatives.size() + result.curvatures.size() +
+                              result.means.size() + result.solid_angle_polarization.size());
+  const std::size_t most = std::max<std::size_t>(1, most_scratch_bytes / ScratchLayout(whole, leaf_pixels).bytes);
+  std::vector<Range> runs;
+  for (const Range& run :
+       item.split(Pixels::cost(whole) + Cost::of_link(bytes), (whole.count + leaf_pixels - 1) / leaf_pixels)) {
+    for (std::size_t first = run.first; first < run.end(); first += most) {
+      runs.push_back({first, std::min(most, run.end() - first)});
+    }
+  }
+  return runs;
+}
+
+[[noreturn]] void refuse_variances(const Job& job, const Array<double>& image, double count) {
+  const Observations::State& observed = *job.shot.observations.state();
+  for (std::size_t i = 0; i < image.size(); ++i) {
+    const ObservedPixel& pixel = observed.pixels.values[i];
+    const double variance = image[i] + pixel.background + observed.readout_sigma * observed.readout_sigma;
+    if (pixel.weight != 0 && !(variance > 0)) {
+      throw RowError(RowError::List::observations, i,
+                     fmt::format("the pixel is trusted, but its variance (image + background + "
+                                 "readout_sigma_photons squared) is {}, which is not positive",
+                                 variance));
+    }
+  }
+  throw InputError(fmt::format("likelihood: {} trusted pixels have a variance that is not positive", count));
+}
+
+Likelihood unpack(const Job& job, const LikelihoodSettings& settings, const Totals& totals) {
+  Likelihood likelihood{.target = totals.dense[leaf_sum::target], .scale_hessian = totals.hessian};
+  if (job.request.scale_gradient) likelihood.scale_gradient = totals.keyed.slice(0, settings.first_panel_key);
+  std::size_t panel_key = settings.first_panel_key;
+  for (std::size_t p = 0; p < job.request.parameters.size(); ++p) {
+    std::vector<double>& sums = likelihood.derivatives.emplace_back();
+    if (!is_per_panel(job.request.parameters[p])) {
+      sums.push_back(totals.dense[leaf_sum::derivatives + p]);
+      continue;
+    }
+    for (std::size_t key = panel_key++; key < totals.keyed.size(); key += settings.panel_parameters) {
+      sums.push_back(totals.keyed[key]);
+    }
+  }
+  return likelihood;
+}
+
+/// One task, or for more pieces than a task takes, a chain in which each starts from the sums of the one before.
+void sum_by_key(Item& item, const KeyedSums::Params& params, std::span<const Buffer<KeyedTerm>> pieces,
+                const Totals& totals) {
+  Buffer<double> gradient;
+  Buffer<double> hessian;
+  while (!pieces.empty()) {
+    const auto group = pieces.first(std::min(pieces.size(), Reduction::most_pieces));
+    pieces = pieces.subspan(group.size());
+    const auto next = [&](const Array<double>& total) {
+      return pieces.empty() ? item.output(total, "likelihood") : item.engine().temporary<double>(total.size());
+    };
+    const Buffer<double> gradient_before = std::exchange(gradient, next(totals.keyed));
+    const Buffer<double> hessian_before = std::exchange(hessian, next(totals.hessian));
+    item.submit<KeyedSums>(params, group, gradient_before, hessian_before, gradient, hessian);
+  }
+}
+
+Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job, int room_steps) {
+  Item item(engine);
+  const Pixels::Params whole = pixel_params(job->plan, job->shot, job->request, room_steps);
+  const LikelihoodSettings& likelihood = whole.likelihood;
+  const bool has_likelihood = job->shot.observations.state() != nullptr;
+  const std::size_t width = has_likelihood ? leaf_sum::derivatives + whole.settings.derivatives : 0;
+  const Result result = allocate_result(engine, job->request, whole);
+  const std::vector<Range> runs = split_leaves(item, whole, result);
+  const std::size_t longest = std::ranges::max(runs, {}, &Range::count).count * leaf_pixels;
+  const auto scratch = engine.temporary<std::byte>(ScratchLayout(whole, longest).bytes, "scratch");
+
+  std::vector<Buffer<double>> leaf_sums;
+  std::vector<Buffer<KeyedTerm>> leaf_terms;
+  for (const Range& run : runs) {
+    Pixels::Params params = whole;
+    params.first = run.first * leaf_pixels;
+    params.count = std::min<std::size_t>(run.count * leaf_pixels, whole.count - params.first);
+    const auto rows_of = [&](const Array<double>& array, std::string_view name) {
+      const std::size_t columns = array.size() / whole.count;
+      return item.output(array.slice(params.first * columns, params.count * columns), name);
+    };
+    leaf_sums.push_back(engine.temporary<double>(run.count * width, "leaf_sums"));
+    leaf_terms.push_back(engine.temporary<KeyedTerm>(run.count * likelihood.terms_per_leaf, "leaf_terms"));
+    submit_pixels(
+        item, *job, params,
+        {rows_of(result.image, "image"), rows_of(result.derivatives, "derivatives"),
+         rows_of(result.curvatures, "curvatures"), rows_of(result.means, "means"),
+         rows_of(result.solid_angle_polarization, "solid_angle_polarization"), leaf_sums.back(), leaf_terms.back()},
+        scratch);
+  }
+  if (!has_likelihood) return item.finish([result] { return result; });
+
+  const std::size_t panel_keys = likelihood.panel_parameters * job->plan.panels.size();
+  const Totals totals{engine.array<double>(width), engine.array<double>(likelihood.first_panel_key + panel_keys),
+                      engine.array<double>(job->request.scale_hessian ? likelihood.first_panel_key : 0)};
+  item.set_priority(1);  // These end the shot and free its memory.
+  sum_leaves(item, leaf_sums, item.output(totals.dense, "likelihood"));
+  if (!totals.keyed.empty()) sum_by_key(item, {likelihood.terms_per_leaf}, leaf_terms, totals);
+  return item.finish([&engine, job, room_steps, result, likelihood, totals] {
+    const double bad_variances = totals.dense[leaf_sum::bad_variances];
+    if (bad_variances > 0) refuse_variances(*job, result.image, bad_variances);
+    if (totals.dense[leaf_sum::overflows] > 0) {
+      *job->shot.observations.state()->room_steps = room_steps + 1;
+      return submit_job(engine, job, room_steps + 1).get();
+    }
+    Result complete = result;
+    complete.likelihood = unpack(*job, likelihood, totals);
+    return complete;
+  });
+}
+
+}  // namespace
+
+struct Simulator::Latest {
+  explicit Latest(Engine& engine) : beam(engine, "beam"), crystal(engine, "crystal"), panels(engine, "detector") {}
+
+  Job job_of(Shot shot, const Request& request) {
+    validate(shot, request);
+    Plan plan = make_plan(shot, request);
+    const std::scoped_lock lock(mutex);
+    beam.set(plan.beam.bytes());
+    crystal.set(plan.crystal.bytes());
+    panels.set(plan.panels);
+    return {std::move(shot), request, std::move(plan), beam.buffer(), crystal.buffer(), panels.buffer()};
+  }
+
+  std::mutex mutex;
+  Input<std::byte> beam, crystal;
+  Input<PlacedPanel> panels;
+};
+
+Simulator::Simulator(Engine& engine) : engine_(&engine), latest_(std::make_shared<Latest>(engine)) {}
+
+Future<Result> Simulator::submit(const Shot& shot, const Request& request) {
+  const Observations::State* const observed = shot.observations.state();
+  return submit_job(*engine_, std::make_shared<const Job>(latest_->job_of(shot, request)),
+                    observed != nullptr ? observed->room_steps->load() : 0);
+}
+
+Buffer<double> Simulator::add_image(Item& item, const Shot& shot) {
+  Shot unobserved = shot;
+  unobserved.observations = {};
+  const Job job = latest_->job_of(std::move(unobserved), {});
+  const Pixels::Params params = pixel_params(job.plan, job.shot, job.request, 0);
+  Buffer<double> image = engine_->temporary<double>(params.count, "image");
+  submit_pixels(item, job, params, {.image = image},
+                engine_->temporary<std::byte>(ScratchLayout(params, params.count).bytes, "scratch"));
+  return image;
+}
+
+}  // namespace ewald::diffraction
