@@ -83,6 +83,7 @@ class TableParser {
     std::size_t end = 0;
     char separator = blanks;
     std::size_t known = 0;
+    bool pure = false;
   };
   struct Place {
     std::size_t row;
@@ -130,21 +131,23 @@ class TableParser {
         split(line, separator, cells);
         const std::size_t known = std::count_if(cells.begin(), cells.end(), [&](auto c) { return known_name(c); });
         const std::size_t numbers = std::count_if(cells.begin(), cells.end(), parse_real);
-        is_row = is_row || (!is_comment && 2 * numbers > cells.size());
+        // A lone number may be a year or a run's number in the title.
+        is_row = is_row || (!is_comment && numbers > 1 && 2 * numbers > cells.size());
         Header& kind = is_comment ? commented : best;
-        const bool is_better = known > kind.known || (known > 0 && known == kind.known && kind.line < line_);
-        if (is_better && (!is_comment || known == cells.size())) kind = {line, line_, at_, separator, known};
+        // Of equals the later wins, as it stands below a title, unless the earlier names nothing else.
+        const bool is_better =
+            known > kind.known || (known > 0 && known == kind.known && kind.line < line_ && !kind.pure);
+        const bool pure = known == cells.size();
+        if (is_better && (pure || !is_comment)) kind = {line, line_, at_, separator, known, pure};
       }
-      if (is_row && (best.known > 0 || commented.known > 0)) break;
-      if (is_row && ++rows_above_header_ > 1) break;  // One may be a date or a run's number in the title.
       if (!is_comment && !trimmed(line).empty()) ++tried;
+      if (is_row) break;
     }
     if (best.known == 0) best = commented;
     if (best.known == 0) {
       table_.fail(
-          tried == 0 && rows_above_header_ == 0
-              ? std::string("it is empty")
-              : fmt::format("no line names its columns; the known ones are {}", fmt::join(columns_.known, " ")));
+          tried == 0 ? std::string("it is empty")
+                     : fmt::format("no line names its columns; the known ones are {}", fmt::join(columns_.known, " ")));
     }
     return best;
   }
@@ -228,7 +231,6 @@ class TableParser {
   const std::string text_;
   std::size_t at_ = 0;
   std::size_t line_ = 0;
-  std::size_t rows_above_header_ = 0;
   char separator_ = blanks;
   std::vector<std::optional<std::size_t>> column_of_cell_;
   std::optional<Place> point_, decimal_comma_, doubtful_comma_;  // The first of each.

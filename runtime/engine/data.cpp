@@ -68,16 +68,24 @@ int copy_anywhere(void* source, unsigned from, void* target, unsigned to, void* 
 }
 
 #ifdef EWALD_WITH_CUDA
+/// A smaller copy takes less time than queueing it, which is then what counts. Two events would double that.
+constexpr std::size_t shortest_timed_copy = std::size_t{64} << 10;
+
 template <cudaMemcpyKind Kind>
 int copy_on_stream(void* source, unsigned from, void* target, unsigned to, cudaStream_t stream) {
   const Recorder::Copy copy = describe_copy(replica(source), from, to);
   StreamTimer timer;
-  timer.start(stream);
+  const bool is_timed = copy.bytes >= shortest_timed_copy;
+  if (is_timed) timer.start(stream);
   const int status =
       starpu_cuda_copy_async_sync(replica(source).data, from, replica(target).data, to, copy.bytes, stream, Kind);
-  timer.stop(stream);
   starpu_interface_data_copy(from, to, copy.bytes);
-  shared().recorder->add_copy(copy, timer);
+  if (is_timed) {
+    timer.stop(stream);
+    shared().recorder->add_copy(copy, timer);
+  } else {
+    shared().recorder->add_copy(copy, shared().recorder->now() - copy.start);
+  }
   return status;
 }
 #endif

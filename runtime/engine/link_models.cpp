@@ -57,7 +57,10 @@ fs::path calibration_tool() {
 
 bool measure_into(const fs::path& folder) {
   ScopedEnvironment environment;
-  environment.set("STARPU_PERF_MODEL_DIR", folder.string());
+  // If it finds older files in its default folder, StarPU writes there instead.
+  for (const char* const variable : {"STARPU_PERF_MODEL_DIR", "STARPU_HOME", "XDG_CACHE_HOME"}) {
+    environment.set(variable, folder.string());
+  }
   environment.set("STARPU_SCHED", "eager");
   environment.set("STARPU_NCPU", "1");
   environment.set("STARPU_NCUDA", "0");  // The links of every visible GPU are measured all the same.

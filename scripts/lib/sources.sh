@@ -39,6 +39,9 @@ patch_starpu() {
   sed -i 's/-lcudart -lcublas/-lcudart/' "$1/configure"
   sed -i -E 's/^#(ifdef STARPU_USE_CUDA|if defined\(STARPU_USE_CUDA\))$/#if 0/' \
     "$1/src/drivers/cuda/starpu_cublas.c" "$1/src/drivers/cuda/starpu_cublas_v2.c"
+  # A copy that has moved, as scripts/pack makes one, warns at every start that its sample models are gone.
+  sed -i -E 's/_STARPU_MSG(\("Warning: directory <%s> as set %s does not exist)/_STARPU_DISP\1/' \
+    "$1/src/core/perfmodel/perfmodel.c"
 }
 
 build_starpu() {
@@ -58,9 +61,11 @@ build_starpu() {
   : >"$log"
   (
     cd "$source" || exit
+    # Registering a buffer takes time in proportion to maxnodes, which would otherwise be 32.
     logged "$log" ./configure "--prefix=$prefix" "${options[@]}" \
       ac_cv_header_cublasLt_h=no ac_cv_lib_cusparse_cusparseCreate=no ac_cv_lib_cusolver_cusolverDnCreate=no \
-      --enable-maxcpus=256 --enable-maxnumanodes=8 --enable-maxbuffers=16 --enable-blas-lib=none --disable-mlr \
+      --enable-maxcpus=256 --enable-maxnumanodes=8 --enable-maxnodes=16 --enable-maxbuffers=16 \
+      --enable-blas-lib=none --disable-mlr \
       --disable-opencl --disable-hip --disable-fortran --disable-build-doc --disable-build-examples \
       --disable-build-tests --disable-starpufft --disable-socl --disable-starpupy --disable-starpurm --disable-static
     logged "$log" make "-j$jobs"

@@ -1,0 +1,1 @@
+ewald_test(layout SOURCES layout_test.cpp)
