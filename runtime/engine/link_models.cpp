@@ -49,7 +49,7 @@ fs::path models_root() {
 fs::path calibration_tool() {
   Dl_info library{};
   if (dladdr(reinterpret_cast<void*>(&starpu_init), &library) != 0) {
-    const fs::path tool = fs::path(library.dli_fname).parent_path() / "../bin/starpu_calibrate_bus";
+    fs::path tool = fs::path(library.dli_fname).parent_path() / "../bin/starpu_calibrate_bus";
     if (access(tool.c_str(), X_OK) == 0) return tool;
   }
   return "starpu_calibrate_bus";

@@ -35,8 +35,7 @@ TEST(TextTable, ReadsFilesAsPeopleSaveThem) {
            "energy_eV,h\n9500.5,1\n,\n0.25,-2\n",
            "sep=;\nH;Energy eV;\n1;9500,5;\n-2;0,250;\n;;\n",
            "\"h\", \"energy-ev\"\n\"1\", \"9500,5\"\n\"-2\", \"0,25\"\n",
-           "Spectrum for h = 1, run 7\n2026\n\nh|energy_eV\n+1|9.5005D3\n\xE2\x88\x92"
-           "2.0|2.5d-1\n",
+           "Spectrum for h = 1, run 7\n2026\n\nh|energy_eV\n+1|9.5005D3\n\u22122.0|2.5d-1\n",
            "# h energy_eV\n1.000e+00 9.5005e+03\n-2.000e+00 2.5e-01\n",
        }) {
     const TextTable table = table_of(text);
