@@ -90,15 +90,18 @@ void simulate_many(cli::Run& run, const fs::path& result_folder, const fs::path&
     }
   };
 
+  double likelihood_target = 0;
   run.measure([&] {
     cli::Progress progress("shots", files.size(), run.quiet());
     diffraction::Simulator simulator(engine);
     std::deque<Running> running;
+    likelihood_target = 0;
     const auto finish_oldest = [&] {
       Running& shot = running.front();
       attempt(shot.number, [&] {
         diffraction::Result result;
         shot.given.naming_files([&] { result = shot.result.get(); });
+        if (result.likelihood) likelihood_target += result.likelihood->target;
         if (!result_folder.empty()) {
           write_file(result_folder / (names[shot.number] + ".h5"), shot.given,
                      [&](const OutputFile& file) { write_result(file, shot.given, result); });
@@ -125,6 +128,7 @@ void simulate_many(cli::Run& run, const fs::path& result_folder, const fs::path&
   });
 
   run.add_figure("shots", static_cast<double>(files.size() - refused.size()));
+  run.add_figure("likelihood_target", likelihood_target);
   if (refused.empty()) return;
   throw InputError(fmt::format("{} of {} cases were refused, and have no output", refused.size(), files.size()));
 }

@@ -1,0 +1,3 @@
+ewald_library(ewald_diffraction_reference SOURCES recipe.cpp reference.cpp PUBLIC ewald_diffraction ewald_test_support)
+target_compile_options(ewald_diffraction_reference PRIVATE -O1)
+ewald_test(diffraction-codelets SOURCES codelets_test.cpp PRIVATE ewald_diffraction_reference)
