@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "codelets/core/cost.hpp"
+#include "codelets/core/view.hpp"
+#include "codelets/grid/formula.hpp"
+#include "codelets/grid/pairs.hpp"
+
+namespace ewald::grid {
+
+/// Turns one chunk of the density matrix into a polynomial for each of its pairs, in one buffer for each level.
+struct Coefficients {
+  static constexpr char name[] = "grid.coefficients";
+  struct Params {
+    Chunk chunk;
+    Formula formula;
+    std::int32_t transform_size;
+  };
+  static Cost cost(const Params& params) {
+    const double elements = 8.0 * params.chunk.pairs + static_cast<double>(params.chunk.cartesians);
+    return Cost{8e-9, 5e-11} * (elements * params.formula.count);
+  }
+  static std::size_t scratch_size(const Params& params) {
+    return pair_scratch_size(params.chunk, params.formula.degree());
+  }
+  static void cpu(const Params& params, In<Primitive> primitives, In<std::int32_t> starts, In<Weight> weights,
+                  In<Block> blocks, In<Group> groups, In<Pair> pairs, In<double> transforms, In<double> pab,
+                  Scratch<double> scratch, Many<Out<double>> polynomials);
+  static void cuda(Stream stream, const Params& params, In<Primitive> primitives, In<std::int32_t> starts,
+                   In<Weight> weights, In<Block> blocks, In<Group> groups, In<Pair> pairs, In<double> transforms,
+                   In<double> pab, Scratch<double> scratch, Many<Out<double>> polynomials);
+};
+
+}  // namespace ewald::grid

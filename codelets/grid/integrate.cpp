@@ -1,0 +1,196 @@
+#include "codelets/grid/integrate.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "codelets/grid/integrate.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
+#include <hwy/contrib/math/math-inl.h>
+
+#include "codelets/core/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ewald::grid::HWY_NAMESPACE {
+namespace {
+
+namespace op = hwy::HWY_NAMESPACE;
+#include "codelets/grid/sphere_math.inc"
+
+#include "codelets/grid/columns.inc"
+
+/// The transpose of collocation: sums down the columns first, then over planes, and across lanes only at the end.
+template <int kDegree, bool kStepped>
+struct TaskMoments {
+  static constexpr int capacity = degree_capacity(kDegree);
+  /// Short chains of additions keep the pipelines full, as far as the registers allow.
+  static constexpr int chains = kStepped && capacity < (HWY_TARGET <= HWY_AVX3 ? 4 : 2) ? 2 : 1;
+  using AlongY = V[2][capacity + 1];
+
+  static HWY_INLINE void sum_stepped(const Walk& walk, const SteppedColumns& columns, const double* powers, int degree,
+                                     const double* const (&planes)[2], AlongY& sums) {
+    const Tag d;
+    const int centre = -walk.y.first;
+    AlongY far_side;
+    for (int l = 0; l <= degree && chains == 2; ++l) far_side[0][l] = far_side[1][l] = op::Zero(d);
+    V distance = op::Zero(d);
+    for (int e = 0; e < columns.longest; ++e, distance = op::Add(distance, op::Set(d, 1.0))) {
+      const op::Mask<Tag> inside[2] = {op::Gt(columns.reach[0], distance), op::Gt(columns.reach[1], distance)};
+#pragma GCC unroll 2
+      for (int side = 0; side < 2; ++side) {
+        const int at = side == 0 ? centre - e : centre + 1 + e;
+        const V first = op::IfThenElseZero(inside[0], op::LoadU(d, planes[0] + walk.rows[at]));
+        const V second = op::IfThenElseZero(inside[1], op::LoadU(d, planes[1] + walk.rows[at]));
+        add_row(first, second, powers + at * (degree + 1), degree, side == 1 && chains == 2 ? far_side : sums);
+      }
+    }
+    for (int l = 0; l <= degree && chains == 2; ++l) {
+      for (int p = 0; p < 2; ++p) sums[p][l] = op::Add(sums[p][l], far_side[p][l]);
+    }
+  }
+
+  static HWY_INLINE void sum_sphere(const Lattice& lattice, const Footprint& task, const Walk& walk,
+                                    SphereColumns& columns, const double* powers, int degree,
+                                    const double* const (&planes)[2], AlongY& sums) {
+    const Tag d;
+    const int first = columns.steps.lo - walk.y.first;
+    const int last = columns.steps.hi - walk.y.first;
+    columns.evaluate(lattice, task, walk.y.t[first]);
+    V step = op::Set(d, columns.steps.lo);
+    for (int at = first; at <= last; ++at, step = op::Add(step, op::Set(d, 1.0))) {
+      if (kDegree == any_degree && task.rule == Rule::steep) columns.evaluate(lattice, task, walk.y.t[at]);
+      const V near = op::Mul(columns.take(0, step), op::LoadU(d, planes[0] + walk.rows[at]));
+      const V far = op::Mul(columns.take(1, step), op::LoadU(d, planes[1] + walk.rows[at]));
+      add_row(near, far, powers + at * (degree + 1), degree, sums);
+    }
+  }
+
+  static HWY_INLINE void add_row(V first, V second, const double* powers, int degree, AlongY& sums) {
+#pragma GCC unroll 8
+    for (int l = 0; l <= degree; ++l) {
+      const V power = op::Set(Tag{}, powers[l]);
+      sums[0][l] = op::MulAdd(first, power, sums[0][l]);
+      sums[1][l] = op::MulAdd(second, power, sums[1][l]);
+    }
+  }
+
+  static HWY_INLINE void fill_powers(double factor, double t, int degree, double* powers) {
+    for (int l = 0; l <= degree; ++l, factor *= t) powers[l] = factor;
+  }
+
+  static HWY_INLINE void add_planes(const AlongY& sums, const double (&z_powers)[2][capacity + 1], int degree,
+                                    V* in_plane) {
+    const Tag d;
+#pragma GCC unroll 8
+    for (int z = 0; z <= degree; ++z) {
+      const V first = op::Set(d, z_powers[0][z]);
+      const V second = op::Set(d, z_powers[1][z]);
+#pragma GCC unroll 8
+      for (int y = 0; y + z <= degree; ++y) {
+        V& sum = in_plane[triangle_index(y, z)];
+        sum = op::MulAdd(sums[0][y], first, op::MulAdd(sums[1][y], second, sum));
+      }
+    }
+  }
+
+  static HWY_INLINE void add_strips(const Walk& walk, V (*in_plane)[triangle_count(capacity)], int degree,
+                                    double* moments) {
+    const Tag d;
+    for (int y = 0; y <= degree; ++y) {
+      for (int z = 0; y + z <= degree; ++z) {
+        V along_x[capacity + 1];
+        for (int x = 0; x <= degree; ++x) along_x[x] = op::Zero(d);
+        for (int s = 0; s < walk.strip_count; ++s) {
+          const Strip& strip = walk.strips[s];
+          V value = in_plane[s][triangle_index(y, z)];
+          if (kStepped) value = op::Mul(value, strip.factor);
+#pragma GCC unroll 8
+          for (int x = 0; x <= degree; ++x, value = op::Mul(value, strip.t)) along_x[x] = op::Add(along_x[x], value);
+        }
+        for (int x = 0; x + y + z <= degree; ++x) moments[monomial_index(x, y, z)] += op::ReduceSum(d, along_x[x]);
+      }
+    }
+  }
+
+  static void run(const Lattice& lattice, const Footprint& shared_task, int task_degree, const std::int32_t* shapes,
+                  const double* padded, Walk& walk, double* moments) {
+    const Tag d;
+    const Footprint task = shared_task;
+    const int degree = kDegree == any_degree ? task_degree : kDegree;
+    double y_powers[box_capacity * (capacity + 1)];
+    for (int at = 0; at < task.box(1).size(); ++at) {
+      fill_powers(walk.y.factor[at], walk.y.t[at], degree, y_powers + at * (degree + 1));
+    }
+    V in_plane[panel_capacity][triangle_count(capacity)];
+    while (walk.next_panel(lattice, task)) {
+      const int strips = walk.strip_count;
+      for (int s = 0; s < strips; ++s) std::fill_n(in_plane[s], triangle_count(degree), op::Zero(d));
+      for (int i = 0; i < walk.plane_count; ++i) {
+        const PlanePair pair = walk.planes[i];
+        double z_powers[2][capacity + 1];
+        for (int p = 0; p < 2; ++p) {
+          const int at = pair.step[p] - walk.z.first;
+          fill_powers(kStepped ? walk.z.factor[at] : 1.0, walk.z.t[at], degree, z_powers[p]);
+        }
+        for (int s = 0; s < strips; ++s) {
+          const Strip& strip = walk.strips[s];
+          const double* const planes[2] = {padded + pair.offset[0] + strip.column,
+                                           padded + pair.offset[1] + strip.column};
+          AlongY sums;
+#pragma GCC unroll 8
+          for (int l = 0; l <= degree; ++l) sums[0][l] = sums[1][l] = op::Zero(d);
+          if constexpr (kStepped) {
+            const SteppedColumns columns(task, shapes, pair, strip);
+            if (columns.longest == 0) continue;
+            sum_stepped(walk, columns, y_powers, degree, planes, sums);
+          } else {
+            SphereColumns columns(lattice, task, walk, pair, strip);
+            if (columns.steps.empty()) continue;
+            sum_sphere(lattice, task, walk, columns, y_powers, degree, planes, sums);
+          }
+          add_planes(sums, z_powers, degree, in_plane[s]);
+        }
+      }
+      add_strips(walk, in_plane, degree, moments);
+    }
+  }
+};
+
+void integrate_tasks(const Integrate::Params& params, const std::int32_t* order, const Footprint* footprints,
+                     const std::int32_t* shapes, const Group* groups, const double* padded, double* moments) {
+  const Lattice lattice = params.lattice;
+  Walk walk;
+  for (int i = 0; i < params.count; ++i) {
+    if (i + 1 < params.count) {
+      hwy::Prefetch(&footprints[order[i + 1]].cell);
+      hwy::Prefetch(&footprints[order[i + 1]].rule);
+    }
+    const Footprint& task = footprints[order[i]];
+    const int degree = task.degree + params.added_degree;
+    double* const own = moments + groups[task.group].coefficients_of(task.pair, params.added_degree);
+    std::fill_n(own, monomial_count(degree), 0.0);
+    if (!walk.start(lattice, task, {0, lattice.stored[2] - 1})) continue;
+    kernel_for<TaskMoments>(task, degree)(lattice, task, degree, shapes, padded, walk, own);
+  }
+}
+
+}  // namespace
+}  // namespace ewald::grid::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ewald::grid {
+
+HWY_EXPORT(integrate_tasks);
+
+void Integrate::cpu(const Params& params, In<std::int32_t> order, In<Footprint> footprints, In<std::int32_t> shapes,
+                    In<Group> groups, In<double> padded, Out<double> moments) {
+  HWY_DYNAMIC_DISPATCH(integrate_tasks)
+  (params, order.data + params.first, footprints.data, shapes.data, groups.data, padded.data, moments.data);
+}
+
+}  // namespace ewald::grid
+#endif

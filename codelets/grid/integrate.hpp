@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "codelets/core/cost.hpp"
+#include "codelets/core/view.hpp"
+#include "codelets/grid/footprint.hpp"
+
+namespace ewald::grid {
+
+/// The moments of one level's padded potential under the Gaussians of one chunk.
+struct Integrate {
+  static constexpr char name[] = "grid.integrate";
+  struct Params {
+    Lattice lattice;
+    std::int32_t first;  // In `order`, which lists footprints so that neighbours follow each other.
+    std::int32_t count;
+    std::int32_t degree;  // The largest among them.
+    std::int32_t added_degree;
+    bool has_steep;
+    Work work;
+  };
+  static Cost cost(const Params& params) { return params.work.cost(params.added_degree); }
+  static void cpu(const Params& params, In<std::int32_t> order, In<Footprint> footprints, In<std::int32_t> shapes,
+                  In<Group> groups, In<double> padded, Out<double> moments);
+  static void cuda(Stream stream, const Params& params, In<std::int32_t> order, In<Footprint> footprints,
+                   In<std::int32_t> shapes, In<Group> groups, In<double> padded, Out<double> moments);
+};
+
+}  // namespace ewald::grid

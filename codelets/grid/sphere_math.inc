@@ -1,0 +1,49 @@
+// The points of a true sphere, for both back ends. Its users compile without fused multiply-adds, so that every
+// operation here rounds alike everywhere and a point on the surface falls on the same side.
+
+/// One column of a task. Along it, the square of the distance from the centre is base + 2·slope·t + metric₁₁·t².
+template <class V>
+struct SphereColumn {
+  V base, slope;
+  V lo, hi;  // Steps along y, within the task's box. An empty column has lo past that box's end and hi before it.
+};
+
+template <class D, class V = op::Vec<D>>
+EWALD_INLINE SphereColumn<V> sphere_column(D d, const Lattice& lattice, const Footprint& task, V tx, V tz) {
+  const auto& g = lattice.metric;
+  const V slope = op::Add(op::Mul(op::Set(d, g[0][1]), tx), op::Mul(op::Set(d, g[1][2]), tz));
+  const V along_x = op::Add(op::Mul(op::Set(d, g[0][0]), tx), op::Mul(op::Set(d, 2 * g[0][2]), tz));
+  const V base = op::Add(op::Mul(along_x, tx), op::Mul(op::Mul(op::Set(d, g[2][2]), tz), tz));
+  const V room = op::Sub(op::Set(d, task.radius_squared), base);
+  const V discriminant = op::Add(op::Mul(slope, slope), op::Mul(op::Set(d, g[1][1]), room));
+  const auto crosses = op::Gt(discriminant, op::Zero(d));
+  const V root = op::Sqrt(op::IfThenElse(crosses, discriminant, op::Set(d, 1.0)));
+  const V scale = op::Set(d, lattice.steps_per_root);
+  const V centre = op::Set(d, task.centre[1]);
+  const V first = op::Set(d, task.box(1).lo);
+  const V last = op::Set(d, task.box(1).hi);
+  const V lo = op::Max(first, op::Ceil(op::Sub(centre, op::Mul(op::Add(slope, root), scale))));
+  const V hi = op::Min(last, op::Floor(op::Add(centre, op::Mul(op::Sub(root, slope), scale))));
+  return {base, slope, op::IfThenElse(crosses, lo, op::Set(d, task.box(1).hi + 1)),
+          op::IfThenElse(crosses, hi, op::Set(d, task.box(1).lo - 1))};
+}
+
+/// What a table holds for a point of an axis, before the exponential. It is the Gaussian's own factor, except along x
+/// and z of a true sphere: there it is that axis's share of the ratio between neighbours in a column.
+template <class D, class V = op::Vec<D>>
+EWALD_INLINE V table_exponent(D d, const Lattice& lattice, const Footprint& task, int axis, V t) {
+  const double coupling = lattice.metric[1][axis];
+  if (task.rule == Rule::stepped) return op::Mul(op::Mul(t, t), op::Set(d, -task.exponent));
+  if (task.rule == Rule::steep) return op::Zero(d);
+  if (axis == 1) return op::Mul(op::Mul(t, t), op::Set(d, -task.exponent * coupling));
+  return op::Mul(t, op::Set(d, -2 * task.exponent * coupling * lattice.step[1]));
+}
+
+/// The Gaussian at a point of a column, over the table's factor for y.
+template <class D, class V = op::Vec<D>>
+EWALD_INLINE V column_gaussian(D d, const Lattice& lattice, const Footprint& task, const SphereColumn<V>& column,
+                               double ty) {
+  const double own = task.rule == Rule::steep ? lattice.metric[1][1] * ty * ty : 0;
+  const V square = op::MulAdd(column.slope, op::Set(d, 2 * ty), op::Add(column.base, op::Set(d, own)));
+  return op::Exp(d, op::Mul(square, op::Set(d, -task.exponent)));
+}

@@ -1,0 +1,7 @@
+ewald_library(ewald_grid
+  SOURCES basis_tables.cpp collocation.cpp function.cpp grid.cpp integration.cpp placement.cpp plan.cpp survey.cpp
+  PUBLIC ewald_engine ewald_grid_codelets
+  PRIVATE fmt::fmt)
+
+# Which cell holds a centre must not depend on whether the compiler fuses a multiplication and an addition.
+set_source_files_properties(placement.cpp survey.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

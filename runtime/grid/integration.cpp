@@ -1,0 +1,97 @@
+#include <algorithm>
+
+#include "codelets/grid/forces.hpp"
+#include "codelets/grid/hab.hpp"
+#include "codelets/grid/integrate.hpp"
+#include "codelets/grid/pad.hpp"
+#include "runtime/engine/reduction.hpp"
+#include "runtime/grid/graphs.hpp"
+
+namespace ewald::grid {
+namespace {
+
+bool has_work(const LevelPlan& level) { return level.work.tasks > 0; }
+
+/// The coarse levels come last and are small, so going backwards gives a GPU work while the finest still travels.
+std::vector<Buffer<double>> submit_padding(Item& item, const Plan& plan, std::span<const Source> potentials) {
+  std::vector<Buffer<double>> padded(plan.levels.size());
+  for (std::size_t level = plan.levels.size(); level-- > 0;) {
+    const Lattice& lattice = plan.levels[level].lattice;
+    if (!has_work(plan.levels[level]) || lattice.size() == 0) continue;
+    padded[level] = item.engine().temporary<double>(Pad::padded_size(lattice), "padded potential");
+    item.submit<Pad>(lattice, potentials[level].read(item, {0, lattice.size()}, "potential"), padded[level]);
+  }
+  return padded;
+}
+
+std::vector<Buffer<double>> submit_moments(Item& item, const Plan& plan, const ChunkPlan& chunk, int added_degree,
+                                           std::span<const Buffer<double>> padded) {
+  std::vector<Buffer<double>> moments(plan.levels.size());
+  for (std::size_t level = plan.levels.size(); level-- > 0;) {
+    const Piece& piece = chunk.pieces[level];
+    if (piece.count == 0) continue;
+    moments[level] = item.engine().temporary<double>(piece.coefficients[added_degree], "moments");
+    item.submit<Integrate>(
+        {plan.levels[level].lattice, piece.first, piece.count, piece.degree, added_degree, piece.has_steep, piece.work},
+        plan.order.buffer, plan.footprints.buffer, plan.shapes.buffer, plan.groups.buffer, padded[level],
+        moments[level]);
+  }
+  return moments;
+}
+
+}  // namespace
+
+Future<Derivatives> submit_integration(Item& item, const Plan& plan, const IntegrateOptions& options,
+                                       std::span<const Source> potentials, const Source& pab, const Target& hab) {
+  Engine& engine = item.engine();
+  Hab::Params params{{},
+                     options.tau ? kinetic_formula() : Formula{},
+                     options.virial ? 2 : (options.forces ? 1 : 0),
+                     plan.transform_size};
+  item.split(plan.cost(params.added_degree()), plan.chunks.size());  // The plan has the grain; this picks the workers.
+  item.set_priority(5);
+  const std::vector<Buffer<double>> padded = submit_padding(item, plan, potentials);
+
+  std::size_t scratch_size = 0;
+  for (const ChunkPlan& chunk : plan.chunks) {
+    params.chunk = chunk.chunk;
+    scratch_size = std::max(scratch_size, Hab::scratch_size(params));
+  }
+  const Buffer<double> scratch = engine.temporary<double>(scratch_size, "scratch");
+  std::vector<Buffer<double>> block_forces;
+  std::vector<Buffer<double>> block_virials;
+  for (std::size_t i = 0; i < plan.chunks.size(); ++i) {
+    // Ending one chunk before the next begins frees its moments, and sends its part of hab home early.
+    const ChunkPlan& chunk = plan.chunks[i];
+    item.set_priority(3 - static_cast<int>(8 * i / plan.chunks.size()));
+    const std::vector<Buffer<double>> moments = submit_moments(item, plan, chunk, params.added_degree(), padded);
+    const std::size_t blocks = chunk.chunk.blocks;
+    const bool with_forces = params.derivatives > 0;
+    block_forces.push_back(engine.temporary<double>(with_forces ? blocks * Hab::force_values : 0, "block forces"));
+    block_virials.push_back(engine.temporary<double>(options.virial ? blocks * Hab::virial_values : 0, "block forces"));
+    const Buffer<const double> density =
+        with_forces && blocks > 0 ? pab.read(item, chunk.matrix, "pab") : Buffer<const double>{};
+    const std::size_t end = i + 1 == plan.chunks.size() ? hab.size() : chunk.matrix.end();
+    params.chunk = chunk.chunk;
+    item.set_priority(4);
+    hab.write(item, {chunk.matrix.first, end - chunk.matrix.first}, "hab", [&](const Buffer<double>& part) {
+      item.submit<Hab>(params, plan.primitives.buffer, plan.starts.buffer, plan.weights.buffer, plan.blocks.buffer,
+                       plan.groups.buffer, plan.pairs.buffer, plan.members.buffer, plan.transforms.buffer, moments,
+                       density, scratch, part, block_forces.back(), block_virials.back());
+    });
+  }
+
+  const Array<double> forces = engine.array<double>(options.forces ? 3 * plan.atoms : 0);
+  const Array<double> virial = engine.array<double>(options.virial ? Hab::virial_values : 0);
+  if (!forces.empty()) {
+    item.submit<Forces>({}, plan.first_terms.buffer, plan.terms.buffer, block_forces, item.output(forces, "forces"));
+  }
+  if (options.virial) sum_leaves(item, block_virials, item.output(virial, "virial"));
+  return item.finish([forces, virial] {
+    Derivatives derivatives{{forces.begin(), forces.end()}};
+    std::ranges::copy(virial, derivatives.virial.begin());
+    return derivatives;
+  });
+}
+
+}  // namespace ewald::grid

@@ -1,0 +1,273 @@
+#include "runtime/grid/placement.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "runtime/grid/refuse.hpp"
+
+namespace ewald::grid {
+namespace {
+
+constexpr int most_points_per_axis = 1 << 20;
+constexpr double most_points = 1e11;
+constexpr double furthest_cell = 1e9;
+constexpr int widest_halo = 40;
+/// The cross term of a true sphere's exponent may reach this before its factors come near overflow.
+constexpr double steepest_recurrence = 300;
+
+/// std::floor is a call on baseline x86-64.
+int floor_of(double value) {
+  const int truncated = static_cast<int>(value);
+  return truncated - (value < truncated ? 1 : 0);
+}
+
+template <class Matrix>
+double cofactor(const Matrix& m, int i, int j) {
+  return m[(i + 1) % 3][(j + 1) % 3] * m[(i + 2) % 3][(j + 2) % 3] -
+         m[(i + 1) % 3][(j + 2) % 3] * m[(i + 2) % 3][(j + 1) % 3];
+}
+
+template <class Matrix>
+double determinant(const Matrix& m) {
+  return m[0][0] * cofactor(m, 0, 0) + m[0][1] * cofactor(m, 0, 1) + m[0][2] * cofactor(m, 0, 2);
+}
+
+/// The largest share of the metric's diagonal that leaves it positive definite, from below.
+double diagonal_share(const double (&metric)[3][3]) {
+  double share = 0;
+  for (int halvings = 1; halvings <= 20; ++halvings) {
+    const double trial = share + std::ldexp(1.0, -halvings);
+    double rest[3][3];
+    for (int i = 0; i < 9; ++i) rest[i / 3][i % 3] = metric[i / 3][i % 3] * (i / 3 == i % 3 ? 1 - trial : 1);
+    if (cofactor(rest, 2, 2) > 0 && determinant(rest) > 0) share = trial;
+  }
+  return share;
+}
+
+void check_sizes(const Level& level, std::size_t index) {
+  const auto check = [&](const char* name, const std::array<int, 3>& values, int least) {
+    for (int axis = 0; axis < 3; ++axis) {
+      if (values[axis] >= least && values[axis] <= most_points_per_axis) continue;
+      refuse("levels/{}[{}][{}] is {}, but must be {} to {}", name, index, axis, values[axis], least,
+             most_points_per_axis);
+    }
+  };
+  check("npts_global", level.npts_global, 1);
+  check("npts_local", level.npts_local, 0);
+  check("shift_local", level.shift_local, -most_points_per_axis);
+  check("border_width", level.border_width, 0);
+  if (static_cast<double>(level.size()) > most_points) {
+    refuse("levels/npts_local[{}] makes {} points, but the limit is {:g}", index, level.size(), most_points);
+  }
+}
+
+void check_steps(const Level& level, std::size_t index, bool orthorhombic) {
+  for (int i = 0; i < 3; ++i) {
+    for (int j = 0; j < 3; ++j) {
+      const double step = level.dh[i][j];
+      if (!std::isfinite(step)) refuse("levels/dh[{}][{}][{}] is {}, but must be finite", index, i, j, step);
+      if (orthorhombic && (i == j ? step <= 0 : std::abs(step) > 1e-14 * std::abs(level.dh[i][i]))) {
+        refuse("levels/dh[{}][{}][{}] is {}, but an orthorhombic cell needs a diagonal dh with positive steps", index,
+               i, j, step);
+      }
+    }
+  }
+  for (int i = 0; i < 3; ++i) {
+    for (int j = 0; j < 3; ++j) {
+      double product = 0;
+      for (int k = 0; k < 3; ++k) product += level.dh[i][k] * level.dh_inv[k][j];
+      if (std::abs(product - (i == j ? 1 : 0)) <= 1e-3) continue;
+      refuse("levels/dh_inv[{}] is not the inverse of dh: element [{}][{}] of their product is {}", index, i, j,
+             product);
+    }
+  }
+}
+
+}  // namespace
+
+Placement::Placement(const Level& level, std::size_t index, bool orthorhombic, std::size_t tasks)
+    : level_(level), index_(index), orthorhombic_(orthorhombic) {
+  check_sizes(level, index);
+  check_steps(level, index, orthorhombic);
+  const auto& dh = level.dh;
+  const double volume = determinant(dh);
+  double metric[3][3];
+  for (int i = 0; i < 3; ++i) {
+    lattice_.period[i] = level.npts_global[i];
+    lattice_.stored[i] = level.npts_local[i];
+    lattice_.border[i] = level.border_width[i];
+    lattice_.step[i] = orthorhombic ? dh[i][i] : 1;
+    for (int j = 0; j < 3; ++j) {
+      inverse_[j][i] = cofactor(dh, i, j) / volume;
+      metric[i][j] = dh[i][0] * dh[j][0] + dh[i][1] * dh[j][1] + dh[i][2] * dh[j][2];
+      lattice_.metric[i][j] = orthorhombic ? (i == j ? 1 : 0) : metric[i][j];
+      largest_step_ = std::max(largest_step_, std::abs(dh[i][j]));
+    }
+    steps_per_bohr_[i] = std::hypot(inverse_[0][i], inverse_[1][i], inverse_[2][i]);
+  }
+  lattice_.steps_per_root = 1 / (lattice_.metric[1][1] * lattice_.step[1]);
+  smallest_step_ = std::min({dh[0][0], dh[1][1], dh[2][2]});
+  largest_radius_ = (max_extent - 3) / std::max({steps_per_bohr_[0], steps_per_bohr_[1], steps_per_bohr_[2]});
+  points_per_volume_ = 4 * std::numbers::pi / 3 / std::abs(volume);
+
+  const double unit = largest_step_ * largest_step_;
+  bound_scale_ = 1.0001 / unit;  // The margin covers single precision.
+  const double share = diagonal_share(metric);
+  for (int i = 0; i < 3; ++i) bins_.weight[i] = static_cast<float>(share * metric[i][i] / unit);
+  for (bins_.shift = 3;; ++bins_.shift) {
+    for (int i = 0; i < 3; ++i) bins_.count[i] = ((lattice_.period[i] - 1) >> bins_.shift) + 1;
+    if (key_count() <= std::clamp<std::size_t>(2 * tasks, 1 << 15, 1 << 24)) break;
+  }
+}
+
+double Placement::points(double radius, int mask) const {
+  const double reach = is_stepped(mask) ? radius + smallest_step_ : radius;
+  return (is_stepped(mask) ? 1 : 2.5) * points_per_volume_ * reach * reach * reach;
+}
+
+Placement::Location Placement::locate(const Point& centre, bool stepped, std::size_t task) const {
+  Location location;
+  Point rest = centre;
+  for (int d = 0; d < 3; ++d) {
+    const auto& given = level_.dh_inv;
+    const double q = centre[0] * given[0][d] + centre[1] * given[1][d] + centre[2] * given[2][d];
+    if (!(std::abs(q) < furthest_cell)) {
+      refuse("task {} lies {:g} steps from the origin by its atoms/position and tasks/rab, but the limit is {:g}", task,
+             q, furthest_cell);
+    }
+    location.cell[d] = floor_of(q);
+    for (int c = 0; c < 3; ++c) rest[c] -= location.cell[d] * level_.dh[d][c];
+  }
+  for (int d = 0; d < 3; ++d) {
+    location.centre[d] = rest[0] * inverse_[0][d] + rest[1] * inverse_[1][d] + rest[2] * inverse_[2][d];
+    const int whole = stepped ? 0 : floor_of(location.centre[d]);
+    location.centre[d] -= whole;
+    location.cell[d] = wrap(location.cell[d] + whole - level_.shift_local[d], lattice_.period[d]);
+  }
+  return location;
+}
+
+int Placement::key_of(const Point& centre, double radius, int mask, std::size_t task) const {
+  if (radius > largest_radius_) {
+    refuse("tasks/radius[{}] is {}, but the limit on level {} is {:.6g} ({} steps)", task, radius, index_,
+           largest_radius_, max_extent - 3);
+  }
+  const Location location = locate(centre, is_stepped(mask), task);
+  int bin = 0;
+  int octant = 0;
+  for (int d = 2; d >= 0; --d) {
+    bin = bin * bins_.count[d] + (location.cell[d] >> bins_.shift);
+    octant = 2 * octant + (location.cell[d] >> (bins_.shift - 1) & 1);
+  }
+  return 8 * bin + octant;
+}
+
+Footprint Placement::place(const Point& centre, double exponent, double radius, int mask, std::size_t task,
+                           std::vector<std::int32_t>& shapes) {
+  const Location location = locate(centre, is_stepped(mask), task);
+  Footprint footprint{};
+  std::copy_n(location.cell, 3, footprint.cell);
+  std::copy_n(location.centre, 3, footprint.centre);
+  footprint.exponent = exponent;
+  footprint.mask = static_cast<std::uint8_t>(mask);
+  if (is_stepped(mask)) {
+    place_stepped(footprint, radius, task, shapes);
+  } else {
+    place_sphere(footprint, radius);
+  }
+  footprint.bound = static_cast<float>(footprint.radius_squared * bound_scale_);
+  bins_.bound = std::max(bins_.bound, footprint.bound);
+  for (int d = 0; d < 3; ++d) bins_.extent[d] = std::max<int>(bins_.extent[d], footprint.extent[d]);
+  return footprint;
+}
+
+void Placement::place_stepped(Footprint& footprint, double radius, std::size_t task,
+                              std::vector<std::int32_t>& shapes) {
+  const auto steps = static_cast<std::size_t>(std::max(1, -floor_of(-radius / smallest_step_)));
+  const double rounded = smallest_step_ * static_cast<double>(steps);
+  if (steps >= shapes_.size()) shapes_.resize(steps + 1);
+  if (shapes_[steps].start < 0) shapes_[steps] = make_shape(rounded, shapes);
+  footprint.rule = Rule::stepped;
+  footprint.radius_squared = rounded * rounded * 1.003;  // dh_inv may be that far from the inverse.
+  footprint.shape = shapes_[steps].start;
+  for (int d = 0; d < 3; ++d) {
+    footprint.extent[d] = shapes_[steps].extent[d];
+    if (lattice_.stored[d] == lattice_.period[d]) continue;
+    const Interval box{footprint.cell[d] + footprint.box(d).lo, footprint.cell[d] + footprint.box(d).hi};
+    if (box.lo >= 0 && box.hi < std::min(lattice_.stored[d], lattice_.period[d])) continue;
+    refuse(
+        "task {} does not fit level {}: with tasks/radius {} and no border_mask it needs the local indices {} to {} on "
+        "axis {}, but levels/npts_local is {}",
+        task, index_, radius, box.lo, box.hi, d, lattice_.stored[d]);
+  }
+}
+
+Placement::Shape Placement::make_shape(double radius, std::vector<std::int32_t>& shapes) const {
+  const auto steps_within = [&](double length, int d) { return floor_of(1e-8 + length * level_.dh_inv[d][d]); };
+  const auto left_after = [&](double square, int steps, int d) {
+    return square - (steps * level_.dh[d][d]) * (steps * level_.dh[d][d]);
+  };
+  Shape shape{static_cast<std::int32_t>(shapes.size())};
+  for (int d = 0; d < 3; ++d) shape.extent[d] = static_cast<std::int16_t>(steps_within(radius, d));
+  const int half = shape.extent[0] + 1 + shape_margin;
+  shapes.resize(shapes.size() + std::size_t{2} * half * (shape.extent[2] + 1));
+  for (int e2 = 0; e2 <= shape.extent[2]; ++e2) {
+    std::int32_t* const beyond = shapes.data() + shape.start + (2 * e2 + 1) * half;  // The entry of step 1.
+    const double in_plane = left_after(radius * radius, e2, 2);
+    const int rows = steps_within(std::sqrt(std::max(0.0, in_plane)), 1) + 1;
+    // Rows shorten away from the centre, so the last one that holds a column is that column's reach.
+    for (int e1 = rows - 1, e0 = 0; e1 >= 0; --e1) {
+      const int last = steps_within(std::sqrt(std::max(0.0, left_after(in_plane, e1, 1))), 0);
+      for (; e0 <= last; ++e0) beyond[e0] = beyond[-1 - e0] = e1 + 1;
+    }
+  }
+  return shape;
+}
+
+void Placement::place_sphere(Footprint& footprint, double radius) const {
+  footprint.radius_squared = radius * radius;
+  double reach[3];
+  for (int d = 0; d < 3; ++d) {
+    const double steps = radius * steps_per_bohr_[d] + std::max(-footprint.centre[d], footprint.centre[d] - 1);
+    footprint.extent[d] = static_cast<std::int16_t>(std::max(0, floor_of(steps + 1e-6)));
+    reach[d] = (footprint.extent[d] + 2 + (d == 1 ? column_points : 0)) * lattice_.step[d];
+  }
+  const double slope = std::abs(lattice_.metric[0][1]) * reach[0] + std::abs(lattice_.metric[1][2]) * reach[2];
+  footprint.rule = 2 * footprint.exponent * slope * reach[1] > steepest_recurrence ? Rule::steep : Rule::sphere;
+}
+
+Lattice Placement::lattice() const {
+  Lattice lattice = lattice_;
+  const int own = std::min(lattice.stored[0], lattice.period[0]);
+  const int halo = own == lattice.period[0] ? std::min({2 * bins_.extent[0] + 1, widest_halo, own}) : 0;
+  // An odd number of cache lines keeps the rows of a column out of each other's cache sets.
+  lattice.pitch = ((own + halo + max_lanes - 1) / max_lanes | 1) * max_lanes;
+  return lattice;
+}
+
+void Placement::add_transforms(int degree, std::vector<double>& transforms) const {
+  const std::size_t first = transforms.size();
+  transforms.resize(first + transform_start(degree + 1));
+  transforms[first] = 1;
+  for (int l = 1; l <= degree; ++l) {
+    const int count = triangle_count(l);
+    const int lower_count = triangle_count(l - 1);
+    for (int row = 0; row < count; ++row) {
+      // A Cartesian monomial is one of a lower degree times a coordinate, which is linear in the lattice's.
+      const Monomial cartesian = monomial_at(monomial_count(l - 1) + row);
+      const int c = cartesian.power[0] > 0 ? 0 : (cartesian.power[1] > 0 ? 1 : 2);
+      const int lower_row = neighbour_index(cartesian, c, -1) - monomial_count(l - 2);
+      const double* const lower = &transforms[first + transform_start(l - 1) + std::size_t(lower_row) * lower_count];
+      double* const out = &transforms[first + transform_start(l) + std::size_t(row) * count];
+      for (int column = 0; column < lower_count; ++column) {
+        const Monomial term = monomial_at(monomial_count(l - 2) + column);
+        for (int d = 0; d < 3; ++d) {
+          out[neighbour_index(term, d, 1) - monomial_count(l - 1)] += lower[column] * level_.dh[d][c];
+        }
+      }
+    }
+  }
+}
+
+}  // namespace ewald::grid

@@ -1,0 +1,72 @@
+// Where a task lies on its level. Every rounding that picks a cell or a stepped sphere is done here, once.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "codelets/grid/footprint.hpp"
+#include "runtime/grid/problem.hpp"
+
+namespace ewald::grid {
+
+using Point = std::array<double, 3>;
+
+class Placement {
+ public:
+  /// Checks the level, and throws InputError. `tasks` bounds the number of bins.
+  Placement(const Level& level, std::size_t index, bool orthorhombic, std::size_t tasks);
+
+  /// Whether a task is too narrow to have any point.
+  bool skips(double radius) const { return 2 * radius < largest_step_; }
+  /// About how many points it has, weighted by what each costs.
+  double points(double radius, int mask) const;
+
+  /// Keys order the tasks by bin, and within one by octant.
+  std::size_t key_count() const { return std::size_t{8} * bins_.count[0] * bins_.count[1] * bins_.count[2]; }
+  /// Both throw InputError, naming the task, if it does not fit the level.
+  int key_of(const Point& centre, double radius, int mask, std::size_t task) const;
+  /// Leaves the members that link it to its pair to the caller. May add a table to `shapes`.
+  Footprint place(const Point& centre, double exponent, double radius, int mask, std::size_t task,
+                  std::vector<std::int32_t>& shapes);
+
+  /// These two cover the tasks placed so far.
+  Lattice lattice() const;
+  const Bins& bins() const { return bins_; }
+
+  /// Appends the matrices that rewrite monomials up to this degree in lattice coordinates.
+  void add_transforms(int degree, std::vector<double>& transforms) const;
+
+ private:
+  struct Location {
+    int cell[3];
+    double centre[3];
+  };
+  struct Shape {
+    std::int32_t start = -1;
+    std::int16_t extent[3]{};
+  };
+
+  bool is_stepped(int mask) const { return orthorhombic_ && mask == 0; }
+  Location locate(const Point& centre, bool stepped, std::size_t task) const;
+  Shape make_shape(double radius, std::vector<std::int32_t>& shapes) const;
+  void place_stepped(Footprint& footprint, double radius, std::size_t task, std::vector<std::int32_t>& shapes);
+  void place_sphere(Footprint& footprint, double radius) const;
+
+  Level level_;
+  std::size_t index_;
+  bool orthorhombic_;
+  Lattice lattice_{};
+  Bins bins_{};
+  double inverse_[3][3]{};  // Of dh, to rounding; dh_inv only picks a stepped sphere and its cell.
+  double steps_per_bohr_[3]{};
+  double smallest_step_ = 0;  // Of an orthorhombic cell.
+  double largest_step_ = 0;
+  double largest_radius_ = 0;
+  double points_per_volume_ = 0;
+  double bound_scale_ = 0;
+  std::vector<Shape> shapes_;  // By the radius in smallest steps.
+};
+
+}  // namespace ewald::grid

@@ -1,0 +1,330 @@
+#include "runtime/grid/plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "runtime/grid/survey.hpp"
+
+namespace ewald::grid {
+namespace {
+
+/// Bounds what a chunk needs during a call, in doubles.
+constexpr double most_chunk_scratch = 10e6;
+/// A chunk makes a task for each level and more, so it takes this many of the engine's grains.
+constexpr std::size_t grains_per_chunk = 4;
+
+/// Turns counts into the first index of each, for a counting sort.
+template <class Counts>
+void counts_to_starts(Counts& counts) {
+  std::exclusive_scan(counts.begin(), counts.end(), counts.begin(), std::ranges::range_value_t<Counts>{0});
+}
+
+/// Every sort here is a stable counting sort, and the order within a block or a bin does not depend on the chunks.
+class Planner {
+ public:
+  Planner(Engine& engine, const Problem& problem, Plan& plan)
+      : engine_(engine), problem_(problem), plan_(plan), survey_(problem), levels_(problem.levels.size()) {}
+
+  void run() {
+    plan_.atoms = problem_.kinds.size();
+    plan_.matrix_size = survey_.matrix_size;
+    plan_.levels.resize(levels_);
+    for (std::size_t level = 0; level < levels_; ++level) {
+      plan_.levels[level] = {survey_.placements[level].lattice(), {}, survey_.level_work[level]};
+    }
+    plan_.primitives = copy_of(survey_.basis.primitives, "basis");
+    plan_.starts = copy_of(survey_.basis.starts, "basis");
+    plan_.weights = copy_of(survey_.basis.weights, "basis");
+    make_chunks();
+    count_tasks();
+    make_groups();
+    make_bins();
+    sort_tasks();
+    list_members();
+    list_force_terms();
+    finish_levels();
+  }
+
+ private:
+  template <class T>
+  Table<T> table_of(Array<T> values, std::string_view name) {
+    return {values, engine_.constant(values, name)};
+  }
+  template <class T>
+  Table<T> copy_of(const std::vector<T>& values, std::string_view name) {
+    const Array<T> copy = engine_.array<T>(values.size());
+    std::ranges::copy(values, copy.begin());
+    return table_of(copy, name);
+  }
+
+  std::vector<Range> chunk_ranges() {
+    const std::size_t count = survey_.used_blocks.size();
+    if (count == 0) return {Range{}};
+    std::vector<double> weights;
+    double scratch = 0;
+    for (const int block : survey_.used_blocks) {
+      const Survey::BlockUse& use = survey_.blocks[block];
+      weights.push_back(Work{static_cast<double>(use.pairs), use.points, use.points}.cost(0).cpu);
+      scratch += use.scratch;
+    }
+    const std::size_t grains = Item(engine_).split(plan_.cost(0), count).size();
+    const std::size_t chunks = std::max((grains + grains_per_chunk - 1) / grains_per_chunk,
+                                        static_cast<std::size_t>(std::ceil(scratch / most_chunk_scratch)));
+    return cut_evenly(weights, std::min<std::size_t>(chunks, max_chunks));
+  }
+
+  void make_chunks() {
+    const std::vector<Range> ranges = chunk_ranges();
+    const auto start_of = [&](std::size_t chunk) -> std::size_t {
+      if (chunk == ranges.size()) return plan_.matrix_size;
+      return chunk == 0 ? 0 : problem_.block_offsets[survey_.used_blocks[ranges[chunk].first]];
+    };
+    blocks_ = engine_.array<Block>(survey_.used_blocks.size());
+    homes_.resize(survey_.blocks.size());
+    std::int32_t members = 0;
+    for (const Range& range : ranges) {
+      const std::size_t chunk = plan_.chunks.size();
+      plan_.chunks.push_back({{static_cast<std::int32_t>(range.first), static_cast<std::int32_t>(range.count)},
+                              {start_of(chunk), start_of(chunk + 1) - start_of(chunk)},
+                              std::vector<Piece>(levels_)});
+      for (std::size_t i = range.first; i < range.end(); ++i) {
+        const int block = survey_.used_blocks[i];
+        const Survey::BlockUse& use = survey_.blocks[block];
+        const bool a_runs_fastest = use.iatom <= use.jatom;
+        homes_[block] = {static_cast<std::int32_t>(chunk), static_cast<std::int32_t>(i)};
+        blocks_[i] = {problem_.block_offsets[block] - static_cast<std::int64_t>(start_of(chunk)),
+                      a_runs_fastest ? 1 : survey_.functions_of(use.jatom),
+                      a_runs_fastest ? survey_.functions_of(use.iatom) : 1,
+                      members,
+                      0,
+                      use.iatom == use.jatom ? 1.0 : 2.0};
+        members += use.pairs;
+      }
+    }
+  }
+
+  struct Home {
+    std::int32_t chunk, index;
+  };
+  Home home_of(std::size_t task) const { return homes_[problem_.tasks.block[task] - problem_.index_base]; }
+  int level_of(std::size_t task) const { return problem_.tasks.level[task] - problem_.index_base; }
+  std::size_t group_key(std::size_t chunk, std::size_t shells, std::size_t level) const {
+    return (chunk * survey_.shells.size() + shells) * levels_ + level;
+  }
+
+  void count_tasks() {
+    next_pair_.resize(group_key(plan_.chunks.size(), 0, 0));
+    next_footprint_.resize(survey_.first_keys.back() + 1);
+    for (std::size_t task = 0; task < survey_.tasks.size(); ++task) {
+      const Survey::Task& noted = survey_.tasks[task];
+      if (noted.key == Survey::skipped) continue;
+      ++next_pair_[group_key(home_of(task).chunk, noted.shells, level_of(task))];
+      ++next_footprint_[noted.key];
+    }
+  }
+
+  static void add_group(Group& group, ChunkPlan& plan) {
+    Chunk& chunk = plan.chunk;
+    const Shells& shells = group.shells;
+    group.first_cartesian = chunk.cartesians;
+    chunk.cartesians += std::int64_t{group.pairs} * shells.cartesian_count();
+    chunk.pairs += group.pairs;
+    ++chunk.groups;
+    Chunk::Tier& tier = chunk.tiers[tier_of(shells.degree())];
+    tier = {tier.pairs == 0 ? group.first_pair : tier.first_pair, tier.pairs + group.pairs, shells.degree(),
+            std::max(tier.power_pairs, (shells.a_max + 1) * (shells.b_max + 1)),
+            std::max(tier.cartesians, shells.cartesian_count())};
+    Piece& piece = plan.pieces[group.level];
+    piece.count += group.pairs;
+    piece.degree = shells.degree();
+    for (int added = 0; added <= max_added_degree; ++added) {
+      group.first_coefficient[added] = piece.coefficients[added];
+      piece.coefficients[added] += std::int64_t{group.pairs} * monomial_count(shells.degree() + added);
+    }
+  }
+
+  void make_groups() {
+    std::vector<Group> groups;
+    group_of_key_.resize(next_pair_.size());
+    std::int32_t pairs = 0;
+    for (std::size_t chunk = 0; chunk < plan_.chunks.size(); ++chunk) {
+      plan_.chunks[chunk].chunk.first_group = static_cast<std::int32_t>(groups.size());
+      plan_.chunks[chunk].chunk.first_pair = pairs;
+      for (std::size_t key = group_key(chunk, 0, 0); key < group_key(chunk + 1, 0, 0); ++key) {
+        const std::int32_t count = std::exchange(next_pair_[key], pairs);
+        if (count == 0) continue;
+        group_of_key_[key] = static_cast<std::int32_t>(groups.size());
+        groups.push_back({survey_.shells[key / levels_ % survey_.shells.size()], static_cast<std::int32_t>(chunk),
+                          static_cast<std::int32_t>(key % levels_), pairs, count});
+        add_group(groups.back(), plan_.chunks[chunk]);
+        pairs += count;
+      }
+    }
+    plan_.groups = copy_of(groups, "task list");
+  }
+
+  void make_bins() {
+    counts_to_starts(next_footprint_);
+    std::vector<std::int32_t> starts;
+    for (std::size_t key = 0; key < next_footprint_.size(); key += 8) starts.push_back(next_footprint_[key]);
+    plan_.bin_starts = copy_of(starts, "task list");
+  }
+
+  void sort_tasks() {
+    const Tasks& list = problem_.tasks;
+    const Array<Pair> pairs = engine_.array<Pair>(survey_.pairs);
+    const Array<Footprint> footprints = engine_.array<Footprint>(survey_.pairs);
+    std::vector<std::uint16_t> piece_of_footprint(survey_.pairs);
+    std::vector<std::int32_t> shapes;
+    for (std::size_t level = 0; level < levels_; ++level) {
+      plan_.levels[level].layer_shares.resize((problem_.levels[level].npts_local[2] + layer_planes - 1) / layer_planes);
+    }
+    for (std::size_t task = 0; task < survey_.tasks.size(); ++task) {
+      const Survey::Task& noted = survey_.tasks[task];
+      if (noted.key == Survey::skipped) continue;
+      const Home home = home_of(task);
+      const int level = level_of(task);
+      const std::size_t key = group_key(home.chunk, noted.shells, level);
+      const std::int32_t pair = next_pair_[key]++;
+      const double* const rab = &list.rab[3 * task];
+      pairs[pair] = {{rab[0], rab[1], rab[2]}, noted.a, noted.b, home.index, group_of_key_[key]};
+
+      Placement& placement = survey_.placements[level];
+      const double exponent = survey_.basis.primitives[noted.a].exponent + survey_.basis.primitives[noted.b].exponent;
+      const std::int32_t index = next_footprint_[noted.key]++;
+      Footprint footprint =
+          placement.place(survey_.centre_of(task), exponent, list.radius[task], list.border_mask[task], task, shapes);
+      footprint.group = group_of_key_[key];
+      footprint.pair = pair;
+      footprint.degree = static_cast<std::uint8_t>(survey_.shells[noted.shells].degree());
+      footprints[index] = footprint;
+      piece_of_footprint[index] = static_cast<std::uint16_t>(home.chunk * levels_ + level);
+      add_work(footprint, placement.points(list.radius[task], footprint.mask), plan_.levels[level],
+               plan_.chunks[home.chunk].pieces[level]);
+    }
+    plan_.pairs = table_of(pairs, "task list");
+    plan_.footprints = table_of(footprints, "task list");
+    plan_.shapes = copy_of(shapes, "task list");
+    order_footprints(piece_of_footprint);
+  }
+
+  void add_work(const Footprint& footprint, double points, LevelPlan& level, Piece& piece) {
+    piece.work += {1, points, points * footprint.degree};
+    piece.has_steep = piece.has_steep || footprint.rule == Rule::steep;
+    const std::size_t layer = footprint.cell[2] / layer_planes;
+    if (layer < level.layer_shares.size()) level.layer_shares[layer] += points;
+    ++plan_.tasks_by_rule_and_degree[footprint.rule == Rule::stepped ? 0 : 1][footprint.degree];
+  }
+
+  void order_footprints(const std::vector<std::uint16_t>& piece_of_footprint) {
+    std::vector<std::int32_t> next;
+    std::int32_t first = 0;
+    for (ChunkPlan& chunk : plan_.chunks) {
+      for (Piece& piece : chunk.pieces) {
+        piece.first = std::exchange(first, first + piece.count);
+        next.push_back(piece.first);
+      }
+    }
+    const Array<std::int32_t> order = engine_.array<std::int32_t>(survey_.pairs);
+    for (std::size_t i = 0; i < order.size(); ++i) order[next[piece_of_footprint[i]]++] = static_cast<std::int32_t>(i);
+    plan_.order = table_of(order, "task list");
+  }
+
+  void list_members() {
+    const Array<std::int32_t> members = engine_.array<std::int32_t>(survey_.pairs);
+    for (std::size_t pair = 0; pair < members.size(); ++pair) {
+      Block& block = blocks_[plan_.pairs.values[pair].block];
+      members[block.first_member + block.members++] = static_cast<std::int32_t>(pair);
+    }
+    plan_.members = table_of(members, "task list");
+    plan_.blocks = table_of(blocks_, "task list");
+  }
+
+  void list_force_terms() {
+    std::vector<std::int64_t> next(plan_.atoms + 1);
+    for (const int block : survey_.used_blocks) {
+      ++next[survey_.blocks[block].iatom];
+      ++next[survey_.blocks[block].jatom];
+    }
+    counts_to_starts(next);
+    plan_.first_terms = copy_of(next, "task list");
+    const Array<ForceTerm> terms = engine_.array<ForceTerm>(2 * survey_.used_blocks.size());
+    for (const int block : survey_.used_blocks) {
+      const Home home = homes_[block];
+      const std::int32_t first = 2 * (home.index - plan_.chunks[home.chunk].chunk.first_block);
+      terms[next[survey_.blocks[block].iatom]++] = {home.chunk, first};
+      terms[next[survey_.blocks[block].jatom]++] = {home.chunk, first + 1};
+    }
+    plan_.terms = table_of(terms, "task list");
+  }
+
+  /// A task's work was booked to the layer of its centre, but spreads over those around it.
+  static void spread_shares(LevelPlan& level) {
+    const std::vector<double> booked = level.layer_shares;
+    const int count = static_cast<int>(booked.size());
+    const int reach = std::min(level.bins.extent[2] / (2 * layer_planes), count / 2);
+    for (int layer = 0; layer < count; ++layer) {
+      level.layer_shares[layer] = static_cast<double>(level.lattice.plane_size()) + 1;
+      for (int step = -reach; step <= reach; ++step) level.layer_shares[layer] += booked[wrap(layer + step, count)];
+    }
+    const double whole = std::accumulate(level.layer_shares.begin(), level.layer_shares.end(), 0.0);
+    for (double& share : level.layer_shares) share /= whole;
+  }
+
+  void finish_levels() {
+    int degree = 0;
+    for (const Group& group : plan_.groups.values) degree = std::max(degree, group.shells.degree());
+    std::vector<double> transforms;
+    for (std::size_t index = 0; index < levels_; ++index) {
+      const Placement& placement = survey_.placements[index];
+      LevelPlan& level = plan_.levels[index];
+      level.lattice = placement.lattice();
+      level.bins = placement.bins();
+      level.bins.first = survey_.first_keys[index] / 8;
+      spread_shares(level);
+      if (!problem_.orthorhombic) placement.add_transforms(degree + max_added_degree, transforms);
+    }
+    plan_.transform_size = problem_.orthorhombic ? 0 : transform_start(degree + max_added_degree + 1);
+    plan_.transforms = copy_of(transforms, "task list");
+  }
+
+  Engine& engine_;
+  const Problem& problem_;
+  Plan& plan_;
+  Survey survey_;
+  std::size_t levels_;
+  Array<Block> blocks_;
+  std::vector<Home> homes_;  // Of the problem's blocks.
+  std::vector<std::int32_t> next_pair_;
+  std::vector<std::int32_t> group_of_key_;
+  std::vector<std::int32_t> next_footprint_;
+};
+
+}  // namespace
+
+std::vector<Range> cut_evenly(std::span<const double> weights, std::size_t parts) {
+  const double share = std::accumulate(weights.begin(), weights.end(), 0.0) / static_cast<double>(parts);
+  std::vector<Range> ranges;
+  double before = 0;
+  for (std::size_t i = 0, latest = 0; i < weights.size(); before += weights[i++]) {
+    const std::size_t part = std::min(static_cast<std::size_t>((before + weights[i] / 2) / share), parts - 1);
+    if (std::exchange(latest, part) != part || i == 0) ranges.push_back({i, 0});
+    ++ranges.back().count;
+  }
+  return ranges;
+}
+
+Plan::Plan(Engine& engine, const Problem& problem) { Planner(engine, problem, *this).run(); }
+
+Cost Plan::cost(int added_degree) const {
+  auto values = static_cast<double>(matrix_size);
+  Cost total;
+  for (const LevelPlan& level : levels) {
+    total = total + level.work.cost(added_degree);
+    values += static_cast<double>(level.lattice.size());
+  }
+  return total + Cost::of_bytes(24 * values) + Cost::of_link(8 * values);
+}
+
+}  // namespace ewald::grid

@@ -1,0 +1,49 @@
+// A caller's matrices and grids in a graph, whether they are the engine's arrays or memory of the caller's own.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "runtime/engine/item.hpp"
+#include "runtime/engine/transfer.hpp"
+
+namespace ewald::grid {
+
+class Source {
+ public:
+  explicit Source(const Array<double>& array) : array_(array), values_(array.span()) {}
+  explicit Source(std::span<const double> own) : values_(own) {}
+
+  std::size_t size() const { return values_.size(); }
+  Buffer<const double> read(Item& item, Range part, std::string_view name) const {
+    if (!array_.empty()) return item.input(array_.slice(part.first, part.count), name);
+    return gather<double, double>(item, {values_.data() + part.first, part.count}, name);
+  }
+
+ private:
+  Array<double> array_;
+  std::span<const double> values_;
+};
+
+class Target {
+ public:
+  explicit Target(const Array<double>& array) : array_(array), values_(array.span()) {}
+  explicit Target(std::span<double> own) : values_(own) {}
+
+  std::size_t size() const { return values_.size(); }
+  /// `submit` adds the task that writes this part.
+  void write(Item& item, Range part, std::string_view name,
+             const std::function<void(const Buffer<double>&)>& submit) const {
+    if (!array_.empty()) return submit(item.output(array_.slice(part.first, part.count), name));
+    const Buffer<double> dense = item.engine().temporary<double>(part.count, name);
+    submit(dense);
+    scatter(item, dense, Strided<double>{values_.data() + part.first, part.count});
+  }
+
+ private:
+  Array<double> array_;
+  std::span<double> values_;
+};
+
+}  // namespace ewald::grid

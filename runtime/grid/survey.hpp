@@ -1,0 +1,59 @@
+// The first pass over a problem: it checks every task, and notes what the plan's sorts need.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "codelets/grid/footprint.hpp"
+#include "runtime/grid/basis_tables.hpp"
+#include "runtime/grid/placement.hpp"
+#include "runtime/grid/problem.hpp"
+
+namespace ewald::grid {
+
+struct Survey {
+  static constexpr std::int32_t skipped = -1;
+  struct Task {
+    std::int32_t key;  // Of its place, counted through all levels, or `skipped`.
+    std::int32_t a, b;
+    std::int32_t shells;
+  };
+  struct BlockUse {
+    int iatom = -1;  // Negative for a block without tasks.
+    int jatom = -1;
+    std::int32_t pairs = 0;
+    std::int64_t size = 0;
+    double points = 0;
+    double scratch = 0;  // Values that its pairs need during a call with the virial.
+  };
+
+  /// Throws InputError.
+  explicit Survey(const Problem& problem);
+
+  Point centre_of(std::size_t task) const;
+  int functions_of(int atom) const { return basis.kinds[problem.kinds[atom] - problem.index_base].functions; }
+
+  const Problem& problem;
+  BasisTables basis;
+  std::vector<Shells> shells;  // Every combination of two sets, by rising degree.
+  std::vector<Placement> placements;
+  std::vector<std::int32_t> first_keys;  // Of each level, and the end.
+  std::vector<Work> level_work;
+  std::vector<Task> tasks;
+  std::vector<BlockUse> blocks;
+  std::vector<std::int32_t> used_blocks;  // Those with pairs, by rising offset.
+  std::size_t pairs = 0;
+  std::size_t matrix_size = 0;
+
+ private:
+  struct Factor;
+  void check_sizes() const;
+  std::vector<std::int32_t> list_shells();
+  void add_task(std::size_t task, const std::vector<std::int32_t>& shells_by_ranges);
+  Factor factor_of(std::size_t task, bool second) const;
+  BlockUse& use_block(std::size_t task, int iatom, int jatom);
+  void order_blocks();
+};
+
+}  // namespace ewald::grid

@@ -1,0 +1,1 @@
+ewald_test(grid SOURCES task_list_test.cpp PRIVATE ewald_grid ewald_grid_reference)
