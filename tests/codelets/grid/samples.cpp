@@ -141,7 +141,7 @@ const std::vector<Recipe>& all_recipes() {
        .lmax = 7,
        .steps = 2,
        .highest_only = true},
-      {.name = "wide", .seed = 9, .tasks = 1, .lmax = 0, .steps = 33},
+      {.name = "wide", .seed = 19, .tasks = 1, .lmax = 0, .steps = 33},
       {.name = "wide and skewed", .seed = 10, .cell = Cell::skewed, .tasks = 1, .lmax = 0, .steps = 33},
       {.name = "steep", .seed = 11, .cell = Cell::skewed, .tasks = 8, .lmax = 1, .steps = 9, .decay = 900},
       {.name = "crowded", .seed = 12, .tasks = 1500, .lmax = 0, .steps = 2}};
