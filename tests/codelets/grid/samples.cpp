@@ -69,7 +69,7 @@ void add_blocks(Dice& dice, Sample& sample) {
 
 void add_task(Dice& dice, const Recipe& recipe, Sample& sample) {
   const bool first = sample.level.empty();
-  const int level = std::array{0, 0, 1, 3}[dice.below(4)];
+  const int level = std::array{0, 0, 1, 3}[dice.below(first ? 1 : 4)];
   const int block = dice.below((atoms - 1) * (atoms - 1));
   sample.level.push_back(level);
   sample.block.push_back(block);
@@ -110,7 +110,7 @@ Sample make_sample(const Recipe& recipe) {
   const int l = recipe.lmax;
   sample.basis_sets = {make_basis(dice, {0, 0, l / 2}, {l, 0, l / 2}, exponent),
                        make_basis(dice, {l, 0}, {l, std::min(l, 1)}, exponent), BasisSet{}};
-  sample.basis_sets[1].zet[3] = 0;
+  if (recipe.tasks >= 10) sample.basis_sets[1].zet[3] = 0;  // By itself, such a task may have no derivatives.
   sample.kinds = {0, 1, 1, 0, 2};
   const double spread = recipe.distributed ? 0.6 : 12;
   for (int i = 0; i < 3 * atoms; ++i) sample.positions.push_back(dice.real(-spread, spread));
