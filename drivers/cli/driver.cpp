@@ -82,6 +82,7 @@ int run_program(const Program& program, int argc, const char* const* argv, const
     std::cerr << program.name << ": " << message << '\n';
     return status;
   };
+  remove_drafts_on_signals();
   try {
     return parse_and_run(program, argc, argv, body);
   } catch (const InputError& error) {

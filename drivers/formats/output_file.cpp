@@ -4,8 +4,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
+#include <climits>
+#include <csignal>
 #include <cstring>
 #include <fstream>
 
@@ -14,6 +17,48 @@
 namespace ewald {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+/// Slots that a signal handler may read at any moment. A draft that finds none free is only left behind by a signal.
+struct OpenDraft {
+  enum State { free, filling, open };
+  std::atomic<State> state = free;
+  std::array<char, PATH_MAX> path;
+};
+std::array<OpenDraft, 32> open_drafts;
+
+void remember(const std::string& draft) {
+  for (OpenDraft& slot : open_drafts) {
+    OpenDraft::State expected = OpenDraft::free;
+    if (draft.size() >= slot.path.size() || !slot.state.compare_exchange_strong(expected, OpenDraft::filling)) continue;
+    std::memcpy(slot.path.data(), draft.c_str(), draft.size() + 1);
+    slot.state = OpenDraft::open;
+    return;
+  }
+}
+
+void forget(const std::string& draft) {
+  for (OpenDraft& slot : open_drafts) {
+    if (slot.state == OpenDraft::open && draft == slot.path.data()) slot.state = OpenDraft::free;
+  }
+}
+
+void remove_drafts_and_end(int signal) {
+  for (const OpenDraft& slot : open_drafts) {
+    if (slot.state == OpenDraft::open) unlink(slot.path.data());
+  }
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+}  // namespace
+
+void remove_drafts_on_signals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
+    if (std::signal(signal, remove_drafts_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.
+  }
+}
 
 OutputFile::OutputFile(fs::path target) : target_(std::move(target)), draft_(target_) {
   const auto refuse = [&](const char* cause) {
@@ -35,11 +80,13 @@ OutputFile::OutputFile(fs::path target) : target_(std::move(target)), draft_(tar
   close(file);
   if (fs::exists(status)) fs::permissions(draft_, status.permissions(), failure);
   destination_ = destination;
+  remember(draft_);
 }
 
 OutputFile::~OutputFile() {
   std::error_code ignored;
   if (!destination_.empty()) fs::remove(draft_, ignored);
+  forget(draft_);
 }
 
 void OutputFile::write(const std::function<void(std::ostream&)>& content) const {

@@ -1,4 +1,8 @@
 #include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
 
 #include "codelets/core/error.hpp"
 #include "drivers/formats/hdf5.hpp"
@@ -22,6 +26,21 @@ TEST(OutputFile, ReplacesWhatALinkPointsToOnlyWhenCommitted) {
   file.commit();
   EXPECT_EQ(read_text(folder / "real"), "newer");
   EXPECT_TRUE(std::filesystem::is_symlink(folder / "link"));
+}
+
+TEST(OutputFile, LeavesNoDraftAfterASignal) {
+  const TemporaryFolder folder;
+  OutputFile file(folder / "out");
+  const pid_t child = fork();
+  if (child == 0) {
+    remove_drafts_on_signals();
+    std::raise(SIGTERM);
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(WTERMSIG(status), SIGTERM);
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
 TEST(OutputFile, ReportsAFullDisk) {
