@@ -3,3 +3,4 @@ ewald_library(ewald_cli
   PUBLIC ewald_engine ewald_output_file Boost::program_options
   PRIVATE ewald_spelling fmt::fmt nlohmann_json::nlohmann_json)
 set_source_files_properties(driver.cpp PROPERTIES COMPILE_DEFINITIONS EWALD_VERSION="${PROJECT_VERSION}")
+ewald_library(ewald_crystal_options SOURCES crystal_options.cpp PUBLIC ewald_model PRIVATE ewald_spelling fmt::fmt)

@@ -1,5 +1,6 @@
 ewald_library(ewald_compressed_file SOURCES compressed_file.cpp PRIVATE ZLIB::ZLIB BZip2::BZip2)
-ewald_library(ewald_expt SOURCES expt.cpp PUBLIC ewald_model PRIVATE ewald_compressed_file nlohmann_json::nlohmann_json)
+ewald_library(ewald_expt SOURCES expt.cpp PUBLIC ewald_model
+  PRIVATE ewald_compressed_file ewald_spelling nlohmann_json::nlohmann_json)
 ewald_library(ewald_output_file SOURCES output_file.cpp PRIVATE fmt::fmt)
 ewald_library(ewald_spelling SOURCES spelling.cpp)
 ewald_library(ewald_hdf5 SOURCES hdf5.cpp PUBLIC ewald::hdf5 ewald_output_file PRIVATE fmt::fmt)
@@ -7,3 +8,9 @@ ewald_library(ewald_text_table SOURCES text_table.cpp PRIVATE ewald_compressed_f
 ewald_library(ewald_png SOURCES png.cpp PUBLIC ewald_output_file PRIVATE PNG::PNG)
 ewald_library(ewald_structure_factor_file SOURCES structure_factor_file.cpp
   PRIVATE ewald_compressed_file ewald_spelling fmt::fmt gemmi::headers)
+ewald_library(ewald_frames SOURCES cbf.cpp nxmx.cpp nxmx_geometry.cpp
+  PUBLIC ewald_bragg ewald_hdf5 PRIVATE ewald_compressed_file fmt::fmt PkgConfig::md)
+ewald_library(ewald_observations
+  SOURCES dials_output.cpp frame_csv.cpp merged_output.cpp mtz_output.cpp observation_file.cpp observation_input.cpp
+          refl_input.cpp
+  PUBLIC ewald_expt ewald_frames PRIVATE ewald_compressed_file ewald_text_table fmt::fmt gemmi::headers msgpack::headers)

@@ -8,6 +8,7 @@
 
 #include "codelets/core/error.hpp"
 #include "drivers/formats/compressed_file.hpp"
+#include "drivers/formats/spelling.hpp"
 
 namespace ewald::formats {
 namespace {
@@ -308,7 +309,7 @@ Json to_json(const ImageName& image) {
 }  // namespace
 
 std::vector<Experiment> read_expt(const std::filesystem::path& file) {
-  const std::string text = read_decompressed(file);
+  const std::string text = plain_text(read_decompressed(file));
   try {
     const Json root = Json::parse(text);
     return read_list(Node(root, ""), file.parent_path());

@@ -54,7 +54,7 @@ void UnitCell::validate() const {
 struct SpaceGroup::Tables {
   explicit Tables(const gemmi::SpaceGroup& entry) : group(entry), operations(entry.operations()), asu(&entry) {
     for (const gemmi::Op& op : operations.sym_ops) {
-      const Mat3 rotation = proper(to_matrix(op.rot));
+      const Mat3 rotation = proper(point_group.emplace_back(to_matrix(op.rot)));
       if (std::find(rotations.begin(), rotations.end(), rotation) == rotations.end()) rotations.push_back(rotation);
     }
   }
@@ -72,7 +72,7 @@ struct SpaceGroup::Tables {
   const gemmi::SpaceGroup& group;
   gemmi::GroupOps operations;
   gemmi::ReciprocalAsu asu;
-  std::vector<Mat3> rotations;
+  std::vector<Mat3> point_group, rotations;
 };
 
 SpaceGroup::SpaceGroup() : tables_(Tables::of(gemmi::get_spacegroup_p1())) {}
@@ -106,6 +106,7 @@ std::string SpaceGroup::hall() const { return tables_->group.hall; }
 int SpaceGroup::number() const { return tables_->group.number; }
 char SpaceGroup::centring() const { return tables_->group.centring_type(); }
 const std::vector<Mat3>& SpaceGroup::rotations() const { return tables_->rotations; }
+const std::vector<Mat3>& SpaceGroup::point_group() const { return tables_->point_group; }
 bool SpaceGroup::is_absent(const Miller& hkl) const { return tables_->operations.is_systematically_absent(hkl); }
 bool SpaceGroup::is_centric(const Miller& hkl) const { return tables_->operations.is_reflection_centric(hkl); }
 bool SpaceGroup::is_in_asymmetric_unit(const Miller& hkl) const { return tables_->asu.is_in(hkl); }

@@ -43,6 +43,8 @@ class SpaceGroup {
 
   /// The rotations of the Laue group with determinant +1. Indices transform as the row vector hkl * rotation.
   const std::vector<Mat3>& rotations() const;
+  /// The rotation parts of the group's operations, also the improper ones. They act in the same way.
+  const std::vector<Mat3>& point_group() const;
   bool is_absent(const Miller& hkl) const;
   bool is_centric(const Miller& hkl) const;
 

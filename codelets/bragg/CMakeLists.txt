@@ -1,0 +1,4 @@
+ewald_library(ewald_bragg_codelets
+  SOURCES decode.cpp decode.cu find_spots.cpp find_spots.cu index.cpp index.cu predict.cpp predict.cu
+          integrate.cpp integrate.cu flux.cpp flux.cu classify.cpp classify.cu scaling.cpp scaling.cu
+  PRIVATE ewald_simd PkgConfig::lz4)

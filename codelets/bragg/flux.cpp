@@ -1,0 +1,144 @@
+#include "codelets/bragg/flux.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "codelets/bragg/flux.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
+
+#include "codelets/core/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ewald::bragg::HWY_NAMESPACE {
+namespace {
+
+namespace op = hwy::HWY_NAMESPACE;
+
+/// A frame's additions wait for each other, so eight frames are added side by side.
+constexpr std::size_t strands = 8;
+
+/// Works through its own run of frames.
+struct Strand {
+  std::size_t frame, end_frame;
+  std::size_t at;
+  double sum = 0;
+  std::size_t skipped = 0;
+
+  void add_up_to(const float* values, std::size_t end) {
+    for (; at < end; ++at) {
+      if (std::isfinite(values[at])) {
+        sum += values[at];
+      } else {
+        ++skipped;
+      }
+    }
+  }
+};
+
+/// Adds `count` values, an even number, to every strand. Each lane of a vector holds one strand's sum.
+void add_side_by_side(const float* values, std::size_t count, Strand (&all)[strands]) {
+  const op::FixedTag<double, 2> d;
+  const op::Rebind<float, decltype(d)> narrow;
+  op::Vec<decltype(d)> sums[strands / 2];
+  const float* from[strands];
+  for (std::size_t s = 0; s < strands; ++s) from[s] = values + all[s].at;
+  for (std::size_t s = 0; s < strands; s += 2)
+    sums[s / 2] = op::InterleaveLower(d, op::Set(d, all[s].sum), op::Set(d, all[s + 1].sum));
+  for (std::size_t i = 0; i < count; i += 2) {
+    hwy::Prefetch(values + all[i / 2 % strands].at + i + 256);
+    for (std::size_t s = 0; s < strands; s += 2) {
+      const auto a = op::PromoteTo(d, op::LoadU(narrow, from[s] + i)),
+                 b = op::PromoteTo(d, op::LoadU(narrow, from[s + 1] + i));
+      sums[s / 2] = op::Add(op::Add(sums[s / 2], op::InterleaveLower(d, a, b)), op::InterleaveUpper(d, a, b));
+    }
+  }
+  alignas(16) double results[strands];
+  for (std::size_t s = 0; s < strands; s += 2) op::Store(sums[s / 2], d, results + s);
+  for (std::size_t s = 0; s < strands; ++s) {
+    if (std::isfinite(results[s])) {  // Finite floats cannot overflow a double, so all of them were.
+      all[s].sum = results[s];
+      all[s].at += count;
+    } else {
+      all[s].add_up_to(values, all[s].at + count);
+    }
+  }
+}
+
+}  // namespace
+
+void mean_backgrounds(In<std::uint32_t> starts, const float* values, Out<double> means) {
+  const auto finish_frame = [&](Strand& strand) {
+    strand.add_up_to(values, starts[strand.frame + 1]);
+    const std::size_t count = starts[strand.frame + 1] - starts[strand.frame] - strand.skipped;
+    means[strand.frame] = count > 0 ? strand.sum / static_cast<double>(count) : 0;
+    strand = {strand.frame + 1, strand.end_frame, strand.at};
+  };
+  Strand all[strands];
+  for (std::size_t s = 0, frame = 0; s < strands; frame = all[s++].end_frame) {
+    const std::size_t share = std::size_t{starts[means.size]} * (s + 1) / strands;
+    const std::size_t end =
+        s + 1 == strands ? means.size : std::lower_bound(starts.data, starts.data + means.size, share) - starts.data;
+    all[s] = {frame, end, starts[frame]};
+  }
+  while (true) {
+    std::size_t count = 256;  // Bounds what is added again for one value that is not finite.
+    for (Strand& strand : all) {
+      while (strand.frame < strand.end_frame && starts[strand.frame + 1] - strand.at < 2) finish_frame(strand);
+      count = std::min<std::size_t>(count, strand.frame < strand.end_frame ? starts[strand.frame + 1] - strand.at : 0);
+    }
+    if (count == 0) break;
+    add_side_by_side(values, count / 2 * 2, all);
+  }
+  for (Strand& strand : all) {
+    while (strand.frame < strand.end_frame) finish_frame(strand);
+  }
+}
+
+void divide_by_flux(In<std::uint32_t> starts, const double* flux, float* rlp) {
+  const op::ScalableTag<double> d;
+  const op::Rebind<float, decltype(d)> narrow;
+  for (std::size_t frame = 0; frame + 1 < starts.size; ++frame) {
+    const auto divisor = op::Set(d, flux[frame]);
+    const std::size_t end = starts[frame + 1];
+    std::size_t i = starts[frame];
+    for (; i + op::Lanes(d) <= end; i += op::Lanes(d)) {
+      hwy::Prefetch(rlp + i + 512);
+      op::StoreU(op::DemoteTo(narrow, op::Div(op::PromoteTo(d, op::LoadU(narrow, rlp + i)), divisor)), narrow, rlp + i);
+    }
+    for (; i < end; ++i) rlp[i] = static_cast<float>(rlp[i] / flux[frame]);
+  }
+}
+
+}  // namespace ewald::bragg::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ewald::bragg {
+
+HWY_EXPORT(mean_backgrounds);
+HWY_EXPORT(divide_by_flux);
+
+void MeanBackgrounds::cpu(const Params& /*unused*/, In<std::uint32_t> starts, In<float> backgrounds,
+                          Out<double> means) {
+  HWY_DYNAMIC_DISPATCH(mean_backgrounds)(starts, backgrounds.data, means);
+}
+
+void RelativeFlux::cpu(const Params& /*unused*/, Many<In<double>> means, Out<double> flux) {
+  double* next = flux.data;
+  for (const In<double>& part : means) next = std::copy(part.begin(), part.end(), next);
+  double sum = 0, count = 0;
+  for (const double mean : flux) {
+    if (mean > 0) sum += mean, count += 1;
+  }
+  for (double& mean : flux) mean = mean > 0 ? mean / (sum / count) : 1;
+}
+
+void DivideByFlux::cpu(const Params& params, In<std::uint32_t> starts, In<double> flux, InOut<float> rlp) {
+  HWY_DYNAMIC_DISPATCH(divide_by_flux)(starts, flux.data + params.first_frame, rlp.data);
+}
+
+}  // namespace ewald::bragg
+#endif

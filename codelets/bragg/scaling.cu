@@ -1,0 +1,123 @@
+#include "codelets/bragg/merge_steps.hpp"
+#include "codelets/bragg/scaling.hpp"
+#include "codelets/bragg/scaling_steps.hpp"
+#include "codelets/bragg/team.cuh"
+
+namespace ewald::bragg {
+namespace {
+
+template <class Step>
+__global__ void __launch_bounds__(128) take_steps(std::size_t count, const __grid_constant__ Step step) {
+  if (thread_index() / 32 < count) step(thread_index() / 32);
+}
+
+/// Gives a warp to each crystal or reflection.
+template <class Step>
+void for_each(Stream stream, std::size_t count, const Step& step) {
+  take_steps<<<blocks_for(count, 4), 128, 0, stream>>>(count, step);
+}
+
+struct ReindexStep {
+  Reindex::Params params;
+  Columns columns;
+  const CrystalScale* crystals;
+  In<Reindex::Known> reference;
+  Hkl* reindexed;
+  std::int32_t* choices;
+  __device__ void operator()(std::size_t i) const {
+    reindex_crystal(WarpTeam{}, params, columns, crystals[i], reference, reindexed, choices[i]);
+  }
+};
+
+struct StartStep {
+  Mat3 reciprocal;
+  Columns columns;
+  CrystalScale* crystals;
+  __device__ void operator()(std::size_t i) const { start_scale(WarpTeam{}, reciprocal, columns, crystals[i]); }
+};
+
+struct ApplyStep {
+  ApplyScales::Params params;
+  Columns columns;
+  const CrystalScale* crystals;
+  const std::uint32_t* ranks;
+  Term* terms;
+  __device__ void operator()(std::size_t i) const {
+    apply_scale(WarpTeam{}, params, columns, CrystalScale(crystals[i]), ranks, terms);
+  }
+};
+
+struct MergeStep {
+  MergeTerms::Params params;
+  const std::uint32_t* starts;
+  Term* terms;
+  MergedSums* merged;
+  float* others;
+  __device__ void operator()(std::size_t i) const {
+    const MergedSums sums = merge_terms(WarpTeam{}, params, terms + starts[i], starts[i + 1] - starts[i],
+                                        others == nullptr ? nullptr : others + starts[i]);
+    if (WarpTeam::rank() == 0) merged[i] = sums;
+  }
+};
+
+struct RefineStep {
+  RefineScales::Params params;
+  Columns columns;
+  const CrystalScale* crystals;
+  const std::uint32_t* ranks;
+  const float* others;
+  CrystalScale* refined;
+  __device__ void operator()(std::size_t i) const {
+    const CrystalScale crystal =
+        refine_scale(WarpTeam{}, params, columns, crystals[params.first_crystal + i], ranks, others);
+    if (WarpTeam::rank() == 0) refined[i] = crystal;
+  }
+};
+
+__global__ void __launch_bounds__(1024) centre(Out<CrystalScale> crystals) {
+  centre_scales(BlockTeam<1024>{}, crystals);
+}
+
+}  // namespace
+
+void Reindex::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
+                   In<Known> reference, Out<Hkl> reindexed, Out<std::int32_t> choices) {
+  const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
+  for_each(stream, crystals.size, ReindexStep{params, columns, crystals.data, reference, reindexed.data, choices.data});
+}
+
+void StartScales::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, InOut<CrystalScale> crystals) {
+  const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
+  for_each(stream, crystals.size, StartStep{params.reciprocal, columns, crystals.data});
+}
+
+void ApplyScales::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
+                       In<std::uint32_t> ranks, Out<Term> terms) {
+  const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
+  for_each(stream, crystals.size, ApplyStep{params, columns, crystals.data, ranks.data, terms.data});
+}
+
+void MergeTerms::cuda(Stream stream, const Params& params, In<std::uint32_t> starts, InOut<Term> terms,
+                      Out<MergedSums> merged, Out<float> others) {
+  for_each(stream, merged.size,
+           MergeStep{params, starts.data, terms.data, merged.data, others.empty() ? nullptr : others.data});
+}
+
+void RefineScales::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
+                        In<std::uint32_t> ranks, In<float> others, Out<CrystalScale> refined) {
+  const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
+  for_each(stream, refined.size, RefineStep{params, columns, crystals.data, ranks.data, others.data, refined.data});
+}
+
+void CentreScales::cuda(Stream stream, const Params& /*unused*/, Many<In<CrystalScale>> parts,
+                        Out<CrystalScale> crystals) {
+  CrystalScale* next = crystals.data;
+  for (const In<CrystalScale>& part : parts) {
+    check_cuda(cudaMemcpyAsync(next, part.data, part.size * sizeof(CrystalScale), cudaMemcpyDeviceToDevice, stream),
+               "cudaMemcpyAsync");
+    next += part.size;
+  }
+  centre<<<1, 1024, 0, stream>>>(crystals);
+}
+
+}  // namespace ewald::bragg

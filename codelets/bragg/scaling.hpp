@@ -1,0 +1,141 @@
+// Scaling, post-refinement and merging of stills. An observation y = I * rlp with sigma s is modelled as K * J, where
+// J is the merged intensity and K = G exp(-B |q|² / 2) * partiality.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "codelets/bragg/classify.hpp"
+#include "codelets/core/cost.hpp"
+#include "codelets/core/linear.hpp"
+#include "codelets/core/view.hpp"
+
+namespace ewald::bragg {
+
+/// One crystal's observations, which are consecutive, and its parameters.
+struct CrystalScale {
+  std::uint32_t first, end;
+  std::uint32_t frame;             // Twice the frame's position, plus 1 if its number is odd.
+  bool has_rocking_curve = false;  // Without one, the stored partialities stand.
+  double log_scale = 0, b_factor = 0;
+  double sigma0 = 0, eta = 0;
+  double turns[2] = {};  // About two axes across the beam, in radians.
+  Vec3 axes[2];          // Those, in the cell's Cartesian frame.
+};
+
+/// An observation on the common scale, in its place among those of its unique reflection.
+struct Term {
+  float value;     // y / K
+  float variance;  // (s / K)², or infinity if it is not merged.
+  float k_squared;
+  float spread;  // The model's error, relative to J.
+  std::uint32_t frame;
+};
+
+/// A unique reflection, with the sums that its statistics need.
+struct MergedSums {
+  double intensity, sigma;
+  double deviations;      // The sum of |value - intensity|.
+  double mean, variance;  // Of the values, unweighted.
+  double halves[2];       // From the even and the odd frames; NaN if there are none.
+  std::int32_t count, rejected;
+};
+
+/// The columns of the observations; `rlp`, `partiality` and `dpsi` may be empty.
+#define EWALD_OBSERVATION_VIEWS \
+  In<Hkl> hkl, In<float> intensity, In<float> sigma, In<float> rlp, In<float> partiality, In<float> dpsi
+
+/// Writes each crystal's indices in the one of `changes` with which they correlate best with a reference.
+struct Reindex {
+  static constexpr char name[] = "bragg.reindex";
+  static constexpr int most_changes = 24;
+  struct Params {
+    Keying keying;
+    int count;
+    Mat3 changes[most_changes];  // Indices go to hkl * change.
+    std::size_t observations;
+  };
+  struct Known {
+    std::uint32_t key;
+    float intensity;
+  };
+  static Cost cost(const Params& params) { return Cost{2e-7, 2e-10} * (1.0 * params.observations * params.count); }
+  /// `reference` is sorted by key. `choices` gets -1 for a crystal that shares too few reflections with it, whose
+  /// indices become 000.
+  static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<Known> reference,
+                  Out<Hkl> reindexed, Out<std::int32_t> choices);
+  static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
+                   In<Known> reference, Out<Hkl> reindexed, Out<std::int32_t> choices);
+};
+
+struct ScaleParams {
+  Mat3 reciprocal;           // Of the cell, in its Cartesian frame.
+  std::size_t observations;  // In this task, for its cost.
+};
+
+/// Recovers each crystal's beam direction and rocking width from its indices, dpsi and partialities, so that
+/// post-refinement needs no other model.
+struct StartScales {
+  static constexpr char name[] = "bragg.start_scales";
+  using Params = ScaleParams;
+  static Cost cost(const Params& params) { return Cost{2e-8, 2e-11} * (1.0 * params.observations); }
+  static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, InOut<CrystalScale> crystals);
+  static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, InOut<CrystalScale> crystals);
+};
+
+struct ApplyScales {
+  static constexpr char name[] = "bragg.apply_scales";
+  struct Params : ScaleParams {
+    bool scales;  // Otherwise K is 1.
+  };
+  static Cost cost(const Params& params) { return Cost{4e-8, 1e-10} * (1.0 * params.observations); }
+  static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<std::uint32_t> ranks,
+                  Out<Term> terms);
+  static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
+                   In<std::uint32_t> ranks, Out<Term> terms);
+};
+
+/// Merges each unique reflection. `others`, unless it is empty, gets for each term the intensity that the other frames
+/// give, or NaN.
+struct MergeTerms {
+  static constexpr char name[] = "bragg.merge";
+  struct Params {
+    std::size_t observations;
+    bool weighs_spread;  // Whether the model's error enters the weights, and not only the test for outliers.
+    bool rejects;
+  };
+  static Cost cost(const Params& params) { return Cost{2e-8, 1e-10} * (1.0 * params.observations); }
+  static void cpu(const Params& params, In<std::uint32_t> starts, InOut<Term> terms, Out<MergedSums> merged,
+                  Out<float> others);
+  static void cuda(Stream stream, const Params& params, In<std::uint32_t> starts, InOut<Term> terms,
+                   Out<MergedSums> merged, Out<float> others);
+};
+
+/// Fits each of some crystals to the other frames.
+struct RefineScales {
+  static constexpr char name[] = "bragg.refine_scales";
+  struct Params : ScaleParams {
+    std::size_t first_crystal;
+    std::uint32_t merged_terms;  // Those of higher rank belong to no reflection.
+    bool post_refines;
+    double step;  // The share of the change in G and B to take: with few frames, each moves the others' mean.
+  };
+  static Cost cost(const Params& params) { return Cost{3e-7, 3e-10} * (1.0 * params.observations); }
+  static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<std::uint32_t> ranks,
+                  In<float> others, Out<CrystalScale> refined);
+  static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
+                   In<std::uint32_t> ranks, In<float> others, Out<CrystalScale> refined);
+};
+
+/// Joins the parts, and subtracts the means of ln G and of B.
+struct CentreScales {
+  static constexpr char name[] = "bragg.centre_scales";
+  struct Params {};
+  static Cost cost(const Params& /*unused*/, std::size_t /*parts*/, std::size_t crystals) {
+    return Cost{2e-8, 2e-9} * (1.0 * crystals);
+  }
+  static void cpu(const Params& /*unused*/, Many<In<CrystalScale>> parts, Out<CrystalScale> crystals);
+  static void cuda(Stream stream, const Params& /*unused*/, Many<In<CrystalScale>> parts, Out<CrystalScale> crystals);
+};
+
+}  // namespace ewald::bragg

@@ -1,0 +1,181 @@
+#include "drivers/formats/cbf.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <md5.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <cstring>
+
+#include "drivers/formats/compressed_file.hpp"
+
+namespace ewald::formats {
+namespace {
+
+using bragg::DamagedFrame;
+
+constexpr std::size_t largest_file = std::size_t{1} << 30, longest_header = std::size_t{1} << 20;
+
+std::string_view as_text(const Array<std::uint8_t>& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+Array<std::uint8_t> read_whole(Engine& engine, const std::filesystem::path& file) {
+  struct Descriptor {
+    ~Descriptor() { close(number); }
+    int number;
+  };
+  const Descriptor descriptor{open(file.c_str(), O_RDONLY | O_CLOEXEC)};
+  struct stat status {};
+  if (descriptor.number < 0 || fstat(descriptor.number, &status) != 0) throw DamagedFrame(std::strerror(errno));
+  if (static_cast<std::size_t>(status.st_size) > largest_file) throw DamagedFrame("the file is larger than 1 GiB");
+  const Array<std::uint8_t> bytes = engine.array<std::uint8_t>(status.st_size);
+  std::size_t filled = 0;
+  while (filled < bytes.size()) {
+    const ssize_t count = read(descriptor.number, bytes.data() + filled, bytes.size() - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) throw DamagedFrame(std::strerror(errno));
+    filled += std::max<ssize_t>(count, 0);
+  }
+  return bytes.slice(0, filled);
+}
+
+std::string base64(const std::uint8_t (&digest)[MD5_DIGEST_LENGTH]) {
+  constexpr char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (int bit = 0; bit < 8 * MD5_DIGEST_LENGTH; bit += 6) {
+    const int pair = digest[bit / 8] << 8 | (bit / 8 + 1 < MD5_DIGEST_LENGTH ? digest[bit / 8 + 1] : 0);
+    text += digits[pair >> (10 - bit % 8) & 63];
+  }
+  return text;
+}
+
+}  // namespace
+
+CbfFile::CbfFile(Engine& engine, const std::filesystem::path& file, bool check_md5) {
+  image_.bytes = read_whole(engine, file);
+  const bool is_wrapped = is_compressed(as_text(image_.bytes));
+  if (is_wrapped) {
+    try {
+      const std::string plain = decompress(as_text(image_.bytes), largest_file);
+      image_.bytes = engine.array<std::uint8_t>(plain.size());
+      std::copy(plain.begin(), plain.end(), image_.bytes.begin());
+    } catch (const InputError& error) {
+      throw DamagedFrame(error.what());
+    }
+  }
+  parse();
+  if (check_md5 || is_wrapped) check_digest();
+}
+
+void CbfFile::parse() {
+  const std::string_view start = as_text(image_.bytes).substr(0, longest_header);
+  if (start.substr(0, 256).find("###CBF") == std::string_view::npos) throw DamagedFrame("not a CBF or HDF5 file");
+  const std::size_t marker = start.find("\x0C\x1A\x04\xD5");
+  if (marker == std::string_view::npos) throw DamagedFrame("the file ends before its pixels");
+  header_ = start.substr(0, marker);
+
+  const std::string_view conversions = find("conversions=").value_or("none");
+  if (conversions.find("x-CBF_BYTE_OFFSET") == std::string_view::npos) {
+    throw InputError(
+        fmt::format("its pixels have the conversion {:.40}; only x-CBF_BYTE_OFFSET is supported", conversions));
+  }
+  const std::string_view type = find("X-Binary-Element-Type:").value_or("");
+  if (type.find("\"signed 32-bit integer") == std::string_view::npos) {
+    throw InputError(
+        fmt::format("its X-Binary-Element-Type is{:.40}; only signed 32-bit integers are supported", type));
+  }
+  const auto count = [&](std::string_view key, double most) {
+    const double value = number(key).value_or(0);
+    if (!(value >= 1 && value <= most)) throw DamagedFrame(fmt::format("{} must lie between 1 and {}", key, most));
+    return static_cast<std::uint32_t>(value);
+  };
+  image_.width = static_cast<int>(count("X-Binary-Size-Fastest-Dimension:", 1 << 16));
+  image_.height = static_cast<int>(count("X-Binary-Size-Second-Dimension:", 1 << 16));
+  const std::uint32_t pixels = count("X-Binary-Number-of-Elements:", bragg::most_pixels);
+  image_.packing = {bragg::Encoding::byte_offset, 4, true, static_cast<std::uint32_t>(marker + 4),
+                    count("X-Binary-Size:", largest_file)};
+  if (pixels != bragg::ImageShape{image_.width, image_.height}.pixels() || pixels > image_.packing.size) {
+    throw DamagedFrame("X-Binary-Number-of-Elements does not agree with the dimensions and the size");
+  }
+  if (image_.bytes.size() - image_.packing.start < image_.packing.size) {
+    throw DamagedFrame(fmt::format("the file is cut short: it has {} of the {} bytes of its pixels",
+                                   image_.bytes.size() - image_.packing.start, image_.packing.size));
+  }
+}
+
+void CbfFile::check_digest() const {
+  const std::optional<std::string_view> expected = find("Content-MD5:");
+  if (!expected) return;
+  MD5_CTX context;
+  std::uint8_t digest[MD5_DIGEST_LENGTH];
+  MD5Init(&context);
+  MD5Update(&context, image_.bytes.data() + image_.packing.start, image_.packing.size);
+  MD5Final(digest, &context);
+  if (expected->find(base64(digest)) == std::string_view::npos)
+    throw DamagedFrame("the pixels do not match Content-MD5");
+}
+
+std::optional<std::string_view> CbfFile::find(std::string_view key) const {
+  const std::size_t at = header_.find(key);
+  if (at == std::string_view::npos) return std::nullopt;
+  const std::string_view rest = header_.substr(at + key.size());
+  return rest.substr(0, rest.find_first_of("\r\n"));
+}
+
+std::optional<double> CbfFile::number(std::string_view key, int n) const {
+  const std::string_view line = find(key).value_or("");
+  for (const char* at = line.data(); at != line.data() + line.size();) {
+    double value = 0;
+    const auto [end, error] = std::from_chars(at, line.data() + line.size(), value);
+    if (error == std::errc{} && n-- == 0) return value;
+    at = std::max(end, at + 1);
+  }
+  return std::nullopt;
+}
+
+bool CbfFile::is_sweep() const { return number("# Angle_increment").value_or(0) != 0; }
+
+CbfGeometry CbfFile::geometry() const {
+  const auto required = [&](std::string_view key, int n, bool is_positive) {
+    const std::optional<double> value = number(key, n);
+    if (!value || !std::isfinite(*value) || (is_positive && *value <= 0)) {
+      throw InputError(fmt::format("the header has no usable '{}' line; give the geometry with --experiment", key));
+    }
+    return *value;
+  };
+  const auto millimetres = [&](std::string_view key, int n) {
+    return required(key, n, true) * (find(key)->find("mm") == std::string_view::npos ? 1000 : 1);
+  };
+  if (number("# Detector_2theta").value_or(0) != 0) {
+    throw InputError("Detector_2theta is not zero; give the geometry with --experiment");
+  }
+  if (find("# Detector:").value_or("").find("12M") != std::string_view::npos) {
+    throw InputError("a Pilatus 12M is curved; give the geometry with --experiment");
+  }
+  model::Beam beam;
+  beam.wavelength = required("# Wavelength", 0, true);
+  model::Panel panel{"Panel"};
+  panel.width = image_.width;
+  panel.height = image_.height;
+  panel.pixel_fast = millimetres("# Pixel_size", 0);
+  panel.pixel_slow = millimetres("# Pixel_size", 1);
+  panel.origin = {-required("# Beam_xy", 0, false) * panel.pixel_fast,
+                  required("# Beam_xy", 1, false) * panel.pixel_slow, -millimetres("# Detector_distance", 0)};
+  panel.trusted_max = number("# Count_cutoff").value_or(panel.trusted_max);
+  constexpr std::string_view sensor = " sensor, thickness";
+  if (const std::size_t end = header_.find(sensor); end != std::string_view::npos && number(sensor).value_or(0) > 0) {
+    const std::size_t first = header_.find_last_of("# \n", end - 1) + 1;
+    panel.material = header_.substr(first, end - first);
+    if (panel.material == "Silicon") panel.material = "Si";
+    panel.thickness = millimetres(sensor, 0);
+    panel.mu = model::attenuation(panel.material, beam.wavelength);
+    panel.parallax = panel.mu > 0;
+  }
+  return {beam, {{panel}}};
+}
+
+}  // namespace ewald::formats

@@ -1,0 +1,19 @@
+// Merged intensities and their statistics, as MTZ, as CSV and as a table.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "runtime/bragg/merging_statistics.hpp"
+
+namespace ewald::formats {
+
+/// The bytes of a file with IMEAN and, for mates that were kept apart, I(+) and I(-). The wavelength may be 0.
+std::string format_mtz(std::span<const bragg::MergedReflection> reflections, const bragg::MergeSettings& settings,
+                       double wavelength);
+/// A Friedel mate that was kept apart has the negated indices.
+std::string format_merged_csv(std::span<const bragg::MergedReflection> reflections);
+std::string format_statistics_csv(std::span<const bragg::ShellStatistics> shells);
+std::string format_statistics_table(std::span<const bragg::ShellStatistics> shells);
+
+}  // namespace ewald::formats

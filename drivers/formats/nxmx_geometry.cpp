@@ -1,0 +1,197 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "drivers/formats/nxmx.hpp"
+
+namespace ewald::formats {
+namespace {
+
+using hdf5::Reader;
+using Units = std::map<std::string, double, std::less<>>;
+
+const std::string detector_group = "/entry/instrument/detector";
+
+/// NeXus has the beam along +z.
+Vec3 to_laboratory(Vec3 v) { return {0 - v.x, v.y, 0 - v.z}; }
+
+/// The size of the unit that an attribute names, in mm or in radians.
+double unit_of(const Reader& file, const std::string& object, const std::string& attribute,
+               std::string_view otherwise) {
+  static const Units units{{"m", 1e3},      {"meter", 1e3},     {"metre", 1e3},       {"cm", 10},
+                           {"mm", 1},       {"millimeter", 1},  {"millimetre", 1},    {"um", 1e-3},
+                           {"µm", 1e-3},    {"micron", 1e-3},   {"micrometer", 1e-3}, {"micrometre", 1e-3},
+                           {"nm", 1e-6},    {"angstrom", 1e-7}, {"a", 1e-7},          {"Å", 1e-7},
+                           {"deg", degree}, {"degree", degree}, {"rad", 1},           {"radian", 1}};
+  std::string name =
+      file.has_attribute(object, attribute) ? file.text_attribute(object, attribute) : std::string(otherwise);
+  std::transform(name.begin(), name.end(), name.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (name.size() > 3 && name.back() == 's') name.pop_back();
+  const auto found = units.find(name);
+  if (found == units.end())
+    file.fail(object,
+              fmt::format("'{}' is {}", attribute, name.empty() ? "missing" : "the unknown unit '" + name + "'"));
+  return found->second;
+}
+
+std::vector<double> values_of(const Reader& file, const std::string& dataset) {
+  std::vector<double> values = file.read<double>(dataset, std::size_t{1} << 27);
+  if (values.empty()) file.fail(dataset, "this dataset is empty");
+  return values;
+}
+
+double measure(const Reader& file, const std::string& dataset, std::string_view usual_unit = "") {
+  return values_of(file, dataset)[0] * unit_of(file, dataset, "units", usual_unit);
+}
+
+Vec3 vector_of(const Reader& file, const std::string& object, const std::string& attribute) {
+  const std::vector<double> v = file.numbers_attribute(object, attribute);
+  if (v.size() != 3) file.fail(object, fmt::format("'{}' must hold three numbers", attribute));
+  return {v[0], v[1], v[2]};
+}
+
+Vec3 offset_of(const Reader& file, const std::string& step) {
+  const Vec3 offset = file.has_attribute(step, "offset") ? vector_of(file, step, "offset") : Vec3{};
+  if (offset == Vec3{}) return offset;
+  return unit_of(file, step, file.has_attribute(step, "offset_units") ? "offset_units" : "units", "") * offset;
+}
+
+std::string parent_of(const std::string& object) { return object.substr(0, object.rfind('/')); }
+
+/// The transformations from `target`, as `object` names it, outwards.
+std::vector<std::string> chain_from(const Reader& file, std::string object, std::string target) {
+  std::vector<std::string> steps;
+  while (target != "." && !target.empty()) {
+    if (steps.size() == 64) file.fail(object, "its depends_on chain does not end");
+    const std::string nearby = parent_of(object) + "/" + target;
+    object = target[0] == '/' ? target : file.has(nearby) ? nearby : "/" + target;
+    steps.push_back(object);
+    target = file.has_attribute(object, "depends_on") ? file.text_attribute(object, "depends_on") : ".";
+  }
+  return steps;
+}
+
+bool is_rotation(const Reader& file, const std::string& step) {
+  return file.has_attribute(step, "transformation_type") &&
+         file.text_attribute(step, "transformation_type") == "rotation";
+}
+
+model::Panel read_module(const Reader& file, const std::string& module) {
+  const std::string fast = module + "/fast_pixel_direction", slow = module + "/slow_pixel_direction";
+  model::Panel panel{module.substr(module.rfind('/') + 1)};
+  panel.pixel_fast = measure(file, fast);
+  panel.pixel_slow = measure(file, slow);
+  Mat3 turn;
+  Vec3 origin = offset_of(file, fast);
+  for (const std::string& step : chain_from(file, fast, file.text_attribute(fast, "depends_on"))) {
+    const Vec3 vector = vector_of(file, step, "vector");
+    if (is_rotation(file, step)) {
+      const Mat3 own = rotation(measure(file, step) * unit(vector));
+      turn = own * turn;
+      origin = own * origin + offset_of(file, step);
+    } else {
+      origin = origin + measure(file, step) * vector + offset_of(file, step);
+    }
+  }
+  panel.origin = to_laboratory(origin);
+  panel.fast = to_laboratory(turn * unit(vector_of(file, fast, "vector")));
+  panel.slow = to_laboratory(turn * unit(vector_of(file, slow, "vector")));
+  return panel;
+}
+
+model::Panel read_flat_detector(const Reader& file) {
+  model::Panel panel{"Panel"};
+  panel.pixel_fast = measure(file, detector_group + "/x_pixel_size", "m");
+  panel.pixel_slow = file.has(detector_group + "/y_pixel_size") ? measure(file, detector_group + "/y_pixel_size", "m")
+                                                                : panel.pixel_fast;
+  const std::string distance =
+      detector_group + (file.has(detector_group + "/detector_distance") ? "/detector_distance" : "/distance");
+  panel.origin = {-values_of(file, detector_group + "/beam_center_x")[0] * panel.pixel_fast,
+                  values_of(file, detector_group + "/beam_center_y")[0] * panel.pixel_slow,
+                  -measure(file, distance, "m")};
+  return panel;
+}
+
+std::optional<double> first_present(const Reader& file, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (file.has(detector_group + name)) return values_of(file, detector_group + name)[0];
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool NxmxFile::is_sweep() const {
+  const Reader& file = *master_;
+  std::vector<std::string> axes;
+  if (file.has("/entry/sample/depends_on"))
+    axes = chain_from(file, "/entry/sample/depends_on", file.text("/entry/sample/depends_on"));
+  std::erase_if(axes, [&](const std::string& step) { return !is_rotation(file, step); });
+  axes.emplace_back("/entry/sample/goniometer/omega");
+  return std::any_of(axes.begin(), axes.end(), [&](const std::string& axis) {
+    if (!file.has(axis) || file.size(axis) < 2) return false;
+    const std::vector<double> angles = values_of(file, axis);
+    return std::abs(angles[1] - angles[0]) > 1e-3;
+  });
+}
+
+std::vector<model::Beam> NxmxFile::beams() const {
+  std::string name = "/entry/instrument/beam/incident_wavelength";
+  if (!master_->has(name) && master_->has("/entry/sample/beam/incident_wavelength"))
+    name = "/entry/sample/beam/incident_wavelength";
+  const std::vector<double> wavelengths = values_of(*master_, name);
+  if (wavelengths.size() != 1 && wavelengths.size() != frames_)
+    master_->fail(name, "expected one wavelength, or one for each frame");
+  const double in_angstroms = unit_of(*master_, name, "units", "angstrom") / 1e-7;
+  std::vector<model::Beam> beams;
+  for (const double wavelength : wavelengths) {
+    if (!(wavelength > 0)) master_->fail(name, "a wavelength must be positive");
+    beams.push_back({.wavelength = wavelength * in_angstroms});
+  }
+  return beams;
+}
+
+model::Detector NxmxFile::detector() const {
+  const Reader& file = *master_;
+  model::Detector detector;
+  std::vector<std::string> modules;
+  for (const std::string& child : file.children(detector_group)) {
+    const std::string module = fmt::format("{}/{}", detector_group, child);
+    if (file.has("/entry/definition") && file.has(module + "/fast_pixel_direction")) modules.push_back(module);
+  }
+  for (const std::string& module : modules) {
+    model::Panel& panel = detector.panels.emplace_back(read_module(file, module));
+    if (modules.size() == 1) break;  // Some writers swap data_size, and the frames have the right one.
+    const std::vector<int> first = file.read<int>(module + "/data_origin", 2),
+                           size = file.read<int>(module + "/data_size", 2);
+    if (first.size() != 2 || size.size() != 2)
+      file.fail(module, "data_origin and data_size must hold two numbers each");
+    panel.image_x = first[1], panel.image_y = first[0], panel.width = size[1], panel.height = size[0];
+  }
+  if (modules.empty()) detector.panels.push_back(read_flat_detector(file));
+  if (modules.size() <= 1) detector.panels[0].width = width_, detector.panels[0].height = height_;
+
+  const double wavelength = beams()[0].wavelength;
+  for (model::Panel& panel : detector.panels) {
+    if (file.has(detector_group + "/sensor_material")) panel.material = file.text(detector_group + "/sensor_material");
+    if (panel.material == "Silicon") panel.material = "Si";
+    if (file.has(detector_group + "/sensor_thickness"))
+      panel.thickness = measure(file, detector_group + "/sensor_thickness", "m");
+    panel.mu = model::attenuation(panel.material, wavelength);
+    panel.parallax = panel.mu > 0 && panel.thickness > 0;
+    panel.trusted_min = first_present(file, {"/underload_value"}).value_or(0);
+    panel.trusted_max =
+        first_present(file, {"/saturation_value", "/detectorSpecific/countrate_correction_count_cutoff"})
+            .value_or(panel.trusted_max);
+  }
+  try {
+    detector.validate();
+  } catch (const InputError& error) {
+    file.fail(detector_group, error.what());
+  }
+  return detector;
+}
+
+}  // namespace ewald::formats

@@ -1,0 +1,43 @@
+// The files that ewald-merge reads.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/bragg/merge.hpp"
+
+namespace ewald::formats {
+
+/// A file that is open, but whose columns are still to be read, so that those of several go straight into one array.
+/// Every failure is an InputError that names the file.
+struct ObservationInput {
+  enum Column { intensity, sigma, background, rlp, partiality, dpsi, column_count };
+
+  std::vector<bragg::Observations::Crystal> crystals;
+  std::vector<model::UnitCell> cells;  // Of the crystals, if the file has them.
+  std::optional<model::SpaceGroup> space_group;
+  double wavelength = 0;
+
+  std::function<void(std::span<bragg::Hkl>)> read_hkl;
+  std::array<std::function<void(std::span<float>)>, column_count> read;  // Empty for a column that the file lacks.
+
+  std::size_t size() const {
+    std::size_t total = 0;
+    for (const auto& crystal : crystals) total += crystal.count;
+    return total;
+  }
+};
+
+ObservationInput open_observation_input(const std::filesystem::path& file);
+ObservationInput open_csv_input(const std::filesystem::path& file);
+/// `expt` may be empty; there are then no partialities, cell or space group.
+ObservationInput open_refl_input(const std::filesystem::path& file, const std::filesystem::path& expt);
+
+/// Gives a column that only some inputs have a value that changes nothing for the others.
+bragg::Observations read_observations(Engine& engine, std::span<const ObservationInput> inputs);
+
+}  // namespace ewald::formats

@@ -1,0 +1,2 @@
+ewald_executable(ewald-integrate SOURCES frame_list.cpp main.cpp options.cpp
+  PRIVATE ewald_cli ewald_crystal_options ewald_observations ewald_spelling fmt::fmt)

@@ -1,0 +1,207 @@
+#include "drivers/integrate/frame_list.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cstring>
+#include <set>
+
+#include "drivers/formats/cbf.hpp"
+#include "drivers/formats/spelling.hpp"
+
+namespace ewald::integrate {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char only_stills[] = "this is a rotation sweep, and only stills are supported";
+
+/// A frame is the same one whether it is compressed or not.
+fs::path base_name(const fs::path& path) {
+  return path.extension() == ".gz" || path.extension() == ".bz2" ? path.stem() : path.filename();
+}
+
+/// -1 if the name does not end in one.
+std::int64_t number_in(const fs::path& path) {
+  const std::string stem = base_name(path).stem().string();
+  std::int64_t number = -1;
+  std::from_chars(stem.data() + (stem.find_last_not_of("0123456789") + 1), stem.data() + stem.size(), number);
+  return number <= INT32_MAX ? number : -1;
+}
+
+std::vector<fs::path> cbf_files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (folded(base_name(entry.path()).extension().string()) == ".cbf") files.push_back(entry.path());
+  }
+  if (files.empty()) throw InputError(folder.string() + ": this folder holds no .cbf files");
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+}  // namespace
+
+FrameList::FrameList(const std::vector<std::string>& names, Options options) : options_(std::move(options)) {
+  if (!options_.experiment.empty()) read_experiments();
+  for (const std::string& name : names) {
+    if (base_name(name).extension() == ".expt") throw InputError(name + ": give an experiment list with --experiment");
+    std::error_code ignored;
+    if (!fs::is_directory(name, ignored)) {
+      add_file(name);
+      continue;
+    }
+    if (access(name.c_str(), R_OK | X_OK) != 0) throw InputError(fmt::format("{}: {}", name, std::strerror(errno)));
+    for (const fs::path& file : cbf_files_in(name)) add_file(file);
+  }
+  std::set<fs::path> seen;
+  for (const formats::Experiment& experiment : experiments_) {
+    for (const formats::ImageName& image : experiment.images) {
+      if (names.empty() && seen.insert(image.file).second) add_file(image.file);
+    }
+  }
+  if (entries_.empty()) throw InputError("give the frames to process");
+  number_frames();
+
+  const auto has_crystal = [](const formats::Experiment& experiment) { return experiment.crystal.has_value(); };
+  const auto is_listed = [&](const Entry& entry) { return !experiments_of(entry).empty(); };
+  if (std::any_of(experiments_.begin(), experiments_.end(), has_crystal) &&
+      std::none_of(entries_.begin(), entries_.end(), is_listed)) {
+    notes_.push_back(options_.experiment.string() + " names none of these frames, so only its geometry is used");
+  }
+}
+
+void FrameList::read_experiments() {
+  experiments_ = formats::read_expt(options_.experiment);
+  for (const formats::Experiment& experiment : experiments_) {
+    if (experiment.is_sweep) throw InputError(fmt::format("{}: {}", options_.experiment.string(), only_stills));
+    if (!experiment.unreadable_correction.empty()) {
+      throw InputError(
+          fmt::format("{}: imageset.{} names a Python pickle, which is not supported; set it to null, and use "
+                      "the --mask and --gain options",
+                      options_.experiment.string(), experiment.unreadable_correction));
+    }
+    for (const formats::ImageName& image : experiment.images) {
+      listings_[{base_name(image.file), image.index.value_or(0)}].push_back({&experiment, &image.file});
+    }
+  }
+}
+
+void FrameList::add_file(const fs::path& path) {
+  if (access(path.c_str(), R_OK) != 0) throw InputError(fmt::format("{}: {}", path.string(), std::strerror(errno)));
+  const auto position = static_cast<std::uint32_t>(files_.size());
+  File& file = files_.emplace_back(File{path});
+  if (!formats::is_hdf5(path)) return entries_.push_back({position, 0, number_in(path)});
+  file.nxmx = std::make_shared<const formats::NxmxFile>(path);
+  if (experiments_.empty()) {
+    if (file.nxmx->is_sweep()) throw InputError(fmt::format("{}: {}", path.string(), only_stills));
+    file.beams = file.nxmx->beams();
+    file.detector = std::make_shared<const model::Detector>(file.nxmx->detector());
+  }
+  for (std::uint32_t i = 0; i < file.nxmx->frames(); ++i) entries_.push_back({position, i, i + 1});
+}
+
+void FrameList::number_frames() {
+  std::vector<Entry> sorted = entries_;
+  std::stable_sort(sorted.begin(), sorted.end(), [](const Entry& a, const Entry& b) { return a.number < b.number; });
+  const auto is_same = [](const Entry& a, const Entry& b) { return a.number == b.number; };
+  if (sorted[0].number >= 0 && std::adjacent_find(sorted.begin(), sorted.end(), is_same) == sorted.end()) {
+    entries_ = std::move(sorted);
+    return;
+  }
+  for (std::size_t i = 0; i < entries_.size(); ++i) entries_[i].number = static_cast<std::int64_t>(i + 1);
+  if (entries_.size() > 1)
+    notes_.emplace_back(
+        "The files do not give each frame a number of its own, so frames count from 1 in the order given");
+}
+
+std::vector<fs::path> FrameList::files() const {
+  std::vector<fs::path> paths;
+  paths.reserve(files_.size());
+  for (const File& file : files_) paths.push_back(file.path);
+  return paths;
+}
+
+formats::FrameName FrameList::name(std::size_t index) const {
+  const Entry& entry = entries_[index];
+  const File& file = files_[entry.file];
+  return {entry.number, {file.path, file.nxmx ? std::optional<std::size_t>(entry.index) : std::nullopt}};
+}
+
+std::string FrameList::describe(std::size_t index) const {
+  const formats::ImageName image = name(index).image;
+  return image.file.string() + (image.index ? fmt::format(", frame {}", *image.index + 1) : "");
+}
+
+std::vector<const formats::Experiment*> FrameList::experiments_of(const Entry& entry) const {
+  const fs::path& path = files_[entry.file].path;
+  const auto found = listings_.find({base_name(path), entry.index});
+  if (found == listings_.end()) return {};
+  const std::vector<Listing>& listed = found->second;
+  const bool is_one_file =
+      std::all_of(listed.begin(), listed.end(), [&](const Listing& other) { return *other.file == *listed[0].file; });
+  std::vector<const formats::Experiment*> own;
+  for (const Listing& listing : listed) {
+    std::error_code missing;
+    if (is_one_file || fs::equivalent(*listing.file, path, missing)) own.push_back(listing.experiment);
+  }
+  if (own.empty())
+    throw InputError(fmt::format("{} lists files named {} in several other folders", options_.experiment.string(),
+                                 found->first.first));
+  return own;
+}
+
+bragg::Frame FrameList::read_entry(Engine& engine, const Entry& entry) const {
+  const File& file = files_[entry.file];
+  bragg::Frame frame{.detector = file.detector};
+  if (file.nxmx) {
+    frame.image = file.nxmx->read(engine, entry.index);
+    frame.bad_pixels = file.nxmx->bad_pixels();
+    if (!file.beams.empty()) frame.beam = file.beams[entry.index % file.beams.size()];
+  } else {
+    const formats::CbfFile cbf(engine, file.path, options_.check_md5);
+    frame.image = cbf.image();
+    if (experiments_.empty()) {
+      if (cbf.is_sweep()) throw InputError(fmt::format("Angle_increment is not zero: {}", only_stills));
+      formats::CbfGeometry header = cbf.geometry();
+      frame.beam = header.beam;
+      frame.detector = std::make_shared<const model::Detector>(std::move(header.detector));
+    }
+  }
+  if (!experiments_.empty()) {
+    const std::vector<const formats::Experiment*> own = experiments_of(entry);
+    const formats::Experiment& geometry = own.empty() ? experiments_[0] : *own[0];
+    frame.beam = geometry.beam;
+    frame.detector = geometry.detector;
+    for (const formats::Experiment* experiment : own) {
+      if (experiment->crystal) frame.crystals.push_back(*experiment->crystal);
+    }
+  }
+  if (frame.crystals.size() > bragg::most_crystals)
+    throw InputError("the experiment list gives it more than 8 crystals");
+  if (frame.image.width != frame.detector->image_width() || frame.image.height != frame.detector->image_height()) {
+    throw InputError(fmt::format("it has {} x {} pixels, but the detector{} has {} x {}", frame.image.width,
+                                 frame.image.height, experiments_.empty() ? "" : " in " + options_.experiment.string(),
+                                 frame.detector->image_width(), frame.detector->image_height()));
+  }
+  if (move_ || options_.gain) {
+    model::Detector detector = move_ ? move_->apply(*frame.detector) : *frame.detector;
+    for (model::Panel& panel : detector.panels) panel.gain = options_.gain.value_or(panel.gain);
+    frame.detector = std::make_shared<const model::Detector>(std::move(detector));
+  }
+  return frame;
+}
+
+bragg::Frame FrameList::read(Engine& engine, std::size_t index) const {
+  try {
+    return read_entry(engine, entries_[index]);
+  } catch (const bragg::DamagedFrame&) {
+    throw;
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", describe(index), error.what()));
+  }
+}
+
+}  // namespace ewald::integrate

@@ -1,0 +1,148 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "drivers/cli/progress.hpp"
+#include "drivers/integrate/options.hpp"
+#include "runtime/bragg/detector_refinement.hpp"
+#include "runtime/bragg/integrator.hpp"
+
+namespace ewald::integrate {
+namespace {
+
+using bragg::FrameResult;
+using Opener = std::function<std::unique_ptr<formats::FrameOutput>()>;
+
+struct Tally {
+  void add(const FrameResult& result) {
+    ++frames;
+    damaged += result.damage.empty() ? 0 : 1;
+    hits += result.is_hit() ? 1 : 0;
+    indexed += result.crystals.empty() ? 0 : 1;
+    indexed_hits += result.is_hit() && !result.crystals.empty() ? 1 : 0;
+    crystals += result.crystals.size();
+    spots += result.spots.size();
+    reflections += std::count_if(result.measurements.begin(), result.measurements.end(), formats::is_measured);
+  }
+  std::string rates() const {
+    const auto percent = [](std::size_t part, std::size_t whole) {
+      return 100.0 * part / std::max<std::size_t>(whole, 1);
+    };
+    return fmt::format("hit rate {:.0f} %, indexing rate {:.0f} %", percent(hits, frames), percent(indexed_hits, hits));
+  }
+
+  std::size_t frames = 0, damaged = 0, hits = 0, indexed = 0, indexed_hits = 0, crystals = 0, spots = 0,
+              reflections = 0;
+};
+
+std::vector<Opener> declare_outputs(cli::Run& run, const Options& options) {
+  std::vector<Opener> openers;
+  const auto declare = [&](const std::string& path, const auto& open) {
+    if (!path.empty()) openers.emplace_back([open, &file = run.output(path)] { return open(file); });
+  };
+  declare(options.csv, [&run](const OutputFile& file) { return formats::open_reflection_csv(run.engine(), file); });
+  declare(options.spots, [&run](const OutputFile& file) { return formats::open_spot_csv(run.engine(), file); });
+  declare(options.observations, &formats::open_observation_file);
+  declare(options.expt, &formats::open_expt);
+  declare(options.refl, &formats::open_refl);
+  return openers;
+}
+
+/// A first pass over a few hits.
+void refine_detector(cli::Run& run, FrameList& frames, bragg::Settings settings, const bragg::KnownCell& known) {
+  constexpr std::size_t wanted_hits = 32;
+  settings.known_cell.reset();
+  std::vector<FrameResult> hits;
+  const auto read = [&](std::size_t index) {
+    bragg::Frame frame = frames.read(run.engine(), index);
+    frame.crystals.clear();
+    return frame;
+  };
+  cli::Progress progress("frames searched for hits", frames.size(), run.quiet());
+  bragg::Integrator(run.engine(), settings)
+      .stream(frames.size(), read, [&](std::size_t index, const FrameResult& result) {
+        progress.update(index + 1);
+        if (result.is_hit()) hits.push_back(result);
+        return hits.size() < wanted_hits;
+      });
+  const std::optional<bragg::DetectorRefinement> refined = bragg::refine_detector(run.engine(), known, hits);
+  if (!refined)
+    return run.say(fmt::format("The detector is not refined: none of the first {} hits has this cell", hits.size()));
+  frames.move_detector(refined->move);
+  const double distance = refined->move.apply(*hits[0].detector).panels[0].distance();
+  run.add_figure("detector_distance", distance);
+  run.say(fmt::format(
+      "Refined the detector on {} crystals: distance {:.2f} mm (was {:.2f}); {} spots fit to {:.2f} pixels",
+      refined->crystals, distance, hits[0].detector->panels[0].distance(), refined->spots, refined->rms_distance));
+}
+
+Tally process(cli::Run& run, const FrameList& frames, const bragg::Integrator& integrator,
+              const std::vector<Opener>& openers) {
+  std::vector<std::unique_ptr<formats::FrameOutput>> outputs;
+  outputs.reserve(openers.size());
+  for (const Opener& open : openers) outputs.push_back(open());
+  Tally tally;
+  cli::Progress progress("frames", frames.size(), run.quiet());
+  const auto read = [&frames, &engine = run.engine()](std::size_t index) { return frames.read(engine, index); };
+  integrator.stream(frames.size(), read, [&](std::size_t index, const FrameResult& result) {
+    tally.add(result);
+    if (!result.damage.empty()) {
+      if (frames.size() == 1) throw InputError(fmt::format("{}: {}", frames.describe(index), result.damage));
+      fmt::print(stderr, "ewald-integrate: {}: damaged: {}\n", frames.describe(index), result.damage);
+    }
+    for (const auto& output : outputs) output->add(frames.name(index), result);
+    progress.update(tally.frames, tally.rates());
+    return true;
+  });
+  if (tally.damaged == tally.frames) throw InputError(fmt::format("all {} frames are damaged", tally.frames));
+  for (const auto& output : outputs) output->close();
+  return tally;
+}
+
+int run_integration(cli::Run& run, const Options& options) {
+  const bragg::Settings settings = options.settings();
+  const bool refines = options.refines_detector();
+  FrameList frames(run.arguments(), options.input());
+  for (const std::filesystem::path& file : frames.files()) run.input(file);
+  if (!options.experiment.empty()) run.input(options.experiment);
+  const std::vector<Opener> openers = declare_outputs(run, options);
+  for (const std::string& note : frames.notes()) run.say(note);
+  if (options.experiment.empty() && !settings.known_cell)
+    run.say("Finding spots only: integration needs --cell or --experiment");
+  if (refines && settings.known_cell) refine_detector(run, frames, settings, *settings.known_cell);
+
+  const bragg::Integrator integrator(run.engine(), settings);
+  Tally tally;
+  std::chrono::duration<double> seconds{};
+  run.measure([&] {
+    const auto start = std::chrono::steady_clock::now();
+    tally = process(run, frames, integrator, openers);
+    seconds = std::chrono::steady_clock::now() - start;
+  });
+  for (const auto& [key, count] : {std::pair{"frames", tally.frames},
+                                   {"damaged", tally.damaged},
+                                   {"hits", tally.hits},
+                                   {"indexed", tally.indexed},
+                                   {"crystals", tally.crystals},
+                                   {"spots", tally.spots},
+                                   {"reflections", tally.reflections}}) {
+    run.add_figure(key, static_cast<double>(count));
+  }
+  run.say(fmt::format("{} frames at {:.1f} frames/s: {} hits, {} indexed ({}); {} crystals, {} reflections",
+                      tally.frames, tally.frames / seconds.count(), tally.hits, tally.indexed, tally.rates(),
+                      tally.crystals, tally.reflections));
+  if (tally.damaged == 0) return 0;
+  fmt::print(stderr, "ewald-integrate: {} of {} frames damaged; the outputs hold the others\n", tally.damaged,
+             tally.frames);
+  return 1;
+}
+
+}  // namespace
+}  // namespace ewald::integrate
+
+int main(int argc, char** argv) {
+  ewald::integrate::Options options;
+  return ewald::cli::run_program(options.program(), argc, argv,
+                                 [&](ewald::cli::Run& run) { return ewald::integrate::run_integration(run, options); });
+}

@@ -1,0 +1,123 @@
+#include "drivers/integrate/options.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "drivers/cli/crystal_options.hpp"
+#include "drivers/formats/spelling.hpp"
+
+namespace ewald::integrate {
+namespace {
+
+namespace po = cli::po;
+
+double positive(std::string_view option, const std::string& text) {
+  const double value = parse_real(trimmed(text)).value_or(0);
+  if (!(value > 0 && std::isfinite(value)))
+    throw InputError(fmt::format("--{} is '{}', but must be a positive number", option, text));
+  return value;
+}
+
+bragg::Mode mode_named(const std::string& name) {
+  const std::vector<std::string> names{"gaussian", "empirical", "boxsum"};
+  const auto found = std::find(names.begin(), names.end(), folded(name));
+  if (found == names.end()) {
+    throw InputError(
+        fmt::format("--mode is '{}', but must be gaussian, empirical or boxsum{}", name, suggestion(name, names)));
+  }
+  return static_cast<bragg::Mode>(found - names.begin());
+}
+
+bragg::Masks masks_of(const Options& options) {
+  bragg::Masks masks;
+  const auto pixel = [](double position) { return static_cast<int>(std::floor(position)); };
+  if (options.mask_ice) masks.rings = bragg::ice_rings();
+  for (const std::string& text : options.masked_rings) {
+    const std::vector<double> v = cli::parse_numbers("mask-ring", text, "d1,d2");
+    masks.rings.push_back({std::max(v[0], v[1]), std::min(v[0], v[1])});
+  }
+  for (const std::string& text : options.masked_rectangles) {
+    const std::vector<double> v = cli::parse_numbers("mask-rectangle", text, "x0,y0,x1,y1");
+    masks.rectangles.push_back({pixel(v[0]), pixel(v[1]), pixel(v[2]), pixel(v[3])});
+  }
+  for (const std::string& text : options.masked_pixels) {
+    const std::vector<double> v = cli::parse_numbers("mask-pixel", text, "x,y");
+    masks.rectangles.push_back({pixel(v[0]), pixel(v[1]), pixel(v[0]) + 1, pixel(v[1]) + 1});
+  }
+  for (const std::string& text : options.masked_discs) {
+    const std::vector<double> v = cli::parse_numbers("mask-circle", text, "x,y,radius");
+    masks.discs.push_back({v[0], v[1], v[2]});
+  }
+  return masks;
+}
+
+}  // namespace
+
+cli::Program Options::program() {
+  cli::Program program{"ewald-integrate", R"(
+Usage: ewald-integrate FRAMES... [--experiment X.expt] [--cell a,b,c,alpha,beta,gamma --space-group NAME] -o OUT.h5
+
+Finds spots on still diffraction frames, indexes them with a known cell, and integrates the reflections.
+FRAMES are miniCBF files (plain, gzip or bzip2), folders of them, or NXmx and Eiger master files.
+)"};
+  const auto text = [](auto& target, const char* name) { return po::value(&target)->value_name(name); };
+  auto add = program.options.add_options();
+  add("experiment", text(experiment, "X.expt"), "DIALS geometry, and crystals to integrate as they are");
+  add("cell", text(cell, "a,b,c,al,be,ga"), "index the frames that have no crystal with this cell");
+  add("space-group", text(space_group, "NAME"), "of that cell");
+  add("max-crystals", text(max_crystals, "N"), "to look for on one frame (default 3)");
+  add("refine-detector", po::bool_switch(&refine_detector), "first refine the detector (default without --experiment)");
+  add("no-refine-detector", po::bool_switch(&no_refine_detector), "trust the header's geometry");
+  add("d-min", text(d_min, "Å"), "resolution limit (default: the detector's corners)");
+  add("mode", text(mode, "NAME"), "gaussian (default), empirical or boxsum");
+  add("radii", text(radii, "r1,r2,r3"), "of the disc, guard and annulus (default: from the spots)");
+  add("overlap", po::bool_switch(&overlap), "fit each pixel to the nearest reflection only");
+  add("radial-background", po::bool_switch(&radial_background), "correct for powder and solvent rings");
+  add("spot-probability", text(spot_probability, "P"), "that a background pixel counts as strong (default 1e-4)");
+  add("gain", text(gain, "G"), "detector units per photon");
+  add("mask-circle", text(masked_discs, "x,y,radius"), "mask a beam stop; each mask option may be repeated");
+  add("mask-rectangle", text(masked_rectangles, "x0,y0,x1,y1"), "mask x0 <= x < x1, y0 <= y < y1");
+  add("mask-pixel", text(masked_pixels, "x,y"), "mask a hot pixel");
+  add("mask-ring", text(masked_rings, "d1,d2"), "mask the resolutions between these");
+  add("mask-ice", po::bool_switch(&mask_ice), "mask the rings of hexagonal ice");
+  add("check-md5", po::bool_switch(&check_md5), "check plain CBF files against their Content-MD5");
+  add("output,o", text(observations, "OUT.h5"), "write the observations for ewald-merge");
+  add("csv", text(csv, "FILE"), "write the reflections as CSV");
+  add("spots", text(spots, "FILE"), "write the spots as CSV");
+  add("expt", text(expt, "FILE"), "write the crystals and the geometry for DIALS");
+  add("refl", text(refl, "FILE"), "write the reflections for DIALS");
+  return program;
+}
+
+bragg::Settings Options::settings() const {
+  bragg::Settings settings{
+      .mode = mode_named(mode), .overlap = overlap, .radial_background = radial_background, .masks = masks_of(*this)};
+  if (!radii.empty()) {
+    const std::vector<double> v = cli::parse_numbers("radii", radii, "r1,r2,r3");
+    settings.radii = {static_cast<float>(v[0]), static_cast<float>(v[1]), static_cast<float>(v[2])};
+  }
+  if (!d_min.empty()) settings.d_min = positive("d-min", d_min);
+  if (!spot_probability.empty()) settings.spot_probability = positive("spot-probability", spot_probability);
+  if (cell.empty() != space_group.empty()) throw InputError("--cell and --space-group go together");
+  if (!cell.empty()) {
+    const model::UnitCell known = cli::parse_cell(cell);
+    settings.known_cell = {known, model::SpaceGroup::from_name(trimmed(space_group), known), max_crystals};
+  }
+  settings.validate();
+  return settings;
+}
+
+FrameList::Options Options::input() const {
+  return {experiment, gain.empty() ? std::nullopt : std::optional(positive("gain", gain)), check_md5};
+}
+
+bool Options::refines_detector() const {
+  if (refine_detector && no_refine_detector)
+    throw InputError("give only one of --refine-detector and --no-refine-detector");
+  if (refine_detector && cell.empty()) throw InputError("--refine-detector needs --cell and --space-group");
+  return refine_detector || (!no_refine_detector && experiment.empty() && !cell.empty());
+}
+
+}  // namespace ewald::integrate

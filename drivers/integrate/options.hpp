@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "drivers/cli/driver.hpp"
+#include "drivers/integrate/frame_list.hpp"
+#include "runtime/bragg/frame.hpp"
+
+namespace ewald::integrate {
+
+/// The command line of ewald-integrate, as typed.
+struct Options {
+  /// Binds the options to this object.
+  cli::Program program();
+  /// These throw InputError.
+  bragg::Settings settings() const;
+  FrameList::Options input() const;
+  bool refines_detector() const;
+
+  std::string experiment, cell, space_group, mode = "gaussian", radii, d_min, spot_probability, gain;
+  int max_crystals = 3;
+  bool overlap = false, radial_background = false, check_md5 = false;
+  bool refine_detector = false, no_refine_detector = false;
+  std::vector<std::string> masked_rectangles, masked_discs, masked_pixels, masked_rings;
+  bool mask_ice = false;
+  std::string observations, csv, spots, expt, refl;
+};
+
+}  // namespace ewald::integrate

@@ -1,0 +1,199 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+#include <iostream>
+
+#include "codelets/core/error.hpp"
+#include "drivers/cli/crystal_options.hpp"
+#include "drivers/cli/driver.hpp"
+#include "drivers/formats/merged_output.hpp"
+#include "drivers/formats/nxmx.hpp"
+#include "drivers/formats/observation_input.hpp"
+#include "drivers/formats/spelling.hpp"
+#include "drivers/formats/structure_factor_file.hpp"
+
+namespace ewald {
+namespace {
+
+namespace fs = std::filesystem;
+namespace po = cli::po;
+using formats::ObservationInput;
+
+struct Options {
+  cli::Program program() {
+    cli::Program program{"ewald-merge", R"(
+Usage: ewald-merge IN... [--cell a,b,c,alpha,beta,gamma --space-group NAME] --mtz merged.mtz
+
+Scales, post-refines and merges observations from stills, and prints their statistics by shell.
+IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intensity,sigma, or DIALS's .expt with .refl.
+)"};
+    const auto text = [](std::string& target, const char* name) { return po::value(&target)->value_name(name); };
+    auto add = program.options.add_options();
+    add("cell", text(cell, "a,b,c,al,be,ga"), "default: the median of the input's crystals");
+    add("space-group", text(space_group, "NAME"), "default: the input's");
+    add("no-flux", po::bool_switch(&no_flux), "do not take each frame's background as its flux");
+    add("no-scale", po::bool_switch(&no_scale), "no scales, B factors, partialities or post-refinement");
+    add("no-post-refine", po::bool_switch(&no_post_refine), "keep the partialities as they are");
+    add("no-reject", po::bool_switch(&no_reject), "keep outliers");
+    add("anomalous", po::bool_switch(&anomalous), "keep Friedel mates apart");
+    add("reference", text(reference, "KNOWN.mtz"), "choose each crystal's indexing by these intensities");
+    add("consistently-indexed", po::bool_switch(&is_consistent), "an indexing ambiguity is already resolved");
+    add("shells", text(shells, "N|d0,d1,..."), "how many shells of equal volume (default 10), or their edges");
+    add("mtz", text(mtz, "FILE"), "write the merged intensities as MTZ");
+    add("csv", text(csv, "FILE"), "write them as CSV");
+    add("statistics", text(statistics, "FILE"), "write the table as CSV");
+    add("scales", text(scales, "FILE"), "write each crystal's flux, scale and B factor as CSV");
+    return program;
+  }
+
+  std::string cell, space_group, reference, shells = "10", mtz, csv, statistics, scales;
+  bool no_flux = false, no_scale = false, no_post_refine = false, no_reject = false, anomalous = false,
+       is_consistent = false;
+};
+
+std::string kind_of(const fs::path& file) {
+  return folded((file.extension() == ".gz" || file.extension() == ".bz2" ? file.stem() : file).extension().string());
+}
+
+/// The n-th .expt goes with the n-th .refl.
+std::vector<ObservationInput> open_inputs(const std::vector<std::string>& names) {
+  std::vector<std::string> expts;
+  std::copy_if(names.begin(), names.end(), std::back_inserter(expts),
+               [](const auto& name) { return kind_of(name) == ".expt"; });
+  const auto is_table = [](const std::string& name) { return kind_of(name) == ".refl" || kind_of(name) == ".pickle"; };
+  if (!expts.empty() && std::count_if(names.begin(), names.end(), is_table) != std::ssize(expts)) {
+    throw InputError(expts[0] + ": give one .refl file for each .expt file");
+  }
+  std::vector<ObservationInput> inputs;
+  auto expt = expts.begin();
+  for (const std::string& name : names) {
+    if (is_table(name)) {
+      inputs.push_back(formats::open_refl_input(name, expts.empty() ? "" : *expt++));
+    } else if (kind_of(name) != ".expt") {
+      const bool is_hdf5 = fs::is_regular_file(name) && formats::is_hdf5(name);
+      inputs.push_back(is_hdf5 ? formats::open_observation_input(name) : formats::open_csv_input(name));
+    }
+  }
+  if (inputs.empty()) throw InputError("give the observations to merge");
+  if (std::all_of(inputs.begin(), inputs.end(), [](const ObservationInput& input) { return input.size() == 0; })) {
+    throw InputError(names[0] + ": it holds no observations");
+  }
+  return inputs;
+}
+
+model::UnitCell median_cell(const std::vector<ObservationInput>& inputs) {
+  using Cell = model::UnitCell;
+  std::vector<Cell> cells;
+  for (const ObservationInput& input : inputs) cells.insert(cells.end(), input.cells.begin(), input.cells.end());
+  if (cells.empty()) throw InputError("the input has no cell; give --cell and --space-group");
+  Cell median;
+  for (double Cell::*part : {&Cell::a, &Cell::b, &Cell::c, &Cell::alpha, &Cell::beta, &Cell::gamma}) {
+    const auto middle = cells.begin() + std::ssize(cells) / 2;
+    std::nth_element(cells.begin(), middle, cells.end(),
+                     [part](const Cell& a, const Cell& b) { return a.*part < b.*part; });
+    median.*part = *middle.*part;
+  }
+  return median;
+}
+
+model::SpaceGroup common_space_group(const std::vector<ObservationInput>& inputs) {
+  std::optional<model::SpaceGroup> group;
+  for (const ObservationInput& input : inputs) {
+    if (group && input.space_group && *group != *input.space_group) {
+      throw InputError(fmt::format("the inputs are in {} and in {}; choose with --space-group", group->name(),
+                                   input.space_group->name()));
+    }
+    if (!group) group = input.space_group;
+  }
+  if (!group) throw InputError("the input has no single space group; give --space-group");
+  return *group;
+}
+
+std::vector<bragg::ReferenceIntensity> read_reference(const std::string& file) {
+  const formats::StructureFactorList list = formats::read_structure_factors(file);
+  std::vector<bragg::ReferenceIntensity> reference;
+  for (std::size_t i = 0; i < list.indices.size(); ++i) {
+    reference.push_back({list.indices[i], list.are_intensities ? list.values[i] : list.values[i] * list.values[i]});
+  }
+  return reference;
+}
+
+bragg::MergeSettings settings_of(const Options& options, const std::vector<ObservationInput>& inputs) {
+  const model::UnitCell cell = options.cell.empty() ? median_cell(inputs) : cli::parse_cell(options.cell);
+  bragg::MergeSettings settings{.cell = cell,
+                                .space_group = options.space_group.empty()
+                                                   ? common_space_group(inputs)
+                                                   : model::SpaceGroup::from_name(trimmed(options.space_group), cell),
+                                .normalize_flux = !options.no_flux,
+                                .scale = !options.no_scale,
+                                .post_refine = !options.no_post_refine,
+                                .reject_outliers = !options.no_reject,
+                                .anomalous = options.anomalous,
+                                .is_consistently_indexed = options.is_consistent};
+  settings.space_group.require_compatible(cell);
+  if (!options.reference.empty()) settings.reference = read_reference(options.reference);
+  return settings;
+}
+
+std::string format_scales(const std::vector<bragg::Observations::Crystal>& crystals, const bragg::MergeResult& result) {
+  std::string text = "frame,flux,scale,b_factor\n";
+  for (std::size_t i = 0; i < crystals.size(); ++i) {
+    const bragg::CrystalScale& own = result.scales[i];
+    text += fmt::format("{},{},{},{}\n", crystals[i].frame, result.flux.empty() ? 1 : result.flux[own.frame / 2],
+                        std::exp(own.log_scale), own.b_factor);
+  }
+  return text;
+}
+
+int run_merge(cli::Run& run, const Options& options) {
+  for (const std::string& name : run.arguments()) run.input(name);
+  if (!options.reference.empty()) run.input(options.reference);
+  const auto declare = [&](const std::string& path) { return path.empty() ? nullptr : &run.output(path); };
+  const OutputFile *mtz = declare(options.mtz), *csv = declare(options.csv), *statistics = declare(options.statistics),
+                   *scales = declare(options.scales);
+  std::vector<double> edges = cli::parse_numbers("shells", options.shells, "N or d0,d1,...");
+  if (edges.size() == 1 && !(edges[0] >= 1 && edges[0] <= 1000 && edges[0] == std::floor(edges[0]))) {
+    throw InputError(fmt::format("--shells is '{}', but must be a count from 1 to 1000, or the edges", options.shells));
+  }
+  std::vector<ObservationInput> inputs = open_inputs(run.arguments());
+  const bragg::MergeSettings settings = settings_of(options, inputs);
+  const double wavelength = inputs[0].wavelength;
+  const bragg::Observations observations = formats::read_observations(run.engine(), inputs);
+  inputs.clear();
+
+  bragg::MergeResult result;
+  run.measure([&] { result = bragg::merge(run.engine(), observations, settings); });
+  if (edges.size() == 1) edges = bragg::equal_volume_edges(result.reflections, static_cast<int>(edges[0]));
+  const std::vector<bragg::ShellStatistics> shells = bragg::merging_statistics(result.reflections, settings, edges);
+
+  const auto write = [](const OutputFile* file, const auto& content) {
+    if (file != nullptr) file->write([&](std::ostream& out) { out << content(); });
+  };
+  write(mtz, [&] { return formats::format_mtz(result.reflections, settings, wavelength); });
+  write(csv, [&] { return formats::format_merged_csv(result.reflections); });
+  write(statistics, [&] { return formats::format_statistics_csv(shells); });
+  write(scales, [&] { return format_scales(observations.crystals, result); });
+  run.add_figure("observations", static_cast<double>(observations.hkl.size()));
+  run.add_figure("unique", static_cast<double>(result.reflections.size()));
+  run.add_figure("rejected", static_cast<double>(result.rejected));
+  run.add_figure("reindexed", static_cast<double>(result.reindexed_crystals));
+  run.say(fmt::format("{} observations of {} crystals in {}: {} unique reflections, {} outliers rejected",
+                      observations.hkl.size(), observations.crystals.size(), settings.space_group.name(),
+                      result.reflections.size(), result.rejected));
+  if (!settings.reference.empty()) {
+    run.say(fmt::format("{} crystals reindexed; {} left out for too few reflections in common with the reference",
+                        result.reindexed_crystals, result.unmatched_crystals));
+  }
+  if (!run.quiet()) std::cout << formats::format_statistics_table(shells) << std::flush;
+  return 0;
+}
+
+}  // namespace
+}  // namespace ewald
+
+int main(int argc, char** argv) {
+  ewald::Options options;
+  return ewald::cli::run_program(options.program(), argc, argv,
+                                 [&](ewald::cli::Run& run) { return ewald::run_merge(run, options); });
+}

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "runtime/bragg/integrator.hpp"
+
+namespace ewald::bragg {
+
+/// A rigid move of a whole detector: the point r goes to turn * r + shift, in mm.
+struct DetectorMove {
+  Mat3 turn;
+  Vec3 shift;
+
+  model::Detector apply(model::Detector detector) const;
+};
+
+struct DetectorRefinement {
+  DetectorMove move;
+  int crystals = 0, spots = 0;  // That it rests on.
+  double rms_distance = 0;      // Of those spots from their predictions, in pixels.
+};
+
+/// Indexes the hits, and refines the detector's three translations and two tilts together with their orientations. The
+/// beam and the cell stay as they are. Empty if no hit is indexed. Waits.
+std::optional<DetectorRefinement> refine_detector(Engine& engine, const KnownCell& known,
+                                                  std::span<const FrameResult> hits);
+
+}  // namespace ewald::bragg

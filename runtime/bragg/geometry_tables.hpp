@@ -1,0 +1,41 @@
+// The model in the form that the codelets read.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "codelets/bragg/geometry.hpp"
+#include "codelets/bragg/index.hpp"
+#include "runtime/bragg/frame.hpp"
+
+namespace ewald::bragg {
+
+BeamGeometry to_geometry(const model::Beam& beam);
+std::vector<PanelGeometry> to_geometry(const model::Detector& detector, const model::Beam& beam);
+Lattice to_lattice(const model::Crystal& crystal);
+model::Crystal to_crystal(const Lattice& lattice, const model::SpaceGroup& space_group);
+IndexTarget to_target(const KnownCell& known);
+
+/// Throws InputError for a detector that is invalid or has too many pixels.
+ImageShape shape_of(const model::Detector& detector);
+/// The greatest scattering angle 2θ on the detector.
+double widest_angle(const model::Detector& detector, const model::Beam& beam);
+/// The bins that Integrate needs for its radial correction.
+int count_radial_bins(std::span<const PanelGeometry> panels);
+
+/// A set bit for each pixel that lies on no panel, or in any mask.
+std::vector<std::uint32_t> make_mask(const Frame& frame, const Masks& masks);
+
+struct RingMap {
+  int rings = 0;
+  std::vector<std::uint16_t> of_pixel;
+};
+RingMap make_ring_map(const model::Detector& detector, const model::Beam& beam);
+/// FindSpots's inverse of the map.
+std::vector<std::uint32_t> make_ring_runs(const RingMap& map, std::span<const std::uint32_t> mask);
+
+/// In standard deviations, to three decimals: where the normal distribution's upper tail has this probability.
+double normal_quantile(double probability);
+
+}  // namespace ewald::bragg

@@ -1,0 +1,49 @@
+// From detector frames to spots, crystals and integrated reflections, after Jungfraujoch.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "codelets/common/transfer.hpp"
+#include "runtime/bragg/frame.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/engine/future.hpp"
+
+namespace ewald::bragg {
+
+/// Keeps the tables of the last few geometries on the devices. Every function is thread-safe, and throws InputError
+/// for a model or an image that does not fit.
+class Integrator {
+ public:
+  Integrator(Engine& engine, const Settings& settings);
+
+  /// Takes the frames through every stage, without waiting. A GPU works best on 8 or more at once.
+  Future<std::vector<FrameResult>> process(std::vector<Frame> frames) const;
+
+  /// Called on the engine's cores, several at once. It may throw DamagedFrame.
+  using Reader = std::function<Frame(std::size_t index)>;
+  /// Called on the caller's thread, in order. Returns whether to go on.
+  using Receiver = std::function<bool(std::size_t index, const FrameResult& result)>;
+  /// Reads and processes `count` frames, with a bounded number under way. Waits.
+  void stream(std::size_t count, const Reader& read, const Receiver& receive) const;
+
+  /// Integration alone, at the given centres, with the settings' radii or else 4, 6 and 10. The image is in detector
+  /// units, in host or device memory, and is lent until the future is ready. Does not wait.
+  Future<Array<Measurement>> integrate(const model::Beam& beam, const model::Detector& detector,
+                                       const Strided<const std::int32_t>& image,
+                                       std::span<const Reflection> centres) const;
+
+  /// Indexing alone. The settings must give a cell. Does not wait.
+  Future<std::vector<FoundCrystal>> index(const model::Beam& beam, const model::Detector& detector,
+                                          std::span<const Spot> spots) const;
+
+ private:
+  class Graph;
+  Engine* engine_;
+  std::shared_ptr<Graph> graph_;
+};
+
+}  // namespace ewald::bragg

@@ -1,0 +1,226 @@
+// Flux normalisation, classification, scaling and merging.
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "codelets/bragg/flux.hpp"
+#include "codelets/bragg/scaling.hpp"
+#include "tests/codelets/bragg/synthetic.hpp"
+#include "tests/support/backends.hpp"
+
+namespace ewald::bragg {
+namespace {
+
+using ewald::testing::run_on;
+using synthetic::Random;
+using Floats = std::vector<float>;
+using Words = std::vector<std::uint32_t>;
+
+class Flux : public ewald::testing::BackendTest {};
+
+TEST_P(Flux, HasTheBitsOfTheReference) {
+  Random random(6);
+  for (const int frames : {1, 3, 61, 4500}) {
+    Words starts{0};
+    Floats backgrounds, rlp;
+    for (int f = 0; f < frames; ++f) {
+      for (std::size_t i = f % 7 == 3 ? 0 : random() % (frames < 100 ? 900 : 9) + 1; i > 0; --i) {
+        // So wide a range that any other order of addition changes the sum.
+        const float value =
+            std::exp(std::uniform_real_distribution<float>(-25, 10)(random)) * (f % 11 == 5 ? -1.0F : 1.0F);
+        backgrounds.push_back(random() % 700 == 0 ? NAN : random() % 1900 == 0 ? INFINITY : value);
+        rlp.push_back(std::uniform_real_distribution<float>(1, 2)(random));
+      }
+      starts.push_back(backgrounds.size());
+    }
+    Floats expected = rlp;
+    const std::vector<double> expected_flux = reference::normalize_flux(starts, backgrounds, expected);
+    std::vector<double> means(frames), flux(frames);
+    run_on<MeanBackgrounds>(GetParam(), {}, starts, backgrounds, means);
+    run_on<RelativeFlux>(GetParam(), {},
+                         std::vector<std::span<double>>{std::span(means).first(1), std::span(means).subspan(1)}, flux);
+    EXPECT_EQ(flux, expected_flux);
+    flux.insert(flux.begin(), 2, NAN);
+    run_on<DivideByFlux>(GetParam(), {2}, starts, flux, rlp);
+    EXPECT_EQ(rlp, expected);
+  }
+}
+EWALD_ON_ALL_BACKENDS(Flux);
+
+class Merging : public ewald::testing::BackendTest {
+ protected:
+  static const synthetic::Stills& stills() {
+    static Random random(7);
+    static const synthetic::Stills made(random, {48, 48, 57, 90, 90, 120}, "P3", 12, 2.2);
+    return made;
+  }
+
+  Merging() {
+    for (const Observations::Crystal& crystal : data_.crystals) {
+      const std::uint32_t first = crystals_.empty() ? 0 : crystals_.back().end;
+      crystals_.push_back(
+          {first, first + crystal.count, static_cast<std::uint32_t>(2 * crystals_.size() + crystal.frame % 2)});
+    }
+    for (const Mat3& rotation : data_.group.point_group()) {
+      for (int i = 0; i < 9; ++i)
+        keying_.rotations[keying_.operations][i] = static_cast<std::int8_t>(rotation.row[i / 3][i % 3]);
+      ++keying_.operations;
+    }
+    for (std::size_t i = 0; i < size_; ++i) ranks_.push_back(size_ - 1 - i);
+  }
+
+  template <class K, class... Rest>
+  void run(const typename K::Params& params, Rest&&... rest) {
+    run_on<K>(GetParam(), params, data_.hkl, data_.intensity, data_.sigma, data_.rlp, data_.partiality, data_.dpsi,
+              rest...);
+  }
+  model::Miller miller(std::size_t i) const { return {data_.hkl[i].h, data_.hkl[i].k, data_.hkl[i].l}; }
+
+  synthetic::Stills data_ = stills();
+  std::size_t size_ = data_.hkl.size();
+  ScaleParams params_{inverse(data_.cell.axes()), size_};
+  Keying keying_{{30, 30, 30}};
+  std::vector<CrystalScale> crystals_;
+  Words ranks_;
+};
+
+TEST_P(Merging, ClassifiesAsTheAsymmetricUnitDoes) {
+  data_.intensity[5] = NAN, data_.sigma[9] = 0;
+  for (const bool anomalous : {false, true}) {
+    keying_.anomalous = anomalous;
+    const auto unique_of = [&](const model::Miller& hkl) {
+      const auto [reduced, isym] = data_.group.reduce(hkl);
+      return std::pair(reduced, anomalous && isym % 2 == 0);
+    };
+    std::map<std::pair<model::Miller, bool>, Words> expected;
+    for (std::uint32_t i = 0; i < size_; ++i) {
+      if (i != 5 && i != 9) expected[unique_of(miller(i))].push_back(i);
+    }
+    Words starts(size_ + 1), keys(size_), count(1), order(size_);
+    const Classify::Params params{keying_, size_};
+    run_on<Classify>(GetParam(), params, data_.hkl, data_.intensity, data_.sigma,
+                     std::vector<std::uint64_t>(Classify::scratch_words(params)), ranks_, starts, keys, count);
+    ASSERT_EQ(count[0], expected.size() + 1);
+    EXPECT_EQ(keys[count[0] - 1], Keying::none);
+    EXPECT_EQ(starts[count[0]], size_);
+    for (std::uint32_t i = 0; i < size_; ++i) order.at(ranks_[i]) = i;
+    for (std::size_t u = 0; u < expected.size(); ++u) {
+      const Hkl own = keying_.indices(keys[u]);
+      ASSERT_EQ(Words(&order[starts[u]], &order[starts[u + 1]]), expected.at(unique_of({own.h, own.k, own.l})));
+    }
+  }
+}
+
+TEST_P(Merging, UndoesEachCrystalsIndexing) {
+  const std::vector<Mat3> others = data_.group.alternative_indexings(data_.cell);
+  const Reindex::Params params{keying_, 4, {Mat3{}, others[0], others[1], others[2]}, size_};
+  std::map<std::uint32_t, float> sorted;
+  for (std::size_t i = 0; i < crystals_[10].end; ++i)
+    sorted[keying_.key(miller(i)[0], miller(i)[1], miller(i)[2])] = static_cast<float>(data_.truth(miller(i)));
+  std::vector<Reindex::Known> known;
+  known.reserve(sorted.size());
+  for (const auto& [key, intensity] : sorted) known.push_back({key, intensity});
+  for (std::size_t c = 0; c < crystals_.size(); ++c) {
+    for (std::size_t i = crystals_[c].first; i < crystals_[c].end; ++i) {
+      const Vec3 v = rounded(data_.hkl[i].vector() * inverse(params.changes[c % 4]));
+      data_.hkl[i] = {static_cast<std::int16_t>(v.x), static_cast<std::int16_t>(v.y), static_cast<std::int16_t>(v.z)};
+      if (c == 11) data_.sigma[i] = 0;
+    }
+  }
+  std::vector<Hkl> reindexed(size_);
+  std::vector<std::int32_t> choices(crystals_.size());
+  run<Reindex>(params, crystals_, known, reindexed, choices);
+  for (int c = 0; c < 12; ++c) EXPECT_EQ(choices[c], c < 11 ? c % 4 : -1);
+  for (std::size_t i = 0; i < size_; ++i)
+    ASSERT_EQ(reindexed[i].vector(), i < crystals_[10].end ? stills().hkl[i].vector() : Vec3{});
+}
+
+TEST_P(Merging, RecoversTheRockingCurveAndAppliesTheModel) {
+  run<StartScales>(params_, crystals_);
+  for (CrystalScale& crystal : crystals_) {
+    EXPECT_NEAR(crystal.sigma0, 1 / 1200.0, 1e-8);
+    EXPECT_NEAR(crystal.eta, 0.1 * degree, 1e-8);
+    crystal.log_scale = 0.3, crystal.b_factor = 5;
+  }
+  std::vector<Term> terms(size_);
+  run<ApplyScales>({params_, true}, crystals_, ranks_, terms);
+  for (std::size_t i = 0; i < size_; ++i) {
+    const double k =
+        std::exp(0.3 - 2.5 * std::pow(length(params_.reciprocal * data_.hkl[i].vector()), 2)) * data_.partiality[i];
+    const Term& term = terms[ranks_[i]];
+    ASSERT_EQ(std::isinf(term.variance), data_.partiality[i] < 0.2);
+    if (std::isinf(term.variance)) continue;
+    ASSERT_NEAR(term.value / (data_.intensity[i] * data_.rlp[i] / k), 1, 1e-5);
+    ASSERT_NEAR(term.variance / std::pow(data_.sigma[i] * data_.rlp[i] / k, 2), 1, 1e-5);
+    ASSERT_NEAR(term.spread, 0.2 / data_.partiality[i], 1e-5);
+  }
+}
+
+TEST_P(Merging, RefinesToTheTrueScalesAndWidths) {
+  Floats others(size_);
+  for (std::size_t i = 0; i < size_; ++i)
+    others[ranks_[i]] = i % 10 == 0 ? NAN : static_cast<float>(data_.truth(miller(i)));
+  run<StartScales>(params_, crystals_);
+  std::vector<std::vector<CrystalScale>> parts{std::vector<CrystalScale>(5), std::vector<CrystalScale>(7)};
+  run<RefineScales>({params_, 0, UINT32_MAX, true, 1}, crystals_, ranks_, others, parts[0]);
+  run<RefineScales>({params_, 5, UINT32_MAX, true, 1}, crystals_, ranks_, others, parts[1]);
+  run_on<CentreScales>(GetParam(), {}, parts, crystals_);
+  double mean = 0;
+  for (int c = 0; c < 12; ++c) {
+    const CrystalScale& own = c < 5 ? parts[0][c] : parts[1][c - 5];
+    EXPECT_NEAR(own.log_scale, std::log(data_.scales[c]), 0.05);
+    EXPECT_NEAR(own.b_factor, data_.b_factors[c], 1);
+    EXPECT_NEAR((own.sigma0 + 0.35 * own.eta) / (1 / 1200.0 + 0.035 * degree), 1.2, 0.04);
+    EXPECT_NEAR(own.b_factor - crystals_[c].b_factor, parts[0][0].b_factor - crystals_[0].b_factor, 1e-12);
+    mean += crystals_[c].log_scale + crystals_[c].b_factor;
+  }
+  EXPECT_NEAR(mean, 0, 1e-12);
+}
+
+/// The weighted mean of the terms that pass, with weights that were taken twice from the mean of all.
+double plain_mean(const std::vector<Term>& terms, const auto& passes) {
+  double mean = 0;
+  for (int pass = 0; pass < 3; ++pass) {
+    double sum = 0, weights = 0;
+    for (const Term& t : terms) {
+      const double w = pass == 0 ? t.k_squared : 1 / (t.variance + std::pow(t.spread * std::max(mean, 0.0), 2));
+      if (pass < 2 || passes(t)) sum += w * t.value, weights += w;
+    }
+    mean = sum / weights;
+  }
+  return mean;
+}
+
+TEST_P(Merging, MergesAndRejectsAsThePlainFormulasDo) {
+  Random random(8);
+  std::vector<std::vector<Term>> groups;
+  std::vector<Term> terms;
+  Words starts{0};
+  for (const std::uint32_t count : {1, 2, 3, 31, 32, 33, 200}) {
+    std::vector<Term>& own = groups.emplace_back();
+    std::uniform_real_distribution<float> any(0.5, 1.5);
+    for (std::uint32_t i = 0; i < count; ++i)
+      own.push_back({80 + 20 * any(random), 50 * any(random), any(random), any(random) / 10, i / 3});
+    terms.insert(terms.end(), own.begin(), own.end());
+    if (count > 30) terms.push_back({1000, 50, 1, 0.1F, 999}), terms.push_back({0, INFINITY, 0, 0, 999});
+    starts.push_back(terms.size());
+  }
+  std::vector<MergedSums> merged(groups.size());
+  Floats others(terms.size());
+  run_on<MergeTerms>(GetParam(), {terms.size(), true, true}, starts, terms, merged, others);
+  for (std::size_t u = 0; u < groups.size(); ++u) {
+    const std::vector<Term>& own = groups[u];
+    EXPECT_EQ(merged[u].count, std::ssize(own));
+    EXPECT_EQ(merged[u].rejected, own.size() > 30 ? 1 : 0);
+    EXPECT_NEAR(merged[u].intensity, plain_mean(own, [](const Term&) { return true; }), 1e-10);
+    EXPECT_NEAR(merged[u].halves[0], plain_mean(own, [](const Term& t) { return t.frame % 2 == 0; }), 1e-10);
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      const double rest = plain_mean(own, [&](const Term& t) { return t.frame != own[i].frame; });
+      ASSERT_TRUE(std::isnan(rest) ? std::isnan(others[starts[u] + i]) : std::abs(others[starts[u] + i] - rest) < 1e-4);
+    }
+  }
+}
+EWALD_ON_ALL_BACKENDS(Merging);
+
+}  // namespace
+}  // namespace ewald::bragg

@@ -1,0 +1,313 @@
+// Decode, FindSpots and Integrate.
+#include <algorithm>
+#include <cmath>
+
+#include "codelets/bragg/find_spots.hpp"
+#include "runtime/bragg/geometry_tables.hpp"
+#include "tests/codelets/bragg/synthetic.hpp"
+#include "tests/support/backends.hpp"
+
+namespace ewald::bragg {
+namespace {
+
+using ewald::testing::run_on;
+using synthetic::Image;
+using synthetic::Random;
+using Bytes = std::vector<std::uint8_t>;
+
+template <class K>
+std::vector<std::byte> scratch_for(const typename K::Params& params) {
+  return std::vector<std::byte>(K::scratch_bytes(params));
+}
+
+std::vector<std::uint32_t> mask_of(const model::Detector& detector) {
+  return make_mask({.detector = std::make_shared<model::Detector>(detector)}, {});
+}
+
+Image batch_of(const ImageShape& shape, const std::vector<Image>& images) {
+  Image batch(shape.stride() * images.size(), masked_pixel);
+  for (std::size_t i = 0; i < images.size(); ++i)
+    std::copy(images[i].begin(), images[i].end(), &batch[i * shape.stride()]);
+  return batch;
+}
+
+class Decoding : public ewald::testing::BackendTest {
+ protected:
+  Decoding() { detector_.panels[0].trusted_min = -3e9, detector_.panels[0].trusted_max = 3e9; }
+
+  /// The stream starts at an odd address, as it does in a file.
+  void add(Bytes bytes, Encoding encoding, int element_bytes = 4, bool is_signed = true) {
+    const std::uint32_t start = encoding == Encoding::raw ? 0 : 5 + 2 * stored_.size();
+    const Packing packing{encoding, static_cast<std::uint8_t>(element_bytes), is_signed, start,
+                          static_cast<std::uint32_t>(bytes.size())};
+    bytes.insert(bytes.begin(), start, 0x80);
+    StoredImage image{{nullptr, bytes.data(), bytes.size()}, packing, shape_.width, shape_.height};
+    image.locate_blocks();
+    if (!image.block_starts.empty()) {
+      params_.tables[params_.frames] = {static_cast<std::uint32_t>(table_.size()),
+                                        static_cast<std::uint32_t>(image.block_starts.size() - 1), image.block_bytes};
+    }
+    params_.packings[params_.frames++] = packing;
+    table_.insert(table_.end(), image.block_starts.begin(), image.block_starts.end());
+    stored_.push_back(std::move(bytes));
+  }
+
+  Image decode() {
+    Image images(shape_.stride() * params_.frames);
+    states_.assign(params_.frames, {});
+    run_on<Decode>(GetParam(), params_, stored_, table_, mask_of(detector_), to_geometry(detector_, {}),
+                   scratch_for<Decode>(params_), images, states_);
+    return images;
+  }
+
+  /// One pixel in `rarity` has any value of that many bits.
+  Image noise(int rarity, int bits) {
+    Image image(shape_.pixels());
+    for (std::int32_t& v : image)
+      v = static_cast<std::int32_t>(random_() % rarity == 0 ? random_() >> (64 - bits) : random_() % 4);
+    return image;
+  }
+
+  Random random_{1};
+  ImageShape shape_{131, 97};
+  model::Detector detector_ = synthetic::flat_setup(131, 97, 50).detector;
+  Decode::Params params_{shape_, 0, INT32_MIN + 1, INT32_MAX - 1};
+  std::vector<Bytes> stored_;
+  std::vector<std::uint32_t> table_;
+  std::vector<FrameState> states_;
+};
+
+TEST_P(Decoding, UndoesByteOffsetsWithEscapesOfEveryWidth) {
+  std::vector<Image> images{noise(500, 32), noise(3, 32), noise(1, 14), noise(1, 7), noise(1, 32), noise(50, 8)};
+  images.emplace_back(shape_.pixels());  // Steps whose own bytes look like escapes.
+  for (std::size_t i = 1; i < shape_.pixels(); ++i) {
+    constexpr std::uint32_t steps[] = {0x80, 0xFFFF8080, 0x8000, 0x80808080, 0x00800080, 1, 0x80000000};
+    images.back()[i] = static_cast<std::int32_t>(images.back()[i - 1] + steps[random_() % 7]);
+  }
+  for (const Image& image : images) add(synthetic::pack_byte_offset(image), Encoding::byte_offset);
+  EXPECT_EQ(decode(), batch_of(shape_, images));
+  for (const FrameState& state : states_) EXPECT_EQ(state.is_damaged, 0);
+}
+
+TEST_P(Decoding, UnpacksLz4AndRawPixelsOfEveryWidth) {
+  std::vector<Image> images;
+  for (const Encoding encoding : {Encoding::bitshuffle_lz4, Encoding::lz4, Encoding::raw}) {
+    for (const auto& [bytes, is_signed] : {std::pair{1, false}, {2, false}, {4, false}, {2, true}, {4, true}}) {
+      Image image = noise(is_signed && bytes == 2 ? 1 : 100, 8 * bytes);
+      image[17] = static_cast<std::int32_t>(0xFFFFFFFFU >> (32 - 8 * bytes));
+      add(synthetic::pack(image, encoding, bytes,
+                          is_signed    ? 1024
+                          : bytes == 2 ? 1 << 20
+                                       : 8192),
+          encoding, bytes, is_signed);
+      for (std::int32_t& v : image) {
+        if (is_signed && bytes == 2) v = static_cast<std::int16_t>(v);
+        if (!is_signed)
+          v = v == static_cast<std::int32_t>(0xFFFFFFFFU >> (32 - 8 * bytes)) ? masked_pixel
+              : v < 0                                                         ? saturated_pixel
+                                                                              : v;
+      }
+      images.push_back(image);
+    }
+  }
+  EXPECT_EQ(decode(), batch_of(shape_, images));
+}
+
+TEST_P(Decoding, AppliesTheMaskTheTrustedRangeAndTheGain) {
+  model::Panel& panel = detector_.panels[0];
+  panel.trusted_min = 1, panel.trusted_max = 200, panel.gain = 2.6, panel.pedestal = 7;
+  panel.mask = {{3, 5, 131, 9}, {-4, 90, 2, 200}};
+  params_.by_panel = true;
+  Image image = noise(2, 8);
+  add(synthetic::pack_byte_offset(image), Encoding::byte_offset);
+  for (int i = 0; i < std::ssize(image); ++i) {
+    const int x = i % 131, y = i / 131;
+    const bool is_masked = (x >= 3 && y >= 5 && y < 9) || (x < 2 && y >= 90) || image[i] < 1;
+    image[i] = is_masked        ? masked_pixel
+               : image[i] > 200 ? saturated_pixel
+                                : static_cast<int>(std::lround((image[i] - 7) / 2.6));
+  }
+  EXPECT_EQ(decode(), batch_of(shape_, {image}));
+}
+
+TEST_P(Decoding, MarksOnlyTheDamagedFrames) {
+  const Image image = noise(100, 20);
+  const Bytes whole = synthetic::pack_byte_offset(image);
+  Bytes shorter(whole.begin(), whole.end() - 9), longer = whole, unfinished = whole,
+                                                 wrong = synthetic::pack(image, Encoding::bitshuffle_lz4, 4);
+  longer.insert(longer.end(), 5000, 1);
+  unfinished.back() = 0x80;
+  std::fill_n(&wrong[16], 40, 0x0F);
+  for (const Bytes& bytes : {shorter, longer, unfinished}) add(bytes, Encoding::byte_offset);
+  add(wrong, Encoding::bitshuffle_lz4);
+  add(whole, Encoding::byte_offset);
+  const Image images = decode();
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(states_[i].is_damaged, i < 4 ? 1 : 0) << "frame " << i;
+  EXPECT_TRUE(std::equal(image.begin(), image.end(), &images[4 * shape_.stride()]));
+}
+EWALD_ON_ALL_BACKENDS(Decoding);
+
+/// A crowded frame on two panels, with a gap, overloads and a powder ring; then a bright one, and one about zero.
+struct Scene {
+  Scene() {
+    Random random(2);
+    reflections = reference::predict(setup, synthetic::random_crystal(random, {61, 74, 83}, "P222"), 1.7);
+    for (const double background : {1.5, 5000.0, 400.0}) {
+      Image image =
+          synthetic::render(random, setup, reflections,
+                            synthetic::wilson_intensities(random, reflections, 1500 + 9 * background), background);
+      for (int i = 0; i < std::ssize(image); ++i) {
+        const int x = i % 502, y = i / 502;
+        image[i] += static_cast<int>(6 * std::exp(-std::pow(std::hypot(x - 254.3, y - 241.9) - 150, 2) / 18)) -
+                    (background == 400 ? 400 : 0);
+        if (image[i] > 900 && background < 2) image[i] = saturated_pixel;
+        if ((y >= 195 && y < 212) || i % 997 == 0) image[i] = masked_pixel;
+        if (x >= 240 && x < 260 && (y == 300 || y == 301 + x % 2))
+          image[i] += image[i] < 1e6 ? 700 : 0;  // Across both panels.
+      }
+      images.push_back(image);
+    }
+  }
+  static const Scene& get() {
+    static const Scene scene;
+    return scene;
+  }
+
+  reference::Setup setup = synthetic::two_panel_setup();
+  ImageShape shape{502, 487};
+  std::vector<Reflection> reflections;
+  std::vector<Image> images;
+};
+
+class SpotFinding : public ewald::testing::BackendTest {
+ protected:
+  void find(const Capacity& capacity) {
+    const RingMap map = make_ring_map(scene_.setup.detector, scene_.setup.beam);
+    const FindSpots::Params params{scene_.shape, 3, map.rings, 1e-4, normal_quantile(1e-4), capacity, true};
+    spots_.resize(3 * capacity.spots);
+    run_on<FindSpots>(GetParam(), params, batch_of(scene_.shape, scene_.images), map.of_pixel,
+                      make_ring_runs(map, mask_of(scene_.setup.detector)),
+                      to_geometry(scene_.setup.detector, scene_.setup.beam), scratch_for<FindSpots>(params), spots_,
+                      states_);
+  }
+  const Scene& scene_ = Scene::get();
+  std::vector<Spot> spots_;
+  std::vector<FrameState> states_{3};
+};
+
+TEST_P(SpotFinding, MatchesTheReference) {
+  find({20000, 1000});
+  for (int frame = 0; frame < 3; ++frame) {
+    const std::vector<Spot> expected = reference::find_spots(scene_.setup, scene_.images[frame]);
+    ASSERT_GT(expected.size(), 100U);
+    ASSERT_EQ(states_[frame].spots, std::ssize(expected)) << "frame " << frame;
+    EXPECT_EQ(states_[frame].radii.outer, reference::radii_for(expected).outer);
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      const Spot &own = spots_[1000 * frame + i], &other = expected[i];
+      ASSERT_EQ(std::pair(own.panel, own.pixels), std::pair(other.panel, other.pixels));
+      ASSERT_NEAR(std::hypot(own.x - other.x, own.y - other.y), 0, 1e-4);  // The ring's mean is rounded to 2^-12.
+      ASSERT_NEAR(own.intensity, other.intensity, 2e-4 * own.pixels + 1e-6 * own.intensity);
+    }
+  }
+}
+
+TEST_P(SpotFinding, SaysHowMuchRoomItLacks) {
+  find({100, 1000});
+  EXPECT_EQ(states_[0].spots, 0);
+  find({std::max({states_[0].needed.strong_pixels, states_[1].needed.strong_pixels, states_[2].needed.strong_pixels}),
+        10});
+  EXPECT_EQ(states_[0].spots, 0);
+  EXPECT_EQ(states_[0].needed.spots, std::ssize(reference::find_spots(scene_.setup, scene_.images[0])));
+}
+EWALD_ON_ALL_BACKENDS(SpotFinding);
+
+class Integration : public ewald::testing::BackendTest {
+ protected:
+  std::vector<Measurement> integrate(const reference::Setup& setup, const std::vector<Image>& images,
+                                     const std::vector<Reflection>& reflections, const reference::Method& method,
+                                     float fixed_variance = 0) {
+    const ImageShape shape = shape_of(setup.detector);
+    const std::vector<PanelGeometry> panels = to_geometry(setup.detector, setup.beam);
+    const int frames = static_cast<int>(images.size()), count = static_cast<int>(reflections.size());
+    const Integrate::Params params{shape,         frames,         count,
+                                   method.mode,   method.overlap, method.radial ? count_radial_bins(panels) : 0,
+                                   fixed_variance};
+    std::vector<Reflection> all;
+    for (int i = 0; i < frames; ++i) all.insert(all.end(), reflections.begin(), reflections.end());
+    std::vector<Measurement> measurements(all.size());
+    run_on<Integrate>(GetParam(), params, batch_of(shape, images), panels,
+                      std::vector<FrameState>(frames, {.radii = method.radii, .reflections = count}), all,
+                      scratch_for<Integrate>(params), measurements);
+    return measurements;
+  }
+
+  void expect_reference(const reference::Method& method, std::size_t frames) {
+    const Scene& scene = Scene::get();
+    const std::vector<Image> images(scene.images.begin(), scene.images.begin() + frames);
+    const std::vector<Measurement> measured = integrate(scene.setup, images, scene.reflections, method);
+    const auto agree = [](float a, float b, double limit) {
+      return std::isnan(b) ? std::isnan(a) : std::abs(a - b) <= 1e-4 * std::abs(b) + limit;
+    };
+    auto own = measured.begin();
+    for (const Image& image : images) {
+      int fitted = 0;
+      for (const Measurement& m : reference::integrate(scene.setup, image, scene.reflections, method)) {
+        SCOPED_TRACE(own - measured.begin());
+        ASSERT_EQ(own->is_strong, m.is_strong);
+        ASSERT_PRED3(agree, own->i_sum, m.i_sum, 1e-3 * m.sigma_sum);
+        ASSERT_PRED3(agree, own->i_prf, m.i_prf, 1e-3 * m.sigma_prf);
+        for (const auto part :
+             {&Measurement::sigma_sum, &Measurement::sigma_prf, &Measurement::var_bkg_sum, &Measurement::var_bkg_prf,
+              &Measurement::background, &Measurement::shift_x, &Measurement::shift_y}) {
+          ASSERT_PRED3(agree, (*own).*part, m.*part, 1e-5);
+        }
+        fitted += std::isnan(m.i_prf) ? 0 : 1;
+        ++own;
+      }
+      EXPECT_GT(fitted, 100);
+    }
+  }
+};
+
+TEST_P(Integration, BoxSumsMatchTheReference) { expect_reference({{3, 4.5, 9}, Mode::boxsum}, 3); }
+TEST_P(Integration, GaussianFitsMatchTheReference) { expect_reference({{4.5, 6.5, 11.5}, Mode::gaussian}, 3); }
+TEST_P(Integration, EmpiricalFitsWithOwnersMatchTheReference) {
+  expect_reference({{4.2F, 5, 12}, Mode::empirical, true}, 2);
+}
+TEST_P(Integration, RadialCorrectionMatchesTheReference) {
+  expect_reference({{4, 6, 30}, Mode::gaussian, true, true}, 1);
+}
+
+TEST_P(Integration, AddedSpotsComeBackUnbiasedWithHonestSigmas) {
+  Random random(3);
+  const reference::Setup setup = synthetic::flat_setup(800, 800, 100);
+  std::vector<Reflection> centres;
+  std::vector<double> truth;
+  for (int i = 0; i < 1600; ++i) {
+    std::uniform_real_distribution place(9.0, 11.0);
+    centres.push_back({i % 40 * 20 + place(random), (i - i % 40) / 2.0 + place(random), 2 + i * 1e-3});
+    truth.push_back(i % 4 == 0 ? 3000 : 20 * (i % 4 - 1));
+  }
+  const Image image = synthetic::render(random, setup, centres, truth, 2, std::sqrt(2.0));
+  for (const float fixed_variance : {0.0F, 2.0F}) {
+    const std::vector<Measurement> measured = integrate(setup, {image}, centres, {{6, 7, 10}}, fixed_variance);
+    double squared_errors[2] = {};
+    for (const bool is_fit : {false, true}) {
+      double mean = 0, squares = 0;
+      for (std::size_t i = 0; i < truth.size(); ++i) {
+        const double error = (is_fit ? measured[i].i_prf : measured[i].i_sum) - truth[i],
+                     z = error / (is_fit ? measured[i].sigma_prf : measured[i].sigma_sum);
+        mean += z / 1600, squares += z * z / 1600;
+        squared_errors[is_fit ? 1 : 0] += truth[i] < 100 ? error * error : 0;
+      }
+      EXPECT_NEAR(mean, 0,
+                  0.12);  // Its standard error is 0.025, and a sigma that follows the value shifts it by -0.05.
+      EXPECT_NEAR(std::sqrt(squares - mean * mean), 1, 0.06);
+    }
+    EXPECT_LT(squared_errors[1], 0.4 * squared_errors[0]);
+  }
+}
+EWALD_ON_ALL_BACKENDS(Integration);
+
+}  // namespace
+}  // namespace ewald::bragg

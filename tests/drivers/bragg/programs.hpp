@@ -1,0 +1,46 @@
+// Runs the two Bragg drivers.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
+
+#include "drivers/formats/text_table.hpp"
+#include "tests/support/files.hpp"
+
+namespace ewald::testing {
+
+using Words = std::vector<std::string>;
+
+inline Words operator+(Words a, const Words& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+class BraggDrivers : public ::testing::Test {
+ protected:
+  std::string at(const std::string& name) const { return folder_ / name; }
+
+  static std::string succeed(const Words& command) {
+    const Outcome outcome = run_driver(command);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.err + outcome.out;
+  }
+
+  void expect_refusal(const Words& command, const Words& mentions) const {
+    const Outcome outcome = run_driver(command + Words{"--csv", at("refused.csv")});
+    EXPECT_EQ(outcome.status, 2) << outcome.err;
+    for (const std::string& words : mentions) EXPECT_THAT(outcome.err, ::testing::HasSubstr(words));
+    EXPECT_FALSE(std::filesystem::exists(at("refused.csv")));
+  }
+
+  static std::vector<double> column(const std::string& file, const std::string& name) {
+    return TextTable(file, {.known = {name}, .ignore_others = true, .allow_missing = true, .allow_no_rows = true})
+        .reals(name);
+  }
+
+  TemporaryFolder folder_;
+};
+
+}  // namespace ewald::testing

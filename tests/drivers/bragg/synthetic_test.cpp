@@ -1,0 +1,240 @@
+// The drivers on frames of our own.
+#include <fmt/core.h>
+
+#include <set>
+
+#include "drivers/formats/expt.hpp"
+#include "drivers/formats/hdf5.hpp"
+#include "tests/codelets/bragg/synthetic.hpp"
+#include "tests/drivers/bragg/programs.hpp"
+
+namespace ewald::testing {
+namespace {
+
+namespace synthetic = bragg::synthetic;
+using ::testing::HasSubstr;
+
+const Words integrate{"ewald-integrate"}, merge{"ewald-merge"};
+const Words known_cell{"--cell", "52,52,71,90,90,90", "--space-group", "P422"};
+const synthetic::Setup setup = synthetic::flat_setup(487, 407, 65);
+
+/// Two crystals, one crystal, and a blank.
+const std::vector<synthetic::Image>& images() {
+  static const std::vector<synthetic::Image> made = [] {
+    synthetic::Random random(21);
+    const synthetic::Stills structure(random, {52, 52, 71}, "P422", 0, 2);
+    std::vector<synthetic::Image> frames;
+    for (const int crystals : {2, 1, 0}) {
+      std::vector<bragg::Reflection> all;
+      std::vector<double> intensities;
+      for (int i = 0; i < crystals; ++i) {
+        for (const auto& r : bragg::reference::predict(
+                 setup, synthetic::random_crystal(random, structure.cell, "P422", {1200, 0.1}), 2)) {
+          all.push_back(r);
+          intensities.push_back(structure.truth({r.h, r.k, r.l}) * r.partiality / r.rlp);
+        }
+      }
+      frames.push_back(synthetic::render(random, setup, all, intensities, 1 + crystals, 0.7));
+    }
+    return frames;
+  }();
+  return made;
+}
+
+std::string replaced(std::string text, const std::string& from, const std::string& to) {
+  return text.replace(text.find(from), from.size(), to);
+}
+
+class OwnFrames : public BraggDrivers {
+ protected:
+  OwnFrames() {
+    for (const int i : {1, 2, 0})
+      frames_.push_back(folder_.write(fmt::format("x_{}.cbf", 3 + 7 * i), synthetic::cbf_file(setup, images()[i])));
+  }
+
+  /// An Eiger master of the older kind, whose frames are in two other files.
+  std::string write_master() const {
+    const auto write = [&](const std::string& name, const auto& content) {
+      OutputFile output(at(name));
+      hdf5::Writer file(output);
+      content(file);
+      file.close();
+      output.commit();
+    };
+    write("data_1.h5", [](hdf5::Writer& file) { write_chunks(file, {0, 1}, bragg::Encoding::bitshuffle_lz4); });
+    write("data_2.h5", [](hdf5::Writer& file) { write_chunks(file, {2}, bragg::Encoding::lz4); });
+    write("master.h5", [](hdf5::Writer& file) {
+      const model::Panel& panel = setup.detector.panels[0];
+      for (const auto& [name, value] : {std::pair{"beam/incident_wavelength", 1.0},
+                                        {"detector/x_pixel_size", 172e-6},
+                                        {"detector/detector_distance", 65.0},
+                                        {"detector/beam_center_x", -panel.origin.x / 0.172},
+                                        {"detector/beam_center_y", panel.origin.y / 0.172}}) {
+        file.write<double>(std::string("/entry/instrument/") + name, {&value, 1});
+      }
+      file.attribute("/entry/instrument/detector/detector_distance", "units", "mm");
+      file.write<int>("/entry/data/unrelated", std::vector{0});
+      H5Lcreate_external("data_1.h5", "/frames", file.id(), "/entry/data/data_000001", H5P_DEFAULT, H5P_DEFAULT);
+      H5Lcreate_external("data_2.h5", "/frames", file.id(), "/entry/data/data_000002", H5P_DEFAULT, H5P_DEFAULT);
+    });
+    return at("master.h5");
+  }
+
+  static void write_chunks(const hdf5::Writer& file, const std::vector<int>& frames, bragg::Encoding encoding) {
+    const hsize_t shape[] = {frames.size(), 407, 487}, chunk[] = {1, 407, 487};
+    const unsigned options[] = {0, 0, 2, 0, 2};
+    const hdf5::Id space(H5Screate_simple(3, shape, nullptr)), properties(H5Pcreate(H5P_DATASET_CREATE));
+    H5Pset_chunk(properties.get(), 3, chunk);
+    H5Pset_filter(properties.get(), encoding == bragg::Encoding::lz4 ? 32004 : 32008, H5Z_FLAG_OPTIONAL, 5, options);
+    const hdf5::Id dataset(
+        H5Dcreate2(file.id(), "/frames", H5T_NATIVE_UINT16, space.get(), H5P_DEFAULT, properties.get(), H5P_DEFAULT));
+    for (hsize_t i = 0; i < frames.size(); ++i) {
+      const std::vector<std::uint8_t> bytes = synthetic::pack(images()[frames[i]], encoding, 2);
+      const hsize_t start[] = {i, 0, 0};
+      ASSERT_GE(H5Dwrite_chunk(dataset.get(), H5P_DEFAULT, 0, start, bytes.size(), bytes.data()), 0);
+    }
+  }
+
+  Words frames_;
+};
+
+TEST_F(OwnFrames, GoFromPixelsToTheSameMergeThroughEveryFormat) {
+  const std::string said = succeed(
+      integrate + frames_ + known_cell +
+      Words{"--d-min", "2", "-o", at("r.h5"), "--csv", at("r.csv"), "--expt", at("r.expt"), "--refl", at("r.refl")});
+  EXPECT_THAT(said, HasSubstr("2 hits, 2 indexed (hit rate 67 %, indexing rate 100 %); 3 crystals"));
+  const std::vector<double> numbers = column(at("r.csv"), "frame");
+  EXPECT_EQ(std::pair(numbers.front(), numbers.back()), std::pair(3.0, 10.0));
+  const std::vector<formats::Experiment> written = formats::read_expt(at("r.expt"));
+  ASSERT_EQ(written.size(), 3U);
+  EXPECT_NEAR(written[0].detector->panels[0].distance(), 65, 0.05);
+
+  succeed(merge + Words{at("r.h5"), "--csv", at("a.csv"), "--mtz", at("a.mtz")});
+  succeed(merge + Words{at("r.expt"), at("r.refl"), "--csv", at("b.csv")});
+  succeed(merge + known_cell + Words{at("r.h5"), "--csv", at("c.csv")});
+  succeed(merge + known_cell + Words{at("r.csv"), "--csv", at("d.csv")});
+  const std::vector<double> merged = column(at("a.csv"), "intensity");
+  EXPECT_GT(synthetic::correlation(merged, column(at("b.csv"), "intensity")), 0.99999);
+  EXPECT_EQ(read_text(at("c.csv")), read_text(at("d.csv")));
+
+  synthetic::Random random;
+  const synthetic::Stills structure(random, {52, 52, 71}, "P422", 0, 2);
+  const std::vector<double> h = column(at("a.csv"), "h"), k = column(at("a.csv"), "k"), l = column(at("a.csv"), "l");
+  std::vector<double> truth;
+  for (std::size_t i = 0; i < h.size(); ++i)
+    truth.push_back(structure.truth({static_cast<int>(h[i]), static_cast<int>(k[i]), static_cast<int>(l[i])}));
+  EXPECT_GT(synthetic::correlation(merged, truth), 0.8);
+
+  // The MTZ file serves as the reference for a merge in a lower symmetry, and the .expt file gives its frames again.
+  expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4"}, {"twinned", "--reference"});
+  EXPECT_THAT(succeed(merge + Words{at("r.h5"), "--space-group", "P4", "--reference", at("a.mtz")}),
+              HasSubstr("; 0 left out"));
+  succeed(integrate + Words{"--experiment", at("r.expt"), "--d-min", "2", "--csv", at("again.csv")});
+  EXPECT_EQ(column(at("again.csv"), "h"), column(at("r.csv"), "h"));
+}
+
+TEST_F(OwnFrames, GiveTheSameSpotsFromCbfGzipAndHdf5) {
+  ASSERT_EQ(run_program({"gzip", frames_[0]}).status, 0);
+  succeed(integrate + Words{folder_.path(), "--spots", at("cbf.csv")});
+  succeed(integrate + Words{write_master(), "--spots", at("hdf5.csv")});
+  EXPECT_GT(column(at("cbf.csv"), "x").size(), 200U);
+  EXPECT_EQ(column(at("cbf.csv"), "x"), column(at("hdf5.csv"), "x"));
+  std::filesystem::remove(at("data_2.h5"));
+  expect_refusal(integrate + Words{at("master.h5")}, {"master.h5", "data_2.h5", "missing"});
+}
+
+TEST_F(OwnFrames, HaveNoSpotsWhereTheyAreMasked) {
+  succeed(integrate + frames_ +
+          Words{"--spots", at("s.csv"), "--mask-circle", "100,100,60", "--mask-rectangle", "300,0,487,150",
+                "--mask-ring", "3,4"});
+  const std::vector<double> x = column(at("s.csv"), "x"), y = column(at("s.csv"), "y");
+  ASSERT_GT(x.size(), 100U);
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    const double d = 1 / length(unit(setup.detector.panels[0].position(x[i], y[i])) - setup.beam.direction);
+    EXPECT_FALSE(std::hypot(x[i] - 100, y[i] - 100) < 60 || (x[i] > 300 && y[i] < 150) || (d > 3 && d < 4))
+        << x[i] << ", " << y[i];
+  }
+}
+
+TEST_F(OwnFrames, AreProcessedPastDamagedOnes) {
+  const std::string whole = read_text(frames_[0]);
+  std::string miscoded = whole;
+  miscoded[whole.size() - 50] = '\x80';
+  const Words damaged{
+      folder_.write("x_4.cbf", whole.substr(0, 9000)), folder_.write("x_5.cbf", miscoded), folder_.write("x_6.cbf", ""),
+      folder_.write("x_7.cbf",
+                    replaced(whole, "X-Binary-Size:", "Content-MD5: 1B2M2Y8AsgTpgAmY7PhCfg==\r\nX-Binary-Size:"))};
+  const Outcome outcome =
+      run_driver(integrate + frames_ + damaged + Words{"--check-md5", "--quiet", "--spots", at("s.csv")});
+  EXPECT_EQ(outcome.status, 1);
+  for (const std::string& words : damaged + Words{"4 of 7 frames damaged"}) EXPECT_THAT(outcome.err, HasSubstr(words));
+  const std::vector<double> numbers = column(at("s.csv"), "frame");
+  EXPECT_EQ(std::set(numbers.begin(), numbers.end()), (std::set<double>{3, 10}));
+  expect_refusal(integrate + Words{damaged[0]}, {"x_4.cbf", "cut short"});
+}
+
+TEST_F(OwnFrames, AreRefusedWithTheCause) {
+  const std::string whole = read_text(frames_[0]);
+  for (const Words& change :
+       {Words{"x-CBF_BYTE_OFFSET", "x-CBF_PACKED", "x-CBF_PACKED"}, Words{"increment 0.0", "increment 0.1", "sweep"},
+        Words{"# Wavelength", "# Colour", "Wavelength"},
+        Words{"# Angle", "# Detector_2theta 30 deg.\r\n# Angle", "Detector_2theta"}}) {
+    expect_refusal(integrate + Words{folder_.write("bad.cbf", replaced(whole, change[0], change[1]))},
+                   {"bad.cbf", change[2]});
+  }
+  expect_refusal(integrate + Words{at("absent.cbf")}, {"absent.cbf"});
+  expect_refusal(integrate + frames_ + Words{"--mode", "gausian"}, {"did you mean 'gaussian'"});
+  expect_refusal(integrate + frames_ + Words{"--radii", "6,4,10"}, {"radii"});
+  expect_refusal(integrate + frames_ + Words{"--cell", "52,60,71,90,90,90", "--space-group", "P4"}, {"tetragonal"});
+
+  const std::string other = formats::format_expt(
+      {{"id", {}, std::make_shared<model::Detector>(synthetic::two_panel_setup().detector), {}, {{"x_3.cbf"}}}});
+  const auto with = [&](const std::string& text) {
+    return integrate + frames_ + Words{"--experiment", folder_.write("e.expt", text)};
+  };
+  expect_refusal(with(other), {"x_3.cbf", "487 x 407", "502 x 487"});
+  expect_refusal(with(replaced(other, "\"mask\": null", "\"mask\": \"pixels.mask\"")), {"e.expt", "imageset.mask"});
+  expect_refusal(with(replaced(other, "\"wavelength\"", "\"colour\"")), {"e.expt", "beam[0]", "wavelength"});
+  expect_refusal(with(other.substr(0, 300)), {"e.expt", "JSON"});
+}
+
+TEST_F(BraggDrivers, ReadPanelsRelativeToTheirHierarchy) {
+  const std::string text =
+      R"({"experiment": [{"beam": 0, "detector": 0}], "beam": [{"direction": [0, 0, 2], "wavelength": 1}],
+    "detector": [{"panels": [{"fast_axis": [1, 0, 0], "slow_axis": [0, -1, 0], "origin": [3, 0, 0], "image_size": [9, 9],
+                              "pixel_size": [0.1, 0.1], "trusted_range": [-1, 99]}],
+      "hierarchy": {"fast_axis": [0, 1, 0], "slow_axis": [-1, 0, 0], "origin": [0, 0, -100],
+        "children": [{"fast_axis": [0, 1, 0], "slow_axis": [-1, 0, 0], "origin": [10, 0, 0], "children": [{"panel": 0}]}]}}]})";
+  const formats::Experiment experiment = formats::read_expt(folder_.write("h.expt", "\xEF\xBB\xBF" + text))[0];
+  const model::Panel& panel = experiment.detector->panels[0];
+  EXPECT_EQ(panel.origin, (Vec3{-3, 10, -100}));
+  EXPECT_EQ(panel.fast, (Vec3{-1, 0, 0}));
+  EXPECT_EQ(panel.trusted_min, 0);
+  EXPECT_EQ(experiment.beam.direction, (Vec3{0, 0, -1}));
+}
+
+TEST_F(BraggDrivers, DivideByTheFluxAndRejectOutliers) {
+  const Words cubic{"--cell", "9,9,9,90,90,90", "--space-group", "P432", "--no-scale"};
+  const std::string file = folder_.write(
+      "o.csv", "Frame;h;k;l;Intensity;sigma;background\n2;0;1;0;30;3;3\n1;1;0;0;10;1;1\n1;1;1;0;nan;nan;nan\n");
+  succeed(merge + cubic + Words{file, "--csv", at("m.csv"), "--scales", at("s.csv")});
+  EXPECT_EQ(column(at("s.csv"), "flux"), (std::vector{0.5, 1.5}));
+  EXPECT_THAT(column(at("m.csv"), "intensity"), ::testing::ElementsAre(::testing::DoubleNear(20, 1e-5)));
+
+  const std::string wild =
+      folder_.write("w.csv", "frame,h,k,l,intensity,sigma\n1,1,0,0,10,1\n2,1,0,0,12,1\n3,0,0,1,11,1\n4,0,0,-1,43,1\n");
+  succeed(merge + cubic + Words{wild, "--csv", at("m.csv")});
+  EXPECT_EQ(column(at("m.csv"), "intensity"), std::vector{11.0});
+  succeed(merge + cubic + Words{wild, "--csv", at("m.csv"), "--no-reject"});
+  EXPECT_EQ(column(at("m.csv"), "intensity"), std::vector{19.0});
+
+  expect_refusal(merge + Words{wild}, {"--cell"});
+  expect_refusal(merge + cubic + Words{folder_.write("n.csv", "frame,h,k,l,intensity\n1,1,0,0,5\n")},
+                 {"n.csv", "sigma"});
+  expect_refusal(merge + cubic + Words{folder_.write("n.csv", "frame,h,k,l,intensity,sigma\n1,1.5,0,0,5,1\n")},
+                 {"n.csv", "h"});
+  expect_refusal(merge + cubic + Words{folder_.write("n.refl", "(dp0")}, {"n.refl", "MessagePack"});
+}
+
+}  // namespace
+}  // namespace ewald::testing
