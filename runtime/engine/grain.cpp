@@ -41,6 +41,17 @@ std::vector<Range> even_ranges(std::size_t leaves, std::size_t tasks) {
   return ranges;
 }
 
+std::vector<Range> tapered_ranges(std::size_t leaves, std::size_t workers) {
+  std::vector<Range> ranges;
+  std::size_t done = 0;
+  for (const double share : {0.48, 0.75, 0.89, 0.965, 1.0}) {
+    const auto end = static_cast<std::size_t>(share * static_cast<double>(leaves));
+    for (const Range& range : even_ranges(end - done, workers)) ranges.push_back({done + range.first, range.count});
+    done = end;
+  }
+  return ranges;
+}
+
 std::vector<Range> weighted_ranges(std::span<const double> weights, std::size_t tasks) {
   double left = std::accumulate(weights.begin(), weights.end(), 0.0);
   if (!(left > 0)) return even_ranges(weights.size(), tasks);

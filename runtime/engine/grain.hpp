@@ -19,7 +19,9 @@ Division divide(Cost whole, int cpus, int gpus, bool policy_predicts);
 
 /// At most `tasks` ranges, none empty, with nearly equal counts.
 std::vector<Range> even_ranges(std::size_t leaves, std::size_t tasks);
-/// The same with nearly equal weights.
+/// A range for each worker in each of a few rounds, each round about half as long as the one before.
+std::vector<Range> tapered_ranges(std::size_t leaves, std::size_t workers);
+/// Like even_ranges, with nearly equal weights.
 std::vector<Range> weighted_ranges(std::span<const double> weights, std::size_t tasks);
 std::vector<Range> ranges_of(std::size_t leaves, std::size_t grain);
 

@@ -20,6 +20,16 @@ std::vector<Range> Item::split(Cost whole, std::size_t leaves) {
   return detail::even_ranges(leaves, tasks_for(whole));
 }
 
+std::vector<Range> Item::split_tapered(Cost whole, std::size_t leaves) {
+  std::vector<Range> even = split(whole, leaves);
+  if (engine_.workers().cuda > 0 || engine_.runtime_->options.grain != 0) return even;
+  if (const std::size_t others = engine_.runtime_->tasks.items_running(); others > 0) {
+    return detail::even_ranges(leaves, (even.size() + others) / (others + 1));
+  }
+  const auto cores = static_cast<std::size_t>(engine_.workers().cpu);
+  return even.size() < 5 * cores ? even : detail::tapered_ranges(leaves, cores);
+}
+
 std::vector<Range> Item::split(Cost whole, std::span<const double> weights) {
   if (const std::size_t grain = engine_.runtime_->options.grain) return detail::ranges_of(weights.size(), grain);
   return detail::weighted_ranges(weights, tasks_for(whole));

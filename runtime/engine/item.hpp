@@ -64,7 +64,10 @@ class Item {
   /// Groups leaves into tasks, from the cost of all of them (copies included), the workers and the grain. Results must
   /// not depend on the grouping. If cores would only delay that work, the item's later tasks stay on the GPUs.
   std::vector<Range> split(Cost whole, std::size_t leaves);
-  /// The same for leaves of unequal work.
+  /// The same, with fewer tasks on cores alone. They shrink towards the end, so that all cores end together; submit
+  /// them in this order. In a stream, where other items keep the cores busy, there are only a few.
+  std::vector<Range> split_tapered(Cost whole, std::size_t leaves);
+  /// Like split, for leaves of unequal work.
   std::vector<Range> split(Cost whole, std::span<const double> weights);
 
   /// Among ready tasks, those of higher priority start first. Applies to later submissions; initially 0.

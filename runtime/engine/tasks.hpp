@@ -36,6 +36,7 @@ class Tasks {
   void bring_home(const std::shared_ptr<ItemState>& item, const Handle& output);
   void close_item(ItemState& item);
   void wait_for_all() { items_.wait_until_empty(); }
+  std::size_t items_running() { return items_.count(); }
   /// Readies StarPU for shutting down, which must come before this object's end.
   void drain();
 

@@ -14,6 +14,11 @@ class Throttle {
   void wait_for_room() { wait_until_below(limit_); }
   void wait_until_empty() { wait_until_below(1); }
 
+  std::size_t count() {
+    const std::lock_guard lock(mutex_);
+    return count_;
+  }
+
   void enter() {
     const std::lock_guard lock(mutex_);
     ++count_;

@@ -175,6 +175,20 @@ TEST(Grain, RangesCoverEveryLeafOnceAndAreBalanced) {
   }
 }
 
+TEST(Grain, TaperedRangesCoverEveryLeafOnceAndEndSmall) {
+  for (const std::size_t leaves : {1, 7, 100, 3169}) {
+    const std::vector<Range> ranges = detail::tapered_ranges(leaves, 16);
+    std::size_t next = 0;
+    for (const Range range : ranges) {
+      ASSERT_EQ(range.first, next);
+      ASSERT_GT(range.count, 0);
+      next = range.end();
+    }
+    EXPECT_EQ(next, leaves);
+    EXPECT_LE(ranges.back().count, 1 + leaves / 16 / 16);
+  }
+}
+
 TEST(Grain, FollowsTheWorkAndTheMachine) {
   const Cost frame{0.3, 2e-3};
   EXPECT_EQ(detail::divide(frame, 1, 0, false).tasks, 1);
