@@ -124,23 +124,23 @@ EWALD_INLINE void add_product(Symmetric<Real>& sum, const Vector<Real>& a, const
 /// 2^x to 1.1e-12, for N numbers in step so that their chains overlap. Needs |x| < 1022.
 template <int N>
 EWALD_INLINE void powers_of_two(Real (&x)[N]) {
-  constexpr double rounder = 6755399441055744.0;  // 1.5 × 2^52 leaves the nearest integer in the low bits.
-  constexpr double chebyshev_fit[] = {
-      1.5310079402249296e-05, 0.00015403455852453838, 0.0013333450568000645, 0.009618129159402558,
-      0.05550410941205933,    0.2402265069581299,     0.6931471805459335,    1.0};
+  // Chebyshev interpolants of 2^f, on [−½, ½] and on [0, 1].
+  constexpr double centred[] = {1.3255224878668817e-06, 1.5310079402249296e-05, 0.00015403455852453838,
+                                0.0013333450568000645,  0.009618129159402558,   0.05550410941205933,
+                                0.2402265069581299,     0.6931471805459335,     1.0};
+  constexpr double from_floor[] = {1.8745718795718705e-06, 1.4153434413382443e-05, 0.0001551787381357128,
+                                   0.0013326709144153767,  0.009618368620304194,   0.055504061787419824,
+                                   0.2402265115435634,     0.6931471803876644,     1.0000000000010638};
   Real whole[N];
   Real sum[N];
   EWALD_UNROLL
-  for (int i = 0; i < N; ++i) {
-    whole[i] = x[i] + rounder;
-    x[i] = x[i] - (whole[i] - rounder);
-    sum[i] = 1.3255224878668817e-06;
-  }
+  for (int i = 0; i < N; ++i) x[i] = split_power(x[i], whole[i]);
   EWALD_UNROLL
-  for (int term = 0; term < 8; ++term) {
+  for (int term = 0; term < 9; ++term) {
+    const Real coefficient = splits_at_floor ? from_floor[term] : centred[term];
     EWALD_UNROLL
-    for (int i = 0; i < N; ++i) sum[i] = mul_add(sum[i], x[i], chebyshev_fit[term]);
+    for (int i = 0; i < N; ++i) sum[i] = term == 0 ? coefficient : mul_add(sum[i], x[i], coefficient);
   }
   EWALD_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = add_to_exponent(sum[i], whole[i]);
+  for (int i = 0; i < N; ++i) x[i] = join_power(sum[i], whole[i]);
 }

@@ -10,11 +10,12 @@ struct BandSums {
   Real chirped_square;     // ξ |v|²
 };
 
-/// Calls add.template operator()<N>(sources) on groups of N of the band's sources.
-template <class F>
+/// Calls add(first source, size as a type) on groups of the band's sources. A group's exponentials run in step, which
+/// hides their latency if there are registers for it.
+template <int Widest, class F>
 EWALD_INLINE void in_groups(const BandSource* source, int count, const F& add) {
-  for (; count >= 4; count -= 4, source += 4) add(source, std::integral_constant<int, 4>{});
-  for (; count > 0; --count, ++source) add(source, std::integral_constant<int, 1>{});
+  for (; count >= Widest; count -= Widest, source += Widest) add(source, std::integral_constant<int, Widest>{});
+  if constexpr (Widest > 1) in_groups<Widest == 8 ? 2 : 1>(source, count, add);
 }
 
 template <bool WithGradient>
@@ -25,7 +26,7 @@ EWALD_INLINE BandSums sum_parallel_band(const BandSource* sources, int count, co
   const Real b = -2.0 * dot(start, slope);
   const Real c = -dot(start, start);
   Real moment[4] = {0.0, 0.0, 0.0, 0.0};
-  in_groups(sources, count, [&](const BandSource* source, auto size) {
+  in_groups<lanes == 8 ? 8 : 4>(sources, count, [&](const BandSource* source, auto size) {
     constexpr int n = decltype(size)::value;
     Real height[n];
     EWALD_UNROLL
@@ -57,7 +58,7 @@ EWALD_INLINE BandSums sum_divergent_band(const BandSource* sources, int count, c
     return mul_add(rate, source.offset, from) - row.x * source.tilt.x - row.y * source.tilt.y - row.z * source.tilt.z;
   };
   BandSums sums{};
-  in_groups(sources, count, [&](const BandSource* source, auto size) {
+  in_groups<4>(sources, count, [&](const BandSource* source, auto size) {
     constexpr int n = decltype(size)::value;
     Vector<Real> v[n];
     Real height[n];
@@ -135,6 +136,14 @@ class GaussianSum {
  private:
   static constexpr double twice_ln2 = 2 * std::numbers::ln2;  // T′/T = −twice_ln2 × v·v′
 
+  /// How a band passes its nearest reflection, for one ray and orientation.
+  struct Approach {
+    Vector<Real> index, start, slope;
+    Real closest;
+    Mask together;  // The lanes in which the band may be bright, and can be summed at once.
+    Mask apart;     // Those in which each source needs its own look.
+  };
+
   EWALD_INLINE void add_ray(const Band& band, const Vector<Real>& direction) {
     const Vector<Real> scattered = direction - band.direction;
     const Real length = sqrt(dot(scattered, scattered));
@@ -143,30 +152,42 @@ class GaussianSum {
     const Mask resolved = pixels_.live && !((scattering - reach) * scene_.d_min > 1.0);
     if (!any(resolved)) return;
     const Mask uneven = (scattering + reach) * scene_.d_min > 1.0 || scene_.stretch * reach > widest_band;
-    const BandSource* const sources = scene_.source + band.first;
     const double radius = scene_.stretch * band.tilt;
 
+    // A sweep is one long chain of operations. A core overlaps several if no branch stands between them.
+    constexpr int batch = lanes == 1 ? 1 : 8;
     const Orientation* orientation = scene_.orientation;
     for (int angle = 0; angle < scene_.angles; ++angle) {
-      for (int block = 0; block < scene_.blocks; ++block, ++orientation) {
-        const Sweep sweep = sweep_of(scene_, *orientation, scattered, band.inverse_wavelength);
-        const Real closest = closest_approach(sweep, band.half_width);
-        const Mask apart = resolved && (uneven || may_change_reflection(scene_, sweep, band.half_width, band.tilt));
-        Mask together = resolved && !apart && tube_reaches(closest, radius, scene_.cut);
-        move_to(scene_, targets_, pixels_, now_, sweep.index, together);
-        together = together && tube_reaches(closest, radius, now_.cut);
-        if (any(together)) {
+      for (int block = 0; block < scene_.blocks; block += batch) {
+        const int count = batch == 1 || scene_.blocks - block > batch ? batch : scene_.blocks - block;
+        Approach approach[batch];
+        for (int i = 0; i < count; ++i) {
+          const Sweep sweep = sweep_of(scene_, orientation[i], scattered, band.inverse_wavelength);
+          const Real closest = closest_approach(sweep, band.half_width);
+          const Mask apart = resolved && (uneven || may_change_reflection(scene_, sweep, band.half_width, band.tilt));
+          const Mask together = resolved && !apart && tube_reaches(closest, radius, scene_.cut);
           // Dark lanes are put on the peak, where their exponent cannot leave the range of powers_of_two.
-          const Vector<Real> start = only_in(together, sweep.start);
-          const Vector<Real> slope = only_in(together, sweep.slope);
-          add(band.is_divergent != 0
-                  ? sum_divergent_band<WithGradient>(sources, band.count, start, slope, orientation->to_peak)
-                  : sum_parallel_band<WithGradient>(sources, band.count, start, slope),
-              together, *orientation, block, band.inverse_wavelength);
+          approach[i] = {sweep.index, only_in(together, sweep.start), only_in(together, sweep.slope), closest, together,
+                         apart};
         }
-        if (any(apart)) add_sources_apart(band, direction, apart, *orientation, block);
+        for (int i = 0; i < count; ++i, ++orientation) {
+          if (any(approach[i].together)) add_band(band, approach[i], radius, *orientation, block + i);
+          if (any(approach[i].apart)) add_sources_apart(band, direction, approach[i].apart, *orientation, block + i);
+        }
       }
     }
+  }
+
+  EWALD_INLINE void add_band(const Band& band, const Approach& approach, double radius, const Orientation& orientation,
+                             int block) {
+    move_to(scene_, targets_, pixels_, now_, approach.index, approach.together);
+    const Mask bright = approach.together && tube_reaches(approach.closest, radius, now_.cut);
+    if (!any(bright)) return;
+    const BandSource* const sources = scene_.source + band.first;
+    add(band.is_divergent != 0
+            ? sum_divergent_band<WithGradient>(sources, band.count, approach.start, approach.slope, orientation.to_peak)
+            : sum_parallel_band<WithGradient>(sources, band.count, approach.start, approach.slope),
+        bright, orientation, block, band.inverse_wavelength);
   }
 
   /// Where the band crosses to another reflection or over the resolution limit.

@@ -68,9 +68,17 @@ EWALD_INLINE Real diffuse_term_of_27(const Scene& scene, const Pass& pass, const
                                      const Vector<Real>& offset, Mask mask) {
   Real square[27] = {};
   each_distinct(index, mask, [&](const Vector<std::int32_t>& h, Mask same) {
+    const IndexBox& box = scene.box;
+    Vector<std::int32_t> place[3];
+    EWALD_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      place[i] = {clamped(h.x + i - 1, box.low.x, box.extent.x) * box.extent.y * box.extent.z,
+                  clamped(h.y + i - 1, box.low.y, box.extent.y) * box.extent.z,
+                  clamped(h.z + i - 1, box.low.z, box.extent.z)};
+    }
     EWALD_UNROLL
     for (int i = 0; i < 27; ++i) {
-      const std::int32_t row = row_at(scene, {h.x + i / 9 - 1, h.y + i / 3 % 3 - 1, h.z + i % 3 - 1});
+      const std::int32_t row = scene.row[place[i / 9].x + place[i / 3 % 3].y + place[i % 3].z];
       square[i] = select(same, Real(scene.square[row]), square[i]);
     }
   });

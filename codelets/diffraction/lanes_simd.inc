@@ -48,11 +48,27 @@ EWALD_INLINE void sin_cos_pi(Real a, Real& sine, Real& cosine) {
   cosine = op::CallCos(RealTag(), angle.raw);
 }
 
-/// Multiplies by 2 to the power of the integer in the low bits of `power`.
-EWALD_INLINE Real add_to_exponent(Real a, Real power) {
-  const op::RebindToSigned<RealTag> bits;
-  return op::BitCast(RealTag(), op::Add(op::BitCast(bits, a.raw), op::ShiftLeft<52>(op::BitCast(bits, power.raw))));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// AVX-512 has an instruction each for x − floor(x) and for a × 2^floor(x), which Highway does not offer.
+inline constexpr bool splits_at_floor = true;
+EWALD_INLINE Real split_power(Real x, Real& whole) {
+  whole = x;
+  return op::Vec<RealTag>{_mm512_reduce_pd(x.raw.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
 }
+EWALD_INLINE Real join_power(Real a, Real whole) {
+  return op::Vec<RealTag>{_mm512_maskz_scalef_pd(0xFF, a.raw.raw, whole.raw.raw)};
+}
+#else
+inline constexpr bool splits_at_floor = false;
+EWALD_INLINE Real split_power(Real x, Real& whole) {
+  whole = x + rounder;
+  return x - (whole - rounder);
+}
+EWALD_INLINE Real join_power(Real a, Real whole) {
+  const op::RebindToSigned<RealTag> bits;
+  return op::BitCast(RealTag(), op::Add(op::BitCast(bits, a.raw), op::ShiftLeft<52>(op::BitCast(bits, whole.raw))));
+}
+#endif
 
 template <class F>
 EWALD_INLINE void each_lane(Mask mask, const F& function) {

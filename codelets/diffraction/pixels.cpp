@@ -52,22 +52,23 @@ EWALD_INLINE void each_vector(const Scene& scene, const Targets& targets, const 
   }
 }
 
-/// The same for the first `count` places of a whole detector, whose lines need no look-up.
-template <class F>
+/// Calls visit(pixels, end of their line) on the first `count` places of a whole detector, taking every Stride-th.
+template <std::uint32_t Stride, class F>
 EWALD_INLINE void each_vector_of_lines(const Scene& scene, const Targets& targets, std::uint32_t count,
                                        const F& visit) {
   for (std::uint32_t next = 0; next < count;) {
     const PixelAddress start = address_of(scene, targets.first_pixel + next);
     const std::uint32_t length = std::min(count - next, scene.panel_width - start.fast);
-    for (std::uint32_t done = 0; done < length; done += lanes) {
-      const std::uint32_t filled = std::min<std::uint32_t>(lanes, length - done);
+    const std::uint32_t taken = (length + Stride - 1) / Stride;
+    for (std::uint32_t done = 0; done < taken; done += lanes) {
+      const std::uint32_t filled = std::min<std::uint32_t>(lanes, taken - done);
       PixelLanes pixels{scene.panel + start.panel,
-                        min(op::Iota(RealTag(), start.fast + done), start.fast + length - 1.0),
-                        static_cast<double>(start.slow),
+                        mul_add(min(op::Iota(RealTag(), done), taken - 1.0), 1.0 * Stride, 1.0 * start.fast),
+                        1.0 * start.slow,
                         {op::FirstN(RealTag(), filled)},
                         {}};
-      for (std::uint32_t i = 0; i < lanes; ++i) pixels.place[i] = next + done + std::min(i, filled - 1);
-      visit(pixels);
+      for (std::uint32_t i = 0; i < lanes; ++i) pixels.place[i] = next + Stride * (done + std::min(i, filled - 1));
+      visit(pixels, next + length);
     }
     next += length;
   }
@@ -101,37 +102,53 @@ EWALD_INLINE void sum_passes(const Scene& scene, const Targets& targets, const P
   if (scene.passes > 1) sum_jets(scene, targets, pixels);
 }
 
-/// Lists the pixels that may be bright. The list may be the one that `pixels` came from.
-HWY_NOINLINE HWY_FLATTEN void screen(const Scene& scene, const PixelLanes& pixels, std::uint32_t*& bright) {
-  each_lane(may_be_bright(scene, pixels), [&](int i) { *bright++ = pixels.place[i]; });
+HWY_NOINLINE HWY_FLATTEN Mask screen(const Scene& scene, const PixelLanes& pixels, int run) {
+  return may_be_bright(scene, pixels, run);
+}
+
+/// Lists the places of a whole detector that screening leaves when it takes them in runs. Returns how many.
+std::uint32_t screen_runs(const Scene& scene, const Targets& targets, std::uint32_t count, std::uint32_t* places) {
+  constexpr std::uint32_t run = 6;  // Longer runs are fewer, but so wide that more of them pass.
+  std::uint32_t left = 0;
+  each_vector_of_lines<run>(scene, targets, count, [&](const PixelLanes& pixels, std::uint32_t end) {
+    each_lane(screen(scene, pixels, run), [&](int i) {
+      for (std::uint32_t place = pixels.place[i]; place < std::min(pixels.place[i] + run, end); ++place) {
+        places[left++] = place;
+      }
+    });
+  });
+  return left;
+}
+
+void list_by_panel(const ListedPixel* list, std::uint32_t count, std::uint32_t* places) {
+  const auto by_panel = [list](std::uint32_t a, std::uint32_t b) {
+    return list[a].panel != list[b].panel ? list[a].panel < list[b].panel : a < b;
+  };
+  for (std::uint32_t i = 0; i < count; ++i) places[i] = i;
+  if (!std::is_sorted(places, places + count, by_panel)) std::sort(places, places + count, by_panel);
 }
 
 }  // namespace
 
 /// `places` has room for `count` numbers.
 void sum_chunk(const Scene& scene, const Targets& targets, std::uint32_t count, std::uint32_t* places) {
-  std::uint32_t* bright = places;
-  const auto start = [&](const PixelLanes& pixels) {
+  if (scene.list != nullptr) list_by_panel(scene.list + targets.first_pixel, count, places);
+  const auto unscreened = [&](const PixelLanes& pixels, std::uint32_t /*end*/ = 0) {
     if (targets.acceptance != nullptr) store_acceptance(scene, targets, pixels);
-    if (scene.skips_pixels) {
-      screen(scene, pixels, bright);
-    } else {
-      sum_passes(scene, targets, pixels);
-    }
+    if (!scene.skips_pixels) sum_passes(scene, targets, pixels);
   };
-  if (scene.list == nullptr) {
-    each_vector_of_lines(scene, targets, count, start);
-  } else {
-    const ListedPixel* const list = scene.list + targets.first_pixel;
-    const auto by_panel = [list](std::uint32_t a, std::uint32_t b) {
-      return list[a].panel != list[b].panel ? list[a].panel < list[b].panel : a < b;
-    };
-    for (std::uint32_t i = 0; i < count; ++i) places[i] = i;
-    if (!std::is_sorted(places, places + count, by_panel)) std::sort(places, places + count, by_panel);
-    each_vector(scene, targets, places, count, start);
+  if (targets.acceptance != nullptr || !scene.skips_pixels) {
+    if (scene.list == nullptr) each_vector_of_lines<1>(scene, targets, count, unscreened);
+    if (scene.list != nullptr) each_vector(scene, targets, places, count, unscreened);
   }
-  each_vector(scene, targets, places, bright - places,
-              [&](const PixelLanes& pixels) { sum_passes(scene, targets, pixels); });
+  if (!scene.skips_pixels) return;
+
+  if (scene.list == nullptr) count = screen_runs(scene, targets, count, places);
+  std::uint32_t bright = 0;
+  each_vector(scene, targets, places, count, [&](const PixelLanes& pixels) {
+    each_lane(screen(scene, pixels, 1), [&](int i) { places[bright++] = pixels.place[i]; });
+  });
+  each_vector(scene, targets, places, bright, [&](const PixelLanes& pixels) { sum_passes(scene, targets, pixels); });
 }
 
 }  // namespace ewald::diffraction::HWY_NAMESPACE
@@ -140,8 +157,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ewald::diffraction {
 namespace {
-
-constexpr std::uint32_t chunk_pixels = 128 * leaf_pixels;
 
 void clear(const Scene& scene, const Targets& targets, std::size_t count) {
   if (targets.slots != nullptr) std::fill_n(targets.slots_used, count, 0);

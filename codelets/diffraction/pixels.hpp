@@ -16,6 +16,8 @@ namespace ewald::diffraction {
 /// lives only in the scratch buffer. With observations, `leaf_sums` and `leaf_terms` get each leaf's sums.
 struct Pixels {
   static constexpr char name[] = "diffraction.pixels";
+  /// A core works on this many pixels at a time, and needs scratch memory only for those.
+  static constexpr std::uint32_t chunk_pixels = 128 * leaf_pixels;
   struct Params {
     Settings settings;
     LikelihoodSettings likelihood;

@@ -59,11 +59,20 @@ EWALD_INLINE void sin_cos_pi(Real a, Real& sine, Real& cosine) {
 #endif
 }
 
-EWALD_INLINE Real add_to_exponent(Real a, Real power) {
+inline constexpr bool splits_at_floor = false;
+
+/// Returns x less a whole number, which `whole` gets in the form that join_power takes.
+EWALD_INLINE Real split_power(Real x, Real& whole) {
+  whole = x + rounder;
+  return x - (whole - rounder);
+}
+
+/// a × 2^whole
+EWALD_INLINE Real join_power(Real a, Real whole) {
 #ifdef __CUDA_ARCH__
-  return __hiloint2double(__double2hiint(a) + __double2loint(power) * (1 << 20), __double2loint(a));
+  return __hiloint2double(__double2hiint(a) + __double2loint(whole) * (1 << 20), __double2loint(a));
 #else
-  return std::bit_cast<double>(std::bit_cast<std::uint64_t>(a) + (std::bit_cast<std::uint64_t>(power) << 52));
+  return std::bit_cast<double>(std::bit_cast<std::uint64_t>(a) + (std::bit_cast<std::uint64_t>(whole) << 52));
 #endif
 }
 

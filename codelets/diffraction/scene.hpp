@@ -13,7 +13,7 @@
 #elif defined(__CUDACC__)
 #define EWALD_UNROLL
 #else
-#define EWALD_UNROLL _Pragma("GCC unroll 9")
+#define EWALD_UNROLL _Pragma("GCC unroll 27")
 #endif
 
 namespace ewald::diffraction {
@@ -49,6 +49,9 @@ enum class SolidAngle : std::uint8_t { subpixel, pixel, inverse_square };
 inline constexpr double widest_cut = 70 * 1.4426950408889634;
 /// How far a band may stretch in v for its sources to be summed together. It keeps 2^(−|v|²) a normal number.
 inline constexpr double widest_band = 10.5;
+
+/// Adding 1.5 × 2^52 leaves the nearest whole number in a double's low bits.
+inline constexpr double rounder = 6755399441055744.0;
 
 /// Pixels whose likelihood terms are added first. It fixes the order of every sum over pixels.
 inline constexpr std::uint32_t leaf_pixels = 32;
@@ -184,6 +187,7 @@ struct Settings {
   Vector<double> sure_offset;  // Within this |δ| of a reflection, no other one is both nearer and bright.
   Vector<double> edges;        // The lengths of the working cell's edges.
   double stretch;              // The most that v changes for a unit change of q.
+  double half_diagonal;        // From a pixel's centre to its furthest subpixel's.
   double mosaic_angle;         // The largest rotation of a block.
 
   // The Gaussian path.

@@ -43,12 +43,12 @@ EWALD_INLINE Mask tube_reaches(Real closest, Real radius, Real cut) {
   return cut > 0.0 && (excess < 0.0 || excess * excess < 4.0 * cut * radius * radius);
 }
 
-/// The lanes that may have a bright step.
-EWALD_INLINE Mask may_be_bright(const Scene& scene, const PixelLanes& pixels) {
+/// The lanes that may have a bright step, in their pixel or in the `run` − 1 that follow it along the fast axis.
+EWALD_INLINE Mask may_be_bright(const Scene& scene, const PixelLanes& pixels, int run = 1) {
   const Frame<Real> frame = frame_of<Real>(*pixels.panel);
   const double half_depth = 0.5 * (scene.layers - 1) * scene.layer_depth;
-  const double half_diagonal = 0.7072 * scene.pixel_size * (scene.oversample - 1) / scene.oversample;
-  const Ray<Real> middle = ray_to(scene, frame, pixels, 0.5, 0.5, half_depth);
+  const double half_diagonal = scene.half_diagonal + 0.5 * (run - 1) * scene.pixel_size;
+  const Ray<Real> middle = ray_to(scene, frame, pixels, 0.5 * run, 0.5, half_depth);
 
   // The tangent of the angle between this ray and any other of the pixel.
   Real sideways = half_diagonal;

@@ -15,6 +15,7 @@ void plan_detector(Plan& plan, const Shot& shot) {
   settings.panel_width = detector.panel_width;
   settings.panel_height = detector.panel_height;
   settings.oversample = detector.oversample;
+  settings.half_diagonal = 0.7072 * detector.pixel_size_mm * (detector.oversample - 1) / detector.oversample;
   settings.solid_angle = detector.solid_angle;
   settings.layers = detector.sensor_layers;
   settings.layer_depth = detector.sensor_thickness_mm / detector.sensor_layers;

@@ -14,6 +14,8 @@
 namespace ewald::diffraction {
 namespace {
 
+/// Summing and freeing the pieces in groups lets most of that happen while other pixels are still being computed.
+constexpr std::size_t pieces_at_once = 16;
 constexpr std::size_t most_scratch_bytes = std::size_t{64} << 20;
 
 /// A planned shot with its inputs registered. It holds all that is needed to run it again.
@@ -63,7 +65,7 @@ std::vector<Range> split_leaves(Item& item, const Pixels::Params& whole, const R
   const std::size_t most = std::max<std::size_t>(1, most_scratch_bytes / ScratchLayout(whole, leaf_pixels).bytes);
   std::vector<Range> runs;
   for (const Range& run :
-       item.split(Pixels::cost(whole) + Cost::of_link(bytes), (whole.count + leaf_pixels - 1) / leaf_pixels)) {
+       item.split_tapered(Pixels::cost(whole) + Cost::of_link(bytes), (whole.count + leaf_pixels - 1) / leaf_pixels)) {
     for (std::size_t first = run.first; first < run.end(); first += most) {
       runs.push_back({first, std::min(most, run.end() - first)});
     }
@@ -103,13 +105,25 @@ Likelihood unpack(const Job& job, const LikelihoodSettings& settings, const Tota
   return likelihood;
 }
 
-/// One task, or for more pieces than a task takes, a chain in which each starts from the sums of the one before.
+void sum_dense(Item& item, std::span<const Buffer<double>> pieces, const Buffer<double>& total) {
+  std::vector<Buffer<double>> joined;
+  for (; pieces.size() > pieces_at_once; pieces = pieces.subspan(pieces_at_once)) {
+    std::size_t size = 0;
+    for (const Buffer<double>& piece : pieces.first(pieces_at_once)) size += piece.size();
+    joined.push_back(item.engine().temporary<double>(size, "leaf_sums"));
+    item.submit<Concatenate>({}, pieces.first(pieces_at_once), joined.back());
+  }
+  joined.insert(joined.end(), pieces.begin(), pieces.end());
+  sum_leaves(item, joined, total);
+}
+
+/// A chain of tasks, in which each starts from the sums of the one before.
 void sum_by_key(Item& item, const KeyedSums::Params& params, std::span<const Buffer<KeyedTerm>> pieces,
                 const Totals& totals) {
   Buffer<double> gradient;
   Buffer<double> hessian;
   while (!pieces.empty()) {
-    const auto group = pieces.first(std::min(pieces.size(), Reduction::most_pieces));
+    const auto group = pieces.first(std::min(pieces.size(), pieces_at_once));
     pieces = pieces.subspan(group.size());
     const auto next = [&](const Array<double>& total) {
       return pieces.empty() ? item.output(total, "likelihood") : item.engine().temporary<double>(total.size());
@@ -128,7 +142,8 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
   const std::size_t width = has_likelihood ? leaf_sum::derivatives + whole.settings.derivatives : 0;
   const Result result = allocate_result(engine, job->request, whole);
   const std::vector<Range> runs = split_leaves(item, whole, result);
-  const std::size_t longest = std::ranges::max(runs, {}, &Range::count).count * leaf_pixels;
+  std::size_t longest = std::ranges::max(runs, {}, &Range::count).count * leaf_pixels;
+  if (engine.workers().cuda == 0) longest = std::min<std::size_t>(longest, Pixels::chunk_pixels);
   const auto scratch = engine.temporary<std::byte>(ScratchLayout(whole, longest).bytes, "scratch");
 
   std::vector<Buffer<double>> leaf_sums;
@@ -156,7 +171,7 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
   const Totals totals{engine.array<double>(width), engine.array<double>(likelihood.first_panel_key + panel_keys),
                       engine.array<double>(job->request.scale_hessian ? likelihood.first_panel_key : 0)};
   item.set_priority(1);  // These end the shot and free its memory.
-  sum_leaves(item, leaf_sums, item.output(totals.dense, "likelihood"));
+  sum_dense(item, leaf_sums, item.output(totals.dense, "likelihood"));
   if (!totals.keyed.empty()) sum_by_key(item, {likelihood.terms_per_leaf}, leaf_terms, totals);
   return item.finish([&engine, job, room_steps, result, likelihood, totals] {
     const double bad_variances = totals.dense[leaf_sum::bad_variances];
