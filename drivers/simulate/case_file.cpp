@@ -216,6 +216,7 @@ class CaseReader {
         (detector.sensor_thickness_mm > 0 && detector.attenuation_length_mm == 0)) {
       detector.attenuation_length_mm = table.positive("attenuation_length_mm");
     }
+    if (detector.sensor_thickness_mm == 0) detector.sensor_layers = 1;
     table.read("sensor_layers", detector.sensor_layers);
     if (!wants("panel")) return;
     detector.panels.clear();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace ewald::simulate {
@@ -30,6 +31,9 @@ diffraction::Detector detector_of(const model::Detector& detector) {
   if (first.thickness > 0 && first.mu > 0) {
     converted.sensor_thickness_mm = first.thickness;
     converted.attenuation_length_mm = 1 / first.mu;
+    // Layers half a pixel deep put spots where DIALS's parallax correction expects them.
+    if (first.parallax)
+      converted.sensor_layers = static_cast<int>(std::min(8.0, std::ceil(2 * first.thickness / first.pixel_fast)));
   }
   for (const model::Panel& panel : detector.panels) {
     const std::size_t number = converted.panels.size();

@@ -36,7 +36,7 @@ void validate_beam(const Beam& beam) {
     refuse("beam.polarization_fraction", fmt::format("{} is not between -1 and 1", beam.polarization_fraction));
   }
   check_direction("beam.polarization_axis", beam.polarization_axis);
-  if (beam.polarization && length(cross(unit(beam.polarization_axis), unit(beam.direction))) < 1e-6) {
+  if (length(cross(unit(beam.polarization_axis), unit(beam.direction))) < 1e-6) {
     refuse("beam.polarization_axis", "it lies along the beam; give the direction of the electric field");
   }
   check("beam.wavelength_offset_A", beam.wavelength_offset);

@@ -1,15 +1,17 @@
 """ewald-simulate on the five reference workloads, and on a stream of shots."""
 
 import functools
+import json
 import math
 import os
 import random
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .harness import Baseline, Bench, Failure, execute
+from .harness import SETUPS, Baseline, Bench, Failure, execute
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,20 @@ def time_case(bench: Bench, folder: Path, setup: str) -> float:
     return seconds
 
 
+def separate_speedup(bench: Bench, folder: Path, alone: float) -> float:
+    """What one independent process on each core achieves together: the most that this machine lets cores give."""
+
+    def rate(core: int) -> float:
+        stats = bench.scratch / f"core{core}.json"
+        options = [*SETUPS["core"], "--repeat", "6", "--quiet", "--stats", str(stats)]
+        execute("taskset", "-c", str(core), bench.programs / "ewald-simulate", folder / "case.toml", *options)
+        return alone / float(json.loads(stats.read_text())["seconds"])
+
+    cores = os.sched_getaffinity(0)
+    with ThreadPoolExecutor(len(cores)) as pool:
+        return sum(pool.map(rate, cores))
+
+
 def write_stream(folder: Path, target: Path) -> list[Path]:
     """The case with another misset for each shot. The first has none, so that it has a known answer."""
     text = re.sub(r'"([^"]+\.txt)"', lambda name: f"'{folder.resolve() / name[1]}'", (folder / "case.toml").read_text())
@@ -139,7 +155,11 @@ def run(bench: Bench) -> None:
             if (taken := bench.time(name, setup, checked, baseline)) is not None:
                 seconds[workload, setup] = taken
         if (workload, "core") in seconds and (workload, "cores") in seconds:
-            print(f"{name}: all cores are {seconds[workload, 'core'] / seconds[workload, 'cores']:.1f} times one")
+            alone = seconds[workload, "core"]
+            note = f"{name}: all cores give {alone / seconds[workload, 'cores']:.1f} times one"
+            if workload is not TILTED and shutil.which("taskset"):
+                note += f", and a separate process on each {separate_speedup(bench, folders / workload.name, alone):.1f}"
+            print(note)
     stream = f"diffraction stream of {SHOTS} shots"
     if bench.wants(stream, folders / SCALE_GRADIENT.name):
         run_stream(bench, folders / SCALE_GRADIENT.name, stream)

@@ -1,0 +1,249 @@
+// Structure factors from MTZ and mmCIF, and geometry from DIALS.
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <cstring>
+#include <sstream>
+
+#include "drivers/formats/compressed_file.hpp"
+#include "tests/drivers/simulate/cases.hpp"
+
+namespace ewald::simulate {
+namespace {
+
+using diffraction::agree;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+/// The half of reciprocal space with l > 0, and of that the half with k ≥ 0 that P 1 21 1 leaves distinct.
+template <class F>
+std::string each_row(const F& line) {
+  std::string text;
+  for (int i = 0; i < 17 * 9 * 8; ++i) {
+    const int h = i % 17 - 8;
+    const int k = i / 17 % 9;
+    const int l = i / 17 / 9 + 1;
+    text += line(h, k, l, 20.0F + static_cast<float>(i * 37 % 101),
+                 static_cast<float>(k == 0 ? 180 * (i % 2) : i * 53 % 360));
+  }
+  return text;
+}
+
+/// Columns FP, PHIC, IMEAN, F(+) and F(-). Reflections with h = 3 have no FP.
+std::string monoclinic_mtz() {
+  const std::string data = each_row([](float h, float k, float l, float f, float phase) {
+    const std::array<float, 8> row{h, k, l, h == 3 ? NAN : f, phase, f * f, f, k == 0 ? f : f + 9};
+    return std::string(reinterpret_cast<const char*>(row.data()), sizeof(row));
+  });
+  std::string bytes = std::string("MTZ ....DA") + std::string(70, '\0') + data;
+  const auto header_word = static_cast<std::int32_t>(bytes.size() / 4 + 1);
+  std::memcpy(bytes.data() + 4, &header_word, 4);
+  const auto record = [&](const std::string& text) { bytes += fmt::format("{:80}", text); };
+  record("VERS MTZ:V1.1");
+  record(fmt::format("NCOL 8 {} 0", data.size() / 32));
+  record("CELL 24 27 30 90 100 90");
+  record("SYMINF 2 2 P 4 'P 1 21 1' PG2");
+  for (const char* column : {"H H", "K H", "L H", "FP F", "PHIC P", "IMEAN J", "F(+) G", "F(-) G"}) {
+    record(fmt::format("COLUMN {} 0 0 0", column));
+  }
+  record("END");
+  record("MTZENDOFHEADERS");
+  return bytes;
+}
+
+std::string monoclinic_cif() {
+  return "data_test\n_cell.length_a 24\n_cell.length_b 27\n_cell.length_c 30\n_cell.angle_alpha 90\n"
+         "_cell.angle_beta 100\n_cell.angle_gamma 90\n_symmetry.space_group_name_H-M 'P 1 21 1'\n"
+         "loop_\n_refln.index_h\n_refln.index_k\n_refln.index_l\n_refln.F_meas_au\n_refln.phase_calc\n" +
+         each_row([](int h, int k, int l, float f, float phase) {
+           return fmt::format("{} {} {} {} {}\n", h, k, l, h == 3 ? "?" : fmt::format("{}", f), phase);
+         });
+}
+
+/// A detector all around the beam, so that every octant of indices is seen.
+Changes with_table(const std::string& name, const std::string& content, Changes changes = {}) {
+  changes.insert({{"structure_factors.file", "'" + name + "'"},
+                  {"@" + name, content},
+                  {"crystal.unit_cell", name.ends_with(".txt") ? "[24, 27, 30, 90, 100, 90]" : ""},
+                  {"crystal.ncells", "4"},
+                  {"detector.pixel_size_mm", "1.3"},
+                  {"detector.panel_size_px", "[30, 30]"},
+                  {"panel.origin_mm", "[-19, 19, -60]"}});
+  return changes;
+}
+
+TEST(SimulateReads, AmplitudesSymmetryAndCellFromMtzAndMmcif) {
+  const std::string text = "h k l F\n" + each_row([](int h, int k, int l, float f, float /*phase*/) {
+                             return h == 3 ? "" : fmt::format("{} {} {} {}\n", h, k, l, f);
+                           });
+  const auto expected = compute(
+      with_table("r.txt", text, {{"structure_factors.point_group", "'121'"}, {"structure_factors.friedel", "true"}}));
+  EXPECT_TRUE(agree(compute(with_table("r.mtz", monoclinic_mtz())), expected, 0));
+  EXPECT_TRUE(agree(compute(with_table("r-sf.cif", monoclinic_cif())), expected, 0));
+  EXPECT_FALSE(agree(compute(with_table("r.mtz", monoclinic_mtz(), {{"structure_factors.columns", "'imean'"}})),
+                     expected, 0.01));
+}
+
+TEST(SimulateReads, AnomalousPairsAsSeparateRows) {
+  const std::string text = "h k l F\n" + each_row([](int h, int k, int l, float f, float /*phase*/) {
+                             const std::string plus = fmt::format("{} {} {} {}\n", h, k, l, f);
+                             return k == 0 ? plus : plus + fmt::format("{} {} {} {}\n", -h, -k, -l, f + 9);
+                           });
+  EXPECT_TRUE(agree(compute(with_table("r.mtz", monoclinic_mtz(), {{"structure_factors.columns", "['F(+)', 'F(-)']"}})),
+                    compute(with_table("r.txt", text, {{"structure_factors.point_group", "'121'"}})), 0));
+}
+
+TEST(SimulateReads, PhasesExpandedThroughScrewAxes) {
+  // The screw axis along b turns (h, k, l) into (−h, k, −l) and adds 180° k to the phase.
+  const std::string text =
+      "h k l F phase_deg\n" + each_row([](int h, int k, int l, float f, float phase) {
+        const auto pair = [&](int sign) {
+          return fmt::format("{} {} {} {} {}\n{} {} {} {} {}\n", sign * h, sign * k, sign * l, f, sign * phase,
+                             -sign * h, sign * k, -sign * l, f, sign * (phase + 180 * k));
+        };
+        return h == 3 ? "" : k == 0 ? pair(1) : pair(1) + pair(-1);
+      });
+  const auto heavy = [](Changes changes) {
+    changes.insert({{"beam.wavelength_A", ""},
+                    {"beam.spectrum", "'s.txt'"},
+                    {"@s.txt", "wavelength_A fp fdp\n1.2 -8 14\n"},
+                    {"structure_factors.heavy_atoms", "'a.txt'"},
+                    {"@a.txt", "x y z B_A2 occupancy\n0.1 0.2 0.33 9 1\n"}});
+    return changes;
+  };
+  const auto expected = compute(with_table("r.txt", text, heavy({})));
+  EXPECT_TRUE(
+      agree(compute(with_table("r.mtz", monoclinic_mtz(), heavy({{"structure_factors.phase_column", "'PHIC'"}}))),
+            expected, 1e-12));
+  EXPECT_TRUE(
+      agree(compute(with_table("r.cif", monoclinic_cif(), heavy({{"structure_factors.phase_column", "'phase_calc'"}}))),
+            expected, 1e-12));
+}
+
+TEST(SimulateReads, NoDamagedOrMisdescribedReflectionFile) {
+  const auto expect_refusal = [](const Changes& changes, const std::string& words) {
+    EXPECT_THAT([&] { compute(changes); }, ThrowsMessage<InputError>(HasSubstr(words)));
+  };
+  const std::string mtz = monoclinic_mtz();
+  expect_refusal(with_table("r.mtz", mtz, {{"structure_factors.columns", "'FC'"}}), "it has FP, IMEAN, F(+), F(-)");
+  expect_refusal(with_table("r.mtz", mtz, {{"structure_factors.columns", "['FP', 'IMEAN']"}}), "of one pair");
+  expect_refusal(with_table("r.mtz", mtz, {{"structure_factors.friedel", "true"}}),
+                 "friedel: an MTZ or mmCIF file has");
+  expect_refusal(with_table("r.cif", "data_x\n_cell.length_a 3\n"), "r.cif: it has no _refln table");
+  expect_refusal(with_table("r.cif", "loop_ 'open"), "r.cif: ");
+  for (const std::size_t size : {std::size_t{0}, std::size_t{10}, std::size_t{90}, mtz.size() - 900}) {
+    expect_refusal(with_table("r.mtz", mtz.substr(0, size)), "r.mtz: ");
+  }
+  std::string lying = mtz;
+  lying.replace(lying.find("NCOL"), 20, "NCOL 8 2000000000 0 ");
+  expect_refusal(with_table("r.mtz", lying), "r.mtz: it is cut short or damaged");
+}
+
+TEST(SimulateReads, AnMtzFileThatDialsWrote) {
+  EWALD_SKIP_WITHOUT("bragg/data/cysteine/merged.mtz");
+  const auto list = formats::read_structure_factors(testing::shared_path("bragg/data/cysteine/merged.mtz"));
+  EXPECT_TRUE(list.are_intensities && list.friedel);
+  EXPECT_EQ(list.operations.size(), 4);
+  EXPECT_EQ(list.indices.size(), 1480);
+  EXPECT_NEAR(list.unit_cell[2], 12.1457, 1e-4);
+}
+
+/// Leaves to an experiment everything that it can give.
+Changes from_experiment(const std::string& file, Changes changes) {
+  changes.insert({{"experiment.file", "'" + file + "'"},
+                  {"beam.wavelength_A", ""},
+                  {"crystal.unit_cell", ""},
+                  {"crystal.orientation_deg", ""},
+                  {"detector.pixel_size_mm", ""},
+                  {"detector.panel_size_px", ""},
+                  {"panel.origin_mm", ""}});
+  return changes;
+}
+
+TEST(SimulateReads, BeamCrystalAndDetectorFromAnExperiment) {
+  const model::UnitCell cell{24, 27, 30, 85, 100, 95};
+  model::Detector detector{{{.origin = {2, 14, -60},
+                             .pixel_fast = 0.3,
+                             .pixel_slow = 0.3,
+                             .width = 24,
+                             .height = 16,
+                             .material = "Si",
+                             .thickness = 0.4,
+                             .mu = 4,
+                             .parallax = true}}};
+  const auto expt = [&] {
+    formats::Experiment experiment{
+        .identifier = "a",
+        .beam = {.direction = unit({0.01, 0, -1}), .wavelength = 1.1, .polarization_fraction = 0.9},
+        .detector = std::make_shared<model::Detector>(detector),
+        .crystal = model::Crystal{cell.axes(), {}, model::Mosaic{216, 0.01}},
+        .images = {{"frame.cbf", {}}}};
+    formats::Experiment turned = experiment;
+    turned.identifier = "b";
+    turned.crystal = {cell.axes() * transposed(diffraction::rotation_xyz({23, -41, 67})), {}, model::Mosaic{216, 0.01}};
+    return formats::format_expt({experiment, turned});
+  };
+  const Changes typed{{"beam.wavelength_A", "1.1"},
+                      {"beam.direction", "[0.01, 0, -1]"},
+                      {"beam.polarization_fraction", "0.8"},
+                      {"crystal.unit_cell", "[24, 27, 30, 85, 100, 95]"},
+                      {"crystal.ncells", "[9, 8, 7.2]"},
+                      {"detector.sensor_thickness_mm", "0.4"},
+                      {"detector.attenuation_length_mm", "0.25"},
+                      {"detector.sensor_layers", "3"}};
+  Changes read = from_experiment("e.expt", {{"@e.expt", expt()}, {"experiment.index", "1"}, {"crystal.ncells", ""}});
+  EXPECT_TRUE(agree(compute(read), compute(typed), 1e-9));
+
+  read["experiment.index"] = "2";
+  EXPECT_THAT([&] { compute(read); }, ThrowsMessage<InputError>(HasSubstr("has 2 experiments")));
+  detector.panels[0].pixel_slow = 0.2;
+  EXPECT_THAT(
+      [&] {
+        compute(from_experiment("e.expt", {{"@e.expt", expt()}}));
+      },
+      ThrowsMessage<InputError>(HasSubstr("panel 0 has pixels of 0.3 x 0.2 mm")));
+}
+
+TEST(SimulateReads, AnExperimentWhoseSpotsFallWhereDialsPredictsThem) {
+  EWALD_SKIP_WITHOUT("bragg/data/thaumatin/crystals.expt");
+  std::istringstream table(formats::read_decompressed(testing::shared_path("bragg/data/thaumatin/reflections.csv.gz")));
+  std::vector<Vec3> indices;
+  std::string pixels = "panel fast slow\n";
+  for (std::string line; std::getline(table, line);) {
+    std::ranges::replace(line, ',', ' ');
+    std::array<double, 7> row{};
+    std::istringstream cells(line);
+    for (double& cell : row) cells >> cell;
+    if (row[0] != 3) continue;  // The frame of the first experiment.
+    indices.push_back({row[2], row[3], row[4]});
+    pixels += fmt::format("0 {} {}\n", std::floor(row[5]), std::floor(row[6]));
+  }
+  ASSERT_GT(indices.size(), 100);
+  auto found = compute(from_experiment(testing::shared_path("bragg/data/thaumatin/crystals.expt").string(),
+                                       {{"crystal.ncells", "2"},
+                                        {"pixels.list", "'p.txt'"},
+                                        {"@p.txt", pixels},
+                                        {"output.means", "true"},
+                                        {"output.mean_floor_photons", "1e-20"}}));
+  Vec3 mean_miss;
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    const Vec3 miss = Vec3{found["mean/h"][i], found["mean/k"][i], found["mean/l"][i]} - indices[i];
+    EXPECT_EQ(rounded(miss), Vec3{}) << "reflection " << i;
+    mean_miss = mean_miss + miss / static_cast<double>(indices.size());
+  }
+  EXPECT_LT(length(mean_miss), 0.03);  // A pixel is up to 0.1 of an index.
+}
+
+TEST(SimulateReads, FilesAsPeopleSaveThem) {
+  const Changes clean = with_table("r.txt", "h k l F\n1 2 3 40.5\n-1 0 2 70\n", {{"crystal.shape", "'gauss_star'"}});
+  const testing::TemporaryFolder folder;
+  const auto file =
+      write_case(folder, with_table("é r.txt", "\xEF\xBB\xBFMy table\r\nH;K;L;f\r\n1;2;3;40,5\r\n\r\n-1;0;2;7D1\r\n",
+                                    {{"crystal.shape", "'Gauss Star'"}}));
+  std::string text = "\xEF\xBB\xBF";
+  for (const char c : testing::read_text(file)) text += c == '\n' ? "\r\n" : std::string(1, c);
+  EXPECT_TRUE(agree(compute(folder.write("case.toml", text)), compute(clean), 0));
+}
+
+}  // namespace
+}  // namespace ewald::simulate
