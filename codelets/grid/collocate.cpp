@@ -10,17 +10,15 @@
 #include <hwy/foreach_target.h>
 
 #include <hwy/cache_control.h>
-#include <hwy/contrib/math/math-inl.h>
 
 #include "codelets/core/simd.hpp"
+#include "codelets/grid/short_exp.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ewald::grid::HWY_NAMESPACE {
 namespace {
 
 namespace op = hwy::HWY_NAMESPACE;
-#include "codelets/grid/sphere_math.inc"
-
 #include "codelets/grid/columns.inc"
 
 /// The polynomial is contracted one axis at a time: with x for each strip, with z for each plane, and with y by
@@ -161,36 +159,59 @@ bool meets(int first, int count, Interval planes, int period) {
   return planes.contains(start) || wrap(planes.lo - start, period) < count;
 }
 
-void collocate_slab(const Collocate::Params& params, const std::int32_t* bin_starts, const Footprint* footprints,
-                    const std::int32_t* shapes, const Group* groups, Many<In<double>> polynomials,
-                    Scratch<double> scratch, double* slab) {
-  const Lattice lattice = params.lattice;
+struct Tables {
+  const std::int32_t* bin_starts;
+  const Footprint* footprints;
+  const std::int32_t* shapes;
+  const Group* groups;
+  Many<In<double>> polynomials;
+};
+
+void add_tasks(const Collocate::Params& params, const Tables& tables, int first, int end, Walk& walk, double* padded) {
+  for (int i = first; i < end; ++i) {
+    const Footprint& task = tables.footprints[i];
+    if (!meets(task.cell[2] - task.extent[2], task.box(2).size(), params.planes, params.lattice.period[2])) continue;
+    const Group& group = tables.groups[task.group];
+    const double* const polynomial =
+        tables.polynomials[group.chunk].data + group.coefficients_of(task.pair, params.added_degree);
+    const int degree = task.degree + params.added_degree;
+    hwy::Prefetch(polynomial);
+    hwy::Prefetch(polynomial + monomial_count(degree) - 1);
+    if (!walk.start(params.lattice, task, params.planes)) continue;
+    kernel_for<AddTask>(task, degree)(params.lattice, task, degree, tables.shapes, polynomial, walk, padded);
+  }
+}
+
+void add_share(const Collocate::Params& params, const Tables& tables, int share, double* padded) {
+  constexpr int run_length = Collocate::run_length;
   const Bins& bins = params.bins;
-  const std::size_t size = lattice.padded_plane_size() * params.planes.size();
+  const int period = params.lattice.period[2];
+  const int layer_bins = bins.count[0] * bins.count[1];
+  const int depth = (1 << bins.shift) + 2 * bins.extent[2] + 1;
+  Walk walk;
+  for (int layer = 0; layer < bins.count[2] && params.planes.lo < period; ++layer) {
+    if (!meets((layer << bins.shift) - bins.extent[2], depth, params.planes, period)) continue;
+    const int first = tables.bin_starts[bins.first + layer * layer_bins];
+    const int end = tables.bin_starts[bins.first + (layer + 1) * layer_bins];
+    for (int run = Collocate::first_run(first, share, params.share_count); run * run_length < end;
+         run += params.share_count) {
+      add_tasks(params, tables, std::max(first, run * run_length), std::min(end, (run + 1) * run_length), walk, padded);
+    }
+  }
+}
+
+void collocate_slabs(const Collocate::Params& params, const std::int32_t* bin_starts, const Footprint* footprints,
+                     const std::int32_t* shapes, const Group* groups, Many<In<double>> polynomials,
+                     Scratch<double> scratch, double* slab) {
+  const std::size_t size = params.lattice.padded_plane_size() * params.planes.size();
   void* memory = scratch.data;
   std::size_t room = scratch.size * sizeof(double);
   auto* const padded = static_cast<double*>(std::align(sizeof(V), size * sizeof(double), memory, room));
-  std::fill_n(padded, size, 0.0);
-
-  Walk walk;
-  const int layer_bins = bins.count[0] * bins.count[1];
-  for (int layer = 0; layer < bins.count[2] && params.planes.lo < lattice.period[2]; ++layer) {
-    const int depth = (1 << bins.shift) + 2 * bins.extent[2] + 1;
-    if (!meets((layer << bins.shift) - bins.extent[2], depth, params.planes, lattice.period[2])) continue;
-    const int end = bin_starts[bins.first + (layer + 1) * layer_bins];
-    for (int i = bin_starts[bins.first + layer * layer_bins]; i < end; ++i) {
-      const Footprint& task = footprints[i];
-      if (!meets(task.cell[2] - task.extent[2], task.box(2).size(), params.planes, lattice.period[2])) continue;
-      const Group& group = groups[task.group];
-      const double* const polynomial =
-          polynomials[group.chunk].data + group.coefficients_of(task.pair, params.added_degree);
-      hwy::Prefetch(polynomial);
-      if (!walk.start(lattice, task, params.planes)) continue;
-      const int degree = task.degree + params.added_degree;
-      kernel_for<AddTask>(task, degree)(lattice, task, degree, shapes, polynomial, walk, padded);
-    }
+  for (int share = params.shares.lo; share <= params.shares.hi; ++share, slab += Collocate::slab_size(params)) {
+    std::fill_n(padded, size, 0.0);
+    add_share(params, {bin_starts, footprints, shapes, groups, polynomials}, share, padded);
+    fold_rows(params.lattice, padded, std::size_t(params.lattice.stored[1]) * params.planes.size(), slab);
   }
-  fold_rows(lattice, padded, std::size_t(lattice.stored[1]) * params.planes.size(), slab);
 }
 
 }  // namespace
@@ -200,13 +221,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ewald::grid {
 
-HWY_EXPORT(collocate_slab);
+HWY_EXPORT(collocate_slabs);
 
 void Collocate::cpu(const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints,
                     In<std::int32_t> shapes, In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch,
-                    Out<double> slab) {
-  HWY_DYNAMIC_DISPATCH(collocate_slab)
-  (params, bin_starts.data, footprints.data, shapes.data, groups.data, polynomials, scratch, slab.data);
+                    Out<double> slabs) {
+  HWY_DYNAMIC_DISPATCH(collocate_slabs)
+  (params, bin_starts.data, footprints.data, shapes.data, groups.data, polynomials, scratch, slabs.data);
 }
 
 }  // namespace ewald::grid

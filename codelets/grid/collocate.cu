@@ -1,20 +1,22 @@
-// Tiles own their points: a warp holds 8 x 16 x 4 of them in registers, finds the tasks that reach it, and evaluates
-// one exponential per lane for each. No point needs an exponential or an atomic of its own.
+// Tiles own their points: a warp holds 8 x 16 x 4 of them in registers, finds the tasks that reach it, and tabulates
+// each along the three axes. No point needs an exponential or an atomic of its own.
 #include "codelets/grid/collocate.hpp"
 
-#include "codelets/grid/device.cuh"
+#include "codelets/grid/columns.cuh"
 
 namespace ewald::grid {
 namespace {
-
-#include "codelets/grid/sphere_math.inc"
 
 constexpr int tile_x = 8;
 constexpr int tile_y = column_points;
 constexpr int tile_z = layer_planes;
 constexpr int block_warps = 4;
-constexpr int unrolled_degree = 6;
-static_assert(tile_x * tile_z == warp_size && tile_x + tile_y + tile_z <= warp_size);
+constexpr int staged_degree = 3;  // Polynomials up to this degree are read from shared memory.
+constexpr int staged_coefficients = monomial_count(staged_degree);
+constexpr int table_rows = 8;  // Entries that one lane computes: half of a tile's y, or its x, or its z.
+constexpr int visit_lanes = 4;
+constexpr int staged_visits = warp_size / visit_lanes;
+static_assert(tile_x * tile_z == warp_size && tile_y == 2 * table_rows && tile_x == table_rows);
 
 struct Job {
   Collocate::Params params;
@@ -33,16 +35,32 @@ struct alignas(16) Image {
   int origin[3];
 };
 
-struct alignas(16) Visit {
-  Footprint task;  // Its cell is replaced by the step of the tile's first point.
+/// What every lane needs of every visit, in one load.
+struct alignas(16) VisitHead {
   const double* polynomial;
+  std::int16_t degree;
+  std::int16_t y;  // The step of the tile's first row.
+  std::int32_t stepped;
 };
 
-struct alignas(16) WarpMemory {
-  double t[warp_size];  // Along y, then x, then z.
-  double factor[warp_size];
-  Visit visits[warp_size];
-  Image queue[2 * warp_size];
+struct Visit {
+  VisitHead head;
+  Footprint task;
+  /// For each plane of the tile: where its row of a stepped sphere's table starts, or for a true sphere one bit for
+  /// each x within the box and the window.
+  std::int32_t planes[tile_z];
+  std::uint32_t rows;  // One bit for each y within the window.
+};
+
+struct alignas(16) TableEntry {
+  double t, factor;
+};
+
+struct WarpMemory {
+  TableEntry tables[table_rows][warp_size + 1];  // Padded, to spread a column over the banks.
+  alignas(16) double polynomials[staged_visits][staged_coefficients];
+  Visit visits[staged_visits];
+  Image queue[warp_size + staged_visits];
   Image ranges[warp_size];
   int range_ends[warp_size];
 };
@@ -54,19 +72,19 @@ __device__ __forceinline__ int gap(int origin, int axis, int first, int last) {
   return max(0, max(origin - last - 1, first - (origin + tile_size(axis) - 1)));
 }
 
-/// Finds the images of tasks that may reach a tile. Batches of candidates are dealt out to the tile's warps in turn.
+/// Finds the images of tasks that may reach a tile. A share's runs are dealt out to the tile's warps in turn.
 class Scanner {
  public:
   __device__ Scanner(const Job& job, const int (&origin)[3], int turn, int turns, WarpMemory& memory)
       : job_(job), origin_(origin), turn_(turn), turns_(turns), memory_(memory) {}
 
-  /// Queues images until there is one for each lane, or none is left. Returns the length of the queue.
+  /// Queues images until there are enough to stage, or none is left. Returns the length of the queue.
   __device__ int fill(int queued) {
     const int lane = threadIdx.x % warp_size;
-    while (queued < warp_size && next_batch()) {
+    while (queued < staged_visits && next_batch()) {
       const Image range = memory_.ranges[range_];
       const int index = batch_ + lane;
-      const bool hit = index < range_end_ && reaches(job_.footprints[index], range);
+      const bool hit = index >= range.first && index < range_end_ && reaches(job_.footprints[index], range);
       const unsigned hits = __ballot_sync(whole_warp, hit);
       if (hit) {
         memory_.queue[queued + __popc(hits & ((1U << lane) - 1))] = {
@@ -91,6 +109,11 @@ class Scanner {
     return square <= __int_as_float(head.w);
   }
 
+  __device__ int first_batch(int footprint) const {
+    static_assert(Collocate::run_length == warp_size);
+    return Collocate::first_run(footprint, turn_, turns_) * warp_size;
+  }
+
   __device__ bool next_batch() {
     while (batch_ >= range_end_) {
       while (pending_ == 0) {
@@ -98,10 +121,8 @@ class Scanner {
       }
       range_ = __ffs(pending_) - 1;
       pending_ &= pending_ - 1;
-      const int first = memory_.ranges[range_].first;
       range_end_ = memory_.range_ends[range_];
-      batch_ = first + turn_ * warp_size;
-      turn_ = (turn_ - (range_end_ - first + warp_size - 1) / warp_size) & (turns_ - 1);
+      batch_ = first_batch(memory_.ranges[range_].first);
     }
     return true;
   }
@@ -156,14 +177,14 @@ class Scanner {
     __syncwarp();
     memory_.ranges[lane] = range;
     memory_.range_ends[lane] = end;
-    pending_ = __ballot_sync(whole_warp, range.first < end);
+    pending_ = __ballot_sync(whole_warp, range.first < end && first_batch(range.first) < end);
     __syncwarp();
     return true;
   }
 
   const Job& job_;
   const int (&origin_)[3];
-  int turn_;  // Batches until this warp's next one.
+  int turn_;
   int turns_;
   WarpMemory& memory_;
   int next_z_ = 0;
@@ -174,151 +195,192 @@ class Scanner {
   int batch_ = 0;
 };
 
-/// One bit for each point of the tile's column from step `lo` to `hi`.
-__device__ __forceinline__ unsigned column_bits(int lo, int hi) {
-  lo = max(lo, 0);
-  hi = min(hi, tile_y - 1);
-  return lo > hi ? 0 : (2U << hi) - (1U << lo);
+/// One bit for each of `count` points that lies from `lo` to `hi`.
+__device__ __forceinline__ unsigned bits_within(int lo, int hi, int count) {
+  return ((1U << min(max(hi + 1, 0), count)) - 1) & (whole_warp << min(max(lo, 0), count));
 }
 
-/// The polynomial along y in this thread's column.
-template <int kDegree>
-__device__ __forceinline__ void contract_xz(const double* polynomial, int degree, double tx, double tz, double scale,
-                                            double* along_y) {
-#pragma unroll(kDegree == any_degree ? 1 : 8)
-  for (int y = 0; y <= degree; ++y) {
-    double in_plane = 0;
-#pragma unroll(kDegree == any_degree ? 1 : 8)
-    for (int z = degree - y; z >= 0; --z) {
-      double in_row = __ldg(polynomial + monomial_index(degree - y - z, y, z));
-#pragma unroll(kDegree == any_degree ? 1 : 8)
-      for (int x = degree - y - z - 1; x >= 0; --x)
-        in_row = fma(in_row, tx, __ldg(polynomial + monomial_index(x, y, z)));
-      in_plane = z == degree - y ? in_row : fma(in_plane, tz, in_row);
-    }
-    along_y[y] = in_plane * scale;
-  }
-}
-
-/// Adds to the points with a bit set; `weight` gives the Gaussian of each in turn. Halves that no lane needs are
-/// skipped.
-template <int kDegree, class Weigh>
-__device__ __forceinline__ void add_column(const double* along_y, int degree, const WarpMemory& memory, unsigned bits,
-                                           unsigned first_half, double (&points)[tile_y], Weigh weight) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    if (half == 0 ? first_half == 0 : !__any_sync(whole_warp, bits >> tile_y / 2)) continue;
-#pragma unroll
-    for (int y = half * tile_y / 2; y < (half + 1) * tile_y / 2; ++y) {
-      double value = along_y[degree];
-#pragma unroll(kDegree == any_degree ? 1 : 8)
-      for (int l = degree - 1; l >= 0; --l) value = fma(value, memory.t[y], along_y[l]);
-      const double gaussian = weight(y);
-      if (bits >> y & 1) points[y] = fma(value, gaussian, points[y]);
-    }
-  }
-}
-
-__device__ __forceinline__ void add_visit(const Job& job, const int (&origin)[3], const Visit& visit,
-                                          WarpMemory& memory, double (&points)[tile_y]) {
+/// Four lanes share a visit: each tabulates its part, and describes one of the tile's planes.
+template <class Known>
+__device__ __forceinline__ void stage_visit(const Job& job, const int (&origin)[3], const Image& image,
+                                            WarpMemory& memory) {
   const Lattice& lattice = job.params.lattice;
-  const Footprint& task = visit.task;
   const int lane = threadIdx.x % warp_size;
-  const int x = lane % tile_x;
-  const int z = lane / tile_x;
-  const bool stepped = task.rule == Rule::stepped;
-  const bool in_box = task.box(0).contains(task.cell[0] + x) && task.box(2).contains(task.cell[2] + z);
-  const int reach = stepped && in_box ? __ldg(job.shapes + task.shape_index(task.cell[0] + x, task.cell[2] + z)) : 0;
+  const int part = lane % visit_lanes;
+  const Footprint& source = job.footprints[image.first];
+  const Footprint task = source;
+  const int step[3] = {image.origin[0] - task.cell[0], image.origin[1] - task.cell[1], image.origin[2] - task.cell[2]};
+  const Group& group = job.groups[task.group];
+  const int added = job.params.added_degree;
+  const double* const polynomial = job.polynomials.at[group.chunk] + group.coefficients_of(task.pair, added);
+  const int count = monomial_count(task.degree + added);
+  double coefficients[staged_coefficients / visit_lanes];
+  unrolled<staged_coefficients / visit_lanes>([&](int i) {
+    coefficients[i] = i * visit_lanes + part < count ? __ldg(polynomial + i * visit_lanes + part) : 0;
+  });
 
-  const int axis = lane < tile_y ? 1 : (lane < tile_y + tile_x ? 0 : 2);
-  const int point = lane < tile_y ? lane : x;
-  const double t = (task.cell[axis] + point - task.centre[axis]) * lattice.step[axis];
-  const double factor = exp(table_exponent(Tag{}, lattice, task, axis, t));
-  __syncwarp();
-  memory.t[lane] = t;
-  memory.factor[lane] = factor;
-  __syncwarp();
-  const double tx = memory.t[tile_y + x];
-  const double tz = memory.t[tile_y + tile_x + z];
-  const double across = memory.factor[tile_y + x] * memory.factor[tile_y + tile_x + z];
-  const int task_degree = task.degree + job.params.added_degree;
+  const int axis = part < 2 ? 1 : (part == 2 ? 0 : 2);
+  const double first = part < 2 ? step[1] + part * table_rows : (part == 2 ? step[0] : step[2]);
+  const double centre = source.centre[axis];
+  const double unit = lattice.step[axis];
+  const TableExponent exponent(lattice, task, axis);
+#pragma unroll 4
+  for (int i = 0; i < table_rows; ++i) {
+    const double t = (first + i - centre) * unit;
+    memory.tables[i][lane] = {t, exponent.factor(Tag{}, t)};
+  }
+  unrolled<staged_coefficients / visit_lanes>(
+      [&](int i) { memory.polynomials[lane / visit_lanes][i * visit_lanes + part] = coefficients[i]; });
 
+  Visit& visit = memory.visits[lane / visit_lanes];
+  const bool stepped = Known::is_stepped(task.rule == Rule::stepped);
+  const unsigned xs = bits_within(task.box(0).lo - step[0], task.box(0).hi - step[0], tile_x);
+  const bool in_box = xs != 0 && task.box(2).contains(step[2] + part);
   if (stepped) {
-    const unsigned bits = column_bits(1 - reach - task.cell[1], reach - task.cell[1]);
-    const unsigned first_half = __ballot_sync(whole_warp, bits % (1U << tile_y / 2));
-    with_degree<unrolled_degree, true>(task_degree, [&](auto compiled) {
-      constexpr int kDegree = decltype(compiled)::value;
-      const int degree = kDegree == any_degree ? task_degree : kDegree;
-      double along_y[degree_capacity(kDegree) + 1];
-      contract_xz<kDegree>(visit.polynomial, degree, tx, tz, across, along_y);
-      add_column<kDegree>(along_y, degree, memory, bits, first_half, points, [&](int y) { return memory.factor[y]; });
+    visit.planes[part] = in_box ? task.shape_index(step[0], step[2] + part) : task.shape;  // A table starts with zeros.
+  } else {
+    const auto window_bits = [&](int along) {
+      const Interval window = lattice.window(task.mask, along);
+      return bits_within(window.lo - origin[along], window.hi - origin[along], tile_size(along));
+    };
+    visit.planes[part] = in_box && (window_bits(2) >> part & 1) != 0 ? xs & window_bits(0) : 0;
+    if (part == 0) visit.rows = window_bits(1);
+    if (part == 0) visit.task = task;
+  }
+  // In a very skewed cell the scan lets far tasks through, which have no points here wherever they are.
+  const auto y = static_cast<std::int16_t>(min(max(step[1], -2 * max_extent), 2 * max_extent));
+  if (part == 0) visit.head = {polynomial, static_cast<std::int16_t>(task.degree + added), y, stepped};
+}
+
+/// Clearing only the upper word takes one instruction instead of two, and leaves less than 1e-313. Whatever such
+/// remainders add up to vanishes beside a real term, or is dropped as `negligible` at the end.
+__device__ __forceinline__ double nearly_zero_unless(bool keep, double value) {
+  return __hiloint2double(keep ? __double2hiint(value) : 0, __double2loint(value));
+}
+constexpr double negligible = 1e-270;
+
+/// This thread's column during one visit.
+struct Column {
+  const TableEntry* rows;  // Those of the second half follow those of the first in the next table column.
+  TableEntry x, z;
+  unsigned bits;
+  bool halves[2];  // Whether any lane has points there.
+
+  __device__ __forceinline__ const TableEntry& row(int y) const {
+    return rows[y % table_rows * (warp_size + 1) + y / table_rows];
+  }
+  __device__ __forceinline__ void set_bits(unsigned own) {
+    bits = own;
+    halves[0] = __any_sync(whole_warp, own % (1U << table_rows));
+    halves[1] = __any_sync(whole_warp, own >> table_rows);
+  }
+
+  /// `weigh` turns each row's entry into the Gaussian there.
+  template <int kDegree, class Weigh>
+  __device__ __forceinline__ void add(const double* polynomial, int task_degree, double scale, double (&points)[tile_y],
+                                      const Weigh& weigh) const {
+    constexpr int most = degree_capacity(kDegree) + 1;
+    const int degree = kDegree == any_degree ? task_degree : kDegree;
+    double along_y[most];
+    repeat<kDegree, most>(degree + 1, [&](int ly) {
+      double in_plane = 0;
+      repeat<kDegree, most>(degree - ly + 1, [&](int top_x) {
+        const int lz = degree - ly - top_x;
+        double in_row = polynomial[monomial_index(top_x, ly, lz)];
+        repeat<kDegree, most>(
+            top_x, [&](int i) { in_row = fma(in_row, x.t, polynomial[monomial_index(top_x - 1 - i, ly, lz)]); });
+        in_plane = top_x == 0 ? in_row : fma(in_plane, z.t, in_row);
+      });
+      along_y[ly] = in_plane * scale;
+    });
+    unrolled<2>([&](int half) {
+      if (!halves[half]) return;
+      unrolled<table_rows>([&](int i) {
+        const int y = half * table_rows + i;
+        const TableEntry entry = row(y);
+        double value = along_y[degree];
+        repeat<kDegree, most>(degree, [&](int k) { value = fma(value, entry.t, along_y[degree - 1 - k]); });
+        points[y] = fma(value, nearly_zero_unless((bits >> y & 1) != 0, weigh(entry)), points[y]);
+      });
+    });
+  }
+};
+
+template <class Known>
+__device__ __forceinline__ void add_visit(const Job& job, int index, const WarpMemory& memory,
+                                          double (&points)[tile_y]) {
+  const Lattice& lattice = job.params.lattice;
+  const Visit& visit = memory.visits[index];
+  const VisitHead head = visit.head;
+  const int x = threadIdx.x % tile_x;
+  const int z = threadIdx.x % warp_size / tile_x;
+  const int first = index * visit_lanes;
+  Column column{&memory.tables[0][first], memory.tables[x][first + 2], memory.tables[z][first + 3]};
+  const double across = column.x.factor * column.z.factor;
+  const auto add = [&](auto compiled, double scale, const auto& weigh) {
+    constexpr int kDegree = decltype(compiled)::value;
+    constexpr bool staged = degree_capacity(kDegree) <= staged_degree;
+    column.add<kDegree>(staged ? memory.polynomials[index] : head.polynomial, head.degree, scale, points, weigh);
+  };
+
+  if (Known::is_stepped(head.stepped != 0)) {
+    const int reach = __ldg(job.shapes + static_cast<unsigned>(visit.planes[z] + x));
+    column.set_bits(bits_within(1 - reach - head.y, reach - head.y, tile_y));
+    Known::with_degree(head.degree, [&](auto compiled) {
+      add(compiled, across, [](const TableEntry& entry) { return entry.factor; });
     });
     return;
   }
 
-  const SphereColumn<double> column = sphere_column(Tag{}, lattice, task, tx, tz);
-  const Interval rows = lattice.window(task.mask, 1);
-  unsigned bits = column_bits(max(static_cast<int>(column.lo) - task.cell[1], rows.lo - origin[1]),
-                              min(static_cast<int>(column.hi) - task.cell[1], rows.hi - origin[1]));
-  if (!in_box || !lattice.window(task.mask, 0).contains(origin[0] + x) ||
-      !lattice.window(task.mask, 2).contains(origin[2] + z)) {
-    bits = 0;
-  }
-  if (!__any_sync(whole_warp, bits)) return;
-  const unsigned first_half = __ballot_sync(whole_warp, bits % (1U << tile_y / 2));
-  double gaussian = column_gaussian(Tag{}, lattice, task, column, memory.t[first_half != 0 ? 0 : tile_y / 2]);
-  const bool steep = task.rule == Rule::steep;
-  with_degree<unrolled_degree, true>(steep ? any_degree : task_degree, [&](auto compiled) {
-    constexpr int kDegree = decltype(compiled)::value;
-    const int degree = kDegree == any_degree ? task_degree : kDegree;
-    double along_y[degree_capacity(kDegree) + 1];
-    contract_xz<kDegree>(visit.polynomial, degree, tx, tz, 1, along_y);
-    add_column<kDegree>(along_y, degree, memory, bits, first_half, points, [&](int y) {
-      if (kDegree == any_degree && steep) return column_gaussian(Tag{}, lattice, task, column, memory.t[y]);
-      const double value = gaussian * memory.factor[y];
+  const Footprint& task = visit.task;
+  const SphereColumn<double> sphere = sphere_column(Tag{}, lattice, task, column.x.t, column.z.t);
+  const unsigned rows = (visit.planes[z] >> x & 1) != 0 ? visit.rows : 0;
+  column.set_bits(rows &
+                  bits_within(static_cast<int>(sphere.lo) - head.y, static_cast<int>(sphere.hi) - head.y, tile_y));
+  if (!column.halves[0] && !column.halves[1]) return;
+  double gaussian = column_gaussian(Tag{}, lattice, task, sphere, column.rows[column.halves[0] ? 0 : 1].t);
+  const bool steep = Known::everything && task.rule == Rule::steep;
+  Known::with_degree(steep ? any_degree : head.degree, [&](auto compiled) {
+    add(compiled, 1, [&](const TableEntry& entry) {
+      if (decltype(compiled)::value == any_degree && steep)
+        return column_gaussian(Tag{}, lattice, task, sphere, entry.t);
+      const double value = gaussian * entry.factor;
       gaussian *= across;
       return value;
     });
   });
 }
 
-__device__ __forceinline__ Visit prepare_visit(const Job& job, const Image& image) {
-  Visit visit{job.footprints[image.first]};
-  for (int axis = 0; axis < 3; ++axis) visit.task.cell[axis] = image.origin[axis] - visit.task.cell[axis];
-  const Group& group = job.groups[visit.task.group];
-  visit.polynomial = job.polynomials.at[group.chunk] + group.coefficients_of(visit.task.pair, job.params.added_degree);
-  prefetch(visit.polynomial);
-  prefetch(visit.polynomial + monomial_count(visit.task.degree + job.params.added_degree) - 1);
-  return visit;
-}
-
-__global__ void __launch_bounds__(block_warps* warp_size, 5) collocate_kernel(const __grid_constant__ Job job) {
+template <class Known>
+__global__ void __launch_bounds__(block_warps* warp_size, Known::spheres ? 4 : 5)
+    collocate_kernel(const __grid_constant__ Job job) {
   __shared__ union {
     WarpMemory of_warp[block_warps];
     double points[block_warps][tile_y][warp_size];
   } shared;
   const Lattice& lattice = job.params.lattice;
   const int lane = threadIdx.x % warp_size;
-  const int warp = threadIdx.x / warp_size;
+  const int warp = warp_index();
   WarpMemory& memory = shared.of_warp[warp];
   const int tile = blockIdx.x;
   const int origin[3] = {tile % job.tiles[0] * tile_x, tile / job.tiles[0] % job.tiles[1] * tile_y,
                          job.params.planes.lo + tile / job.tiles[0] / job.tiles[1] * tile_z};
 
   double points[tile_y] = {};
-  Scanner scanner(job, origin, blockIdx.y * block_warps + warp, gridDim.y * block_warps, memory);
+  const int shares = job.params.share_count;
+  Scanner scanner(job, origin, warp * shares + job.params.shares.lo + blockIdx.y, block_warps * shares, memory);
   for (int queued = 0; (queued = scanner.fill(queued)) > 0;) {
-    const int count = min(queued, warp_size);
+    const int count = min(queued, staged_visits);
     queued -= count;
-    if (lane < count) memory.visits[lane] = prepare_visit(job, memory.queue[queued + lane]);
+    if (lane / visit_lanes < count) stage_visit<Known>(job, origin, memory.queue[queued + lane / visit_lanes], memory);
     __syncwarp();
-    for (int i = 0; i < count; ++i) add_visit(job, origin, memory.visits[i], memory, points);
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) add_visit<Known>(job, i, memory, points);
     __syncwarp();
   }
 
   __syncthreads();
-#pragma unroll
-  for (int y = 0; y < tile_y; ++y) shared.points[warp][y][lane] = points[y];
+  unrolled<tile_y>([&](int y) { shared.points[warp][y][lane] = points[y]; });
   __syncthreads();
   const int u0 = origin[0] + lane % tile_x;
   const int u2 = origin[2] + lane / tile_x;
@@ -328,23 +390,16 @@ __global__ void __launch_bounds__(block_warps* warp_size, 5) collocate_kernel(co
     double sum = 0;
     for (int w = 0; w < block_warps; ++w) sum += shared.points[w][y][lane];
     const bool exists = u0 < lattice.period[0] && origin[1] + y < lattice.period[1] && u2 < lattice.period[2];
-    job.out[(plane * lattice.stored[1] + origin[1] + y) * lattice.stored[0] + u0] = exists ? sum : 0;
+    job.out[(plane * lattice.stored[1] + origin[1] + y) * lattice.stored[0] + u0] =
+        !exists || fabs(sum) < negligible ? 0 : sum;
   }
-}
-
-__global__ void add_shares_kernel(const double* shares, int count, Out<double> slab) {
-  const std::size_t i = thread_index();
-  if (i >= slab.size) return;
-  double sum = 0;
-  for (int share = 0; share < count; ++share) sum += shares[share * slab.size + i];
-  slab[i] = sum;
 }
 
 }  // namespace
 
 void Collocate::cuda(Stream stream, const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints,
-                     In<std::int32_t> shapes, In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch,
-                     Out<double> slab) {
+                     In<std::int32_t> shapes, In<Group> groups, Many<In<double>> polynomials,
+                     Scratch<double> /*scratch*/, Out<double> slabs) {
   const Job job{params,
                 {static_cast<int>(blocks_for(params.lattice.stored[0], tile_x)),
                  static_cast<int>(blocks_for(params.lattice.stored[1], tile_y)),
@@ -353,12 +408,13 @@ void Collocate::cuda(Stream stream, const Params& params, In<std::int32_t> bin_s
                 footprints.data,
                 shapes.data,
                 groups.data,
-                params.shares > 1 ? scratch.data : slab.data,
+                slabs.data,
                 Pointers<const double, max_chunks>(polynomials)};
-  const dim3 blocks(job.tiles[0] * job.tiles[1] * job.tiles[2], params.shares);
-  collocate_kernel<<<blocks, block_warps * warp_size, 0, stream>>>(job);
-  if (params.shares > 1)
-    add_shares_kernel<<<blocks_for(slab.size, 128), 128, 0, stream>>>(job.out, params.shares, slab);
+  const dim3 blocks(job.tiles[0] * job.tiles[1] * job.tiles[2], params.shares.size());
+  with_repertoire(params.variety, params.added_degree, [&](auto known) {
+    const auto kernel = collocate_kernel<decltype(known)>;
+    kernel<<<blocks, block_warps * warp_size, 0, stream>>>(job);
+  });
 }
 
 }  // namespace ewald::grid

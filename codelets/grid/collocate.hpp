@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,36 +11,44 @@ namespace ewald::grid {
 
 /// Evaluates the polynomials of one level, one buffer for each chunk, on a slab of its planes. Each point gets its
 /// terms in an order that the slabs do not change.
+///
+/// A coarse level has too few planes to keep many workers busy, so its tasks are dealt out in runs to a fixed number of
+/// *shares*. Each share has a slab of its own in the output, and the level is their sum.
 struct Collocate {
   static constexpr char name[] = "grid.collocate";
+  static constexpr int run_length = 32;
   struct Params {
     Lattice lattice;
     Bins bins;
     Interval planes;  // Starts at a multiple of layer_planes.
+    Interval shares;
+    std::int32_t share_count;  // From share_count_for; a power of two.
     std::int32_t added_degree;
-    std::int32_t shares;  // From shares_for.
+    Variety variety;
     Work work;
   };
   static Cost cost(const Params& params) {
-    return params.work.cost(params.added_degree) + Cost::of_bytes(24.0 * static_cast<double>(slab_size(params)));
+    return params.work.cost(params.added_degree) + Cost::of_bytes(24.0 * static_cast<double>(output_size(params)));
   }
   static std::size_t slab_size(const Params& params) { return params.lattice.plane_size() * params.planes.size(); }
-
-  /// A coarse level has too few points to fill a GPU, which then deals the tasks out to this many copies of it.
-  static int shares_for(const Lattice& lattice, const Work& whole_level) {
-    int shares = 1;
-    while (lattice.size() * shares < 700'000 && whole_level.tasks > 256.0 * shares) shares *= 2;
-    return shares;
-  }
+  static std::size_t output_size(const Params& params) { return slab_size(params) * params.shares.size(); }
   static std::size_t scratch_size(const Params& params) {
-    return std::max(params.lattice.padded_plane_size() * params.planes.size() + max_lanes,
-                    slab_size(params) * params.shares);
+    return params.lattice.padded_plane_size() * params.planes.size() + max_lanes;
+  }
+  static int share_count_for(const Lattice& lattice, const Work& whole_level) {
+    int count = 1;
+    while (lattice.size() * count < 1'000'000 && whole_level.tasks > 2000.0 * count && count < 256) count *= 2;
+    return count;
+  }
+  /// Of those that are dealt to `turn` out of `turns`, the first that does not end before this footprint.
+  EWALD_HOST_DEVICE static int first_run(int footprint, int turn, int turns) {
+    return footprint / run_length + ((turn - footprint / run_length) & (turns - 1));
   }
   static void cpu(const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints, In<std::int32_t> shapes,
-                  In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch, Out<double> slab);
+                  In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch, Out<double> slabs);
   static void cuda(Stream stream, const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints,
                    In<std::int32_t> shapes, In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch,
-                   Out<double> slab);
+                   Out<double> slabs);
 };
 
 }  // namespace ewald::grid

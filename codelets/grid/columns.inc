@@ -1,9 +1,32 @@
 // How a core walks a task's points, for collocation and integration alike: two planes at a time, in aligned vectors
-// along x, down the columns along y. Nothing is set up for a single row. Include after sphere_math.inc.
+// along x, down the columns along y. Nothing is set up for a single row.
 
 using Tag = op::CappedTag<double, max_lanes>;
 using V = op::Vec<Tag>;
 constexpr int lanes = op::MaxLanes(Tag{});
+
+HWY_INLINE V exponential(Tag d, V x) {
+  using namespace short_exp;
+  constexpr Series series;
+  x = op::Max(x, op::Set(d, lowest));
+  const V shifted = op::MulAdd(x, op::Set(d, log2_e), op::Set(d, rounder));
+  const V twos = op::Sub(shifted, op::Set(d, rounder));
+  const V rest = op::NegMulAdd(twos, op::Set(d, ln2_tail), op::NegMulAdd(twos, op::Set(d, ln2_head), x));
+  const V square = op::Mul(rest, rest);
+  V even = op::Set(d, series.term[Series::degree - 1]);  // Two chains halve the latency.
+  V odd = op::Set(d, series.term[Series::degree]);
+#pragma GCC unroll 8
+  for (int k = Series::degree - 3; k >= 0; k -= 2) {
+    even = op::MulAdd(even, square, op::Set(d, series.term[k]));
+    odd = op::MulAdd(odd, square, op::Set(d, series.term[k + 1]));
+  }
+  const op::RebindToUnsigned<Tag> bits;
+  const auto exponent = op::ShiftLeft<52>(op::BitCast(bits, shifted));
+  return op::BitCast(d, op::Add(op::BitCast(bits, op::MulAdd(odd, rest, even)), exponent));
+}
+
+#include "codelets/grid/sphere_math.inc"
+
 constexpr int box_capacity = 2 * max_extent + 2 + max_lanes;
 constexpr int panel_capacity = 64 / lanes;
 
@@ -12,7 +35,7 @@ constexpr int any_degree = -1;
 constexpr int unrolled_degrees = HWY_NATIVE_FMA ? 7 : 0;
 constexpr int degree_capacity(int compiled) { return compiled == any_degree ? max_degree : compiled; }
 
-/// The variable t and the factor of table_exponent, for consecutive steps along an axis.
+/// The variable t and the factor of TableExponent, for consecutive steps along an axis.
 struct AxisTable {
   HWY_ALIGN double t[box_capacity];
   HWY_ALIGN double factor[box_capacity];
@@ -20,11 +43,12 @@ struct AxisTable {
 
   HWY_INLINE void fill(const Lattice& lattice, const Footprint& task, int axis, Interval steps) {
     const Tag d;
+    const TableExponent exponent(lattice, task, axis);
     first = steps.lo;
     for (int i = 0; i < steps.size(); i += lanes) {
       const V values = coordinates(lattice, task, axis, op::Iota(d, first + i));
       op::Store(values, d, t + i);
-      op::Store(op::Exp(d, table_exponent(d, lattice, task, axis, values)), d, factor + i);
+      op::Store(exponent.factor(d, values), d, factor + i);
     }
   }
   static HWY_INLINE V coordinates(const Lattice& lattice, const Footprint& task, int axis, V steps) {
@@ -51,7 +75,7 @@ struct PlanePair {
 /// Working memory that is reused from task to task.
 struct Walk {
   AxisTable y, z;
-  std::ptrdiff_t rows[box_capacity];  // Offsets in a plane, indexed like `y`.
+  std::uint32_t rows[box_capacity];  // Offsets in a plane, indexed like `y`.
   PlanePair planes[box_capacity];
   int plane_count;
   Strip strips[panel_capacity];
@@ -65,12 +89,15 @@ struct Walk {
     next_step_ = task.box(0).lo;
     z.fill(lattice, task, 2, {planes[0].step[0], planes[plane_count - 1].step[1]});
     y.fill(lattice, task, 1, task.box(1));
-    int row = wrap(task.cell[1] + y.first, lattice.period[1]);
-    for (int i = 0; i < task.box(1).size(); ++i) {
-      const bool inside = y_window.contains(row);
-      rows[i] = std::ptrdiff_t{inside ? row : y_window.lo} * lattice.pitch;
-      if (!inside) y.factor[i] = 0;
-      if (++row == lattice.period[1]) row = 0;
+    const int count = task.box(1).size();
+    for (int i = 0, row = wrap(task.cell[1] + y.first, lattice.period[1]); i < count; row = 0) {
+      const int end = std::min(count, i + lattice.period[1] - row);
+      for (; i < end; ++i, ++row) rows[i] = static_cast<std::uint32_t>(row) * lattice.pitch;
+    }
+    for (int i = 0; i < count && task.rule != Rule::stepped && y_window.size() < lattice.period[1]; ++i) {
+      if (y_window.contains(wrap(task.cell[1] + y.first + i, lattice.period[1]))) continue;
+      rows[i] = y_window.lo * lattice.pitch;
+      y.factor[i] = 0;
     }
     return true;
   }
@@ -100,7 +127,7 @@ struct Walk {
       const auto inside = op::And(op::Ge(steps, op::Set(d, next_step_)), op::Lt(steps, op::Set(d, next_step_ + count)));
       strip.inside = op::IfThenElseZero(inside, op::Set(d, 1.0));
       strip.t = op::IfThenElseZero(inside, AxisTable::coordinates(lattice, task, 0, steps));
-      strip.factor = op::IfThenElseZero(inside, op::Exp(d, table_exponent(d, lattice, task, 0, strip.t)));
+      strip.factor = op::IfThenElseZero(inside, TableExponent(lattice, task, 0).factor(d, strip.t));
       next_step_ += count;
       column += count;
     }

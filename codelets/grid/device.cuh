@@ -2,16 +2,13 @@
 #pragma once
 
 #include <stdexcept>
-#include <type_traits>
 
 #include "codelets/core/cuda.cuh"
 #include "codelets/core/thread_ops.hpp"
-#include "codelets/grid/monomials.hpp"
 
 namespace ewald::grid {
 
-namespace op = thread_ops;
-using Tag = op::Tag<double>;
+using Tag = thread_ops::Tag<double>;
 
 inline constexpr int warp_size = 32;
 inline constexpr unsigned whole_warp = 0xFFFFFFFFU;
@@ -28,26 +25,15 @@ struct Pointers {
   }
 };
 
-/// Kernels are compiled for each low degree, and once with `any_degree`.
-inline constexpr int any_degree = -1;
-EWALD_HOST_DEVICE constexpr int degree_capacity(int compiled) { return compiled == any_degree ? max_degree : compiled; }
+/// What every GPU grants a block.
+inline constexpr int shared_bytes_limit = 63 * 1024;
 
-/// Calls `function` with the degree as a constant up to kHighest, and beyond that with any_degree if kOrAny is set.
-template <int kHighest, bool kOrAny, int kDegree = 0, class F>
-__device__ __forceinline__ void with_degree(int degree, const F& function) {
-  if constexpr (kDegree > kHighest) {
-    if constexpr (kOrAny) function(std::integral_constant<int, any_degree>{});
-  } else if (degree == kDegree) {
-    function(std::integral_constant<int, kDegree>{});
-  } else {
-    with_degree<kHighest, kOrAny, kDegree + 1>(degree, function);
-  }
-}
-
-__device__ __forceinline__ void prefetch([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-#endif
+/// A block may use more than 48 kB only on request.
+template <class Kernel>
+void allow_shared_memory(Kernel kernel, std::size_t bytes) {
+  if (bytes <= 47 * 1024) return;
+  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_limit),
+             "shared memory");
 }
 
 __device__ __forceinline__ int warp_max(int value) {

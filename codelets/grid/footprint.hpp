@@ -98,6 +98,18 @@ struct Bins {
   float bound;             // The largest of any task.
 };
 
+/// What occurs among some tasks. A GPU kernel that need not handle everything needs fewer registers.
+struct Variety {
+  std::int32_t degree = 0;  // The largest.
+  bool rules[3]{};
+
+  void add(const Footprint& task) {
+    if (task.degree > degree) degree = task.degree;
+    rules[static_cast<int>(task.rule)] = true;
+  }
+  bool has(Rule rule) const { return rules[static_cast<int>(rule)]; }
+};
+
 /// The effort of some tasks, for cost estimates.
 struct Work {
   double tasks = 0;

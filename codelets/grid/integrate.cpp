@@ -9,17 +9,15 @@
 #include <hwy/foreach_target.h>
 
 #include <hwy/cache_control.h>
-#include <hwy/contrib/math/math-inl.h>
 
 #include "codelets/core/simd.hpp"
+#include "codelets/grid/short_exp.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ewald::grid::HWY_NAMESPACE {
 namespace {
 
 namespace op = hwy::HWY_NAMESPACE;
-#include "codelets/grid/sphere_math.inc"
-
 #include "codelets/grid/columns.inc"
 
 /// The transpose of collocation: sums down the columns first, then over planes, and across lanes only at the end.

@@ -15,9 +15,8 @@ struct Integrate {
     Lattice lattice;
     std::int32_t first;  // In `order`, which lists footprints so that neighbours follow each other.
     std::int32_t count;
-    std::int32_t degree;  // The largest among them.
     std::int32_t added_degree;
-    bool has_steep;
+    Variety variety;
     Work work;
   };
   static Cost cost(const Params& params) { return params.work.cost(params.added_degree); }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "codelets/grid/device.cuh"
 #include "codelets/grid/formula.hpp"
@@ -10,6 +11,7 @@
 
 namespace ewald::grid {
 
+namespace op = thread_ops;
 #include "codelets/grid/product_math.inc"
 
 inline constexpr int team_block_threads = 128;
@@ -39,13 +41,6 @@ template <int kIndex = 0, class F>
 void for_each_tier(const Chunk& chunk, const F& launch) {
   if (chunk.tiers[kIndex].pairs > 0) launch(kIndex, std::integral_constant<int, team_sizes[kIndex]>{});
   if constexpr (kIndex + 1 < tier_count) for_each_tier<kIndex + 1>(chunk, launch);
-}
-
-/// A block may use more than 48 kB only on request.
-template <class Kernel>
-void allow_shared_memory(Kernel kernel, std::size_t bytes) {
-  if (bytes <= 47 * 1024) return;
-  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 63 * 1024), "shared memory");
 }
 
 template <int kSize>

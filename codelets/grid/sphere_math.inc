@@ -1,5 +1,5 @@
 // The points of a true sphere, for both back ends. Its users compile without fused multiply-adds, so that every
-// operation here rounds alike everywhere and a point on the surface falls on the same side.
+// operation here rounds alike everywhere and a point on the surface falls on the same side. Each defines `exponential`.
 
 /// One column of a task. Along it, the square of the distance from the centre is base + 2·slope·t + metric₁₁·t².
 template <class V>
@@ -28,16 +28,24 @@ EWALD_INLINE SphereColumn<V> sphere_column(D d, const Lattice& lattice, const Fo
           op::IfThenElse(crosses, hi, op::Set(d, task.box(1).lo - 1))};
 }
 
-/// What a table holds for a point of an axis, before the exponential. It is the Gaussian's own factor, except along x
-/// and z of a true sphere: there it is that axis's share of the ratio between neighbours in a column.
-template <class D, class V = op::Vec<D>>
-EWALD_INLINE V table_exponent(D d, const Lattice& lattice, const Footprint& task, int axis, V t) {
-  const double coupling = lattice.metric[1][axis];
-  if (task.rule == Rule::stepped) return op::Mul(op::Mul(t, t), op::Set(d, -task.exponent));
-  if (task.rule == Rule::steep) return op::Zero(d);
-  if (axis == 1) return op::Mul(op::Mul(t, t), op::Set(d, -task.exponent * coupling));
-  return op::Mul(t, op::Set(d, -2 * task.exponent * coupling * lattice.step[1]));
-}
+/// A table holds exp((a·t + b)·t) for each point of an axis. That is the Gaussian's own factor, except along x and z
+/// of a true sphere: there it is that axis's share of the ratio between neighbours in a column.
+struct TableExponent {
+  double a = 0, b = 0;
+
+  EWALD_INLINE TableExponent(const Lattice& lattice, const Footprint& task, int axis) {
+    const double coupling = task.rule == Rule::stepped ? 1 : (task.rule == Rule::steep ? 0 : lattice.metric[1][axis]);
+    if (task.rule == Rule::stepped || axis == 1) {
+      a = -task.exponent * coupling;
+    } else {
+      b = -2 * task.exponent * coupling * lattice.step[1];
+    }
+  }
+  template <class D, class V>
+  EWALD_INLINE V factor(D d, V t) const {
+    return exponential(d, op::Mul(op::MulAdd(op::Set(d, a), t, op::Set(d, b)), t));
+  }
+};
 
 /// The Gaussian at a point of a column, over the table's factor for y.
 template <class D, class V = op::Vec<D>>
@@ -45,5 +53,5 @@ EWALD_INLINE V column_gaussian(D d, const Lattice& lattice, const Footprint& tas
                                double ty) {
   const double own = task.rule == Rule::steep ? lattice.metric[1][1] * ty * ty : 0;
   const V square = op::MulAdd(column.slope, op::Set(d, 2 * ty), op::Add(column.base, op::Set(d, own)));
-  return op::Exp(d, op::Mul(square, op::Set(d, -task.exponent)));
+  return exponential(d, op::Mul(square, op::Set(d, -task.exponent)));
 }

@@ -1,55 +1,74 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "codelets/grid/coefficients.hpp"
 #include "codelets/grid/collocate.hpp"
+#include "runtime/engine/reduction.hpp"
 #include "runtime/grid/graphs.hpp"
 
 namespace ewald::grid {
 namespace {
 
-/// A task is set up again in every slab that it meets, so a slab takes this many of the engine's grains.
-constexpr double grains_per_slab = 2;
+/// A Gaussian is set up again in every slab that it meets, so a task takes this many of the engine's grains.
+constexpr double grains_per_task = 2;
 
-struct SlabTask {
+struct SlabTasks {
   std::size_t level;
-  Collocate::Params params;
-  double urgency;  // Long tasks start first, and so do those with much to send home.
+  Collocate::Params params;  // Of the first.
+  int count;                 // Each takes as many shares.
+  double urgency;            // Long tasks start first, and so do those with much to send home.
 };
 
-std::vector<SlabTask> cut_levels(Item& item, const Plan& plan, int added_degree) {
-  std::size_t layers = 0;
-  double points = 0;
+/// Splitting by shares repeats no work, so slabs are cut only where the shares run out.
+void cut_level(const Plan& plan, std::size_t index, int added_degree, double tasks_per_second,
+               std::vector<SlabTasks>& slabs) {
+  const LevelPlan& level = plan.levels[index];
+  const int shares = Collocate::share_count_for(level.lattice, level.work);
+  Collocate::Params params{level.lattice, level.bins, {0, level.lattice.stored[2] - 1}, {0, 0}, shares, added_degree,
+                           level.variety, level.work};
+  const double tasks = std::max(1.0, std::round(tasks_per_second * Collocate::cost(params).cpu));
+  const int count = std::min(shares, static_cast<int>(std::bit_floor(static_cast<unsigned>(tasks))));
+  params.shares.hi = shares / count - 1;
+  for (const Range& range : cut_evenly(level.layer_weights, static_cast<std::size_t>(std::round(tasks / count)))) {
+    const double* const weights = &level.layer_weights[range.first];
+    params.planes = {static_cast<int>(range.first) * layer_planes,
+                     std::min(static_cast<int>(range.end()) * layer_planes, level.lattice.stored[2]) - 1};
+    params.work = level.work * (std::accumulate(weights, weights + range.count, 0.0) / count);
+    const Cost copy = Cost::of_link(8.0 * static_cast<double>(Collocate::slab_size(params)));
+    slabs.push_back({index, params, count, Collocate::cost(params).cuda + 2 * copy.cuda / count});
+  }
+}
+
+std::vector<SlabTasks> cut_levels(Item& item, const Plan& plan, int added_degree) {
+  std::size_t leaves = 0;
   for (const LevelPlan& level : plan.levels) {
-    layers += level.layer_shares.size();
-    points += static_cast<double>(level.lattice.size());
+    leaves += level.layer_weights.size() * Collocate::share_count_for(level.lattice, level.work);
   }
   const Cost whole = plan.cost(added_degree);
-  // More leaves than there are, so that a coarse level with few layers does not hold the others back.
-  const double slabs = static_cast<double>(item.split(whole, 2 * layers).size()) / grains_per_slab;
-  std::vector<SlabTask> tasks;
-  for (std::size_t index = 0; index < plan.levels.size(); ++index) {
-    const LevelPlan& level = plan.levels[index];
-    if (level.lattice.size() == 0) continue;
-    Collocate::Params params{level.lattice,
-                             level.bins,
-                             {0, level.lattice.stored[2] - 1},
-                             added_degree,
-                             Collocate::shares_for(level.lattice, level.work),
-                             level.work};
-    const auto count = static_cast<std::size_t>(std::round(slabs * Collocate::cost(params).cpu / whole.cpu));
-    for (const Range& range : cut_evenly(level.layer_shares, std::max<std::size_t>(count, 1))) {
-      const double* const shares = &level.layer_shares[range.first];
-      params.planes = {static_cast<int>(range.first) * layer_planes,
-                       std::min(static_cast<int>(range.end()) * layer_planes, level.lattice.stored[2]) - 1};
-      params.work = level.work * std::accumulate(shares, shares + range.count, 0.0);
-      const double size_share = static_cast<double>(Collocate::slab_size(params)) / points;
-      tasks.push_back({index, params, Collocate::cost(params).cpu / whole.cpu + size_share / 2});
-    }
+  const double tasks = static_cast<double>(item.split(whole, leaves).size()) / grains_per_task;
+  std::vector<SlabTasks> slabs;
+  for (std::size_t level = 0; level < plan.levels.size(); ++level) {
+    if (plan.levels[level].lattice.size() > 0) cut_level(plan, level, added_degree, tasks / whole.cpu, slabs);
   }
-  std::ranges::stable_sort(tasks, std::greater{}, &SlabTask::urgency);
-  return tasks;
+  std::ranges::stable_sort(slabs, std::greater{}, &SlabTasks::urgency);
+  return slabs;
+}
+
+void submit_slab(Item& item, const Plan& plan, const SlabTasks& tasks, std::span<const Buffer<double>> polynomials,
+                 const Buffer<double>& scratch, const Buffer<double>& slab) {
+  Collocate::Params params = tasks.params;
+  const bool is_whole = params.share_count == 1;
+  std::vector<Buffer<double>> parts;
+  for (int i = 0; i < tasks.count; ++i) {
+    parts.push_back(is_whole ? slab : item.engine().temporary<double>(Collocate::output_size(params), "grid shares"));
+    item.submit<Collocate>(params, plan.bin_starts.buffer, plan.footprints.buffer, plan.shapes.buffer,
+                           plan.groups.buffer, polynomials, scratch, parts.back());
+    params.shares = {params.shares.hi + 1, params.shares.hi + params.shares.size()};
+  }
+  item.set_priority(5);
+  if (!is_whole) sum_leaves(item, parts, slab);
 }
 
 /// Returns the polynomials by level, then by chunk.
@@ -80,19 +99,18 @@ std::vector<std::vector<Buffer<double>>> submit_coefficients(Item& item, const P
 
 std::vector<Slab> submit_collocation(Item& item, const Plan& plan, const Formula& formula, const Source& pab,
                                      std::span<const Target> grids) {
-  const std::vector<SlabTask> tasks = cut_levels(item, plan, formula.degree());
+  const std::vector<SlabTasks> tasks = cut_levels(item, plan, formula.degree());
   item.set_priority(5);
   const auto polynomials = submit_coefficients(item, plan, formula, pab);
 
   std::size_t scratch_size = 0;
-  for (const SlabTask& task : tasks) scratch_size = std::max(scratch_size, Collocate::scratch_size(task.params));
+  for (const SlabTasks& task : tasks) scratch_size = std::max(scratch_size, Collocate::scratch_size(task.params));
   const Buffer<double> scratch = item.engine().temporary<double>(scratch_size, "scratch");
   std::vector<Slab> slabs;
   for (std::size_t i = 0; i < tasks.size(); ++i) {
-    const SlabTask& task = tasks[i];
+    const SlabTasks& task = tasks[i];
     const auto submit = [&](const Buffer<double>& slab) {
-      item.submit<Collocate>(task.params, plan.bin_starts.buffer, plan.footprints.buffer, plan.shapes.buffer,
-                             plan.groups.buffer, polynomials[task.level], scratch, slab);
+      submit_slab(item, plan, task, polynomials[task.level], scratch, slab);
     };
     const Range planes{std::size_t(task.params.planes.lo), std::size_t(task.params.planes.size())};
     const std::size_t plane_size = task.params.lattice.plane_size();

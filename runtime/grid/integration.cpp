@@ -32,7 +32,7 @@ std::vector<Buffer<double>> submit_moments(Item& item, const Plan& plan, const C
     if (piece.count == 0) continue;
     moments[level] = item.engine().temporary<double>(piece.coefficients[added_degree], "moments");
     item.submit<Integrate>(
-        {plan.levels[level].lattice, piece.first, piece.count, piece.degree, added_degree, piece.has_steep, piece.work},
+        {plan.levels[level].lattice, piece.first, piece.count, added_degree, piece.variety, piece.work},
         plan.order.buffer, plan.footprints.buffer, plan.shapes.buffer, plan.groups.buffer, padded[level],
         moments[level]);
   }

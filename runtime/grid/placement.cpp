@@ -10,6 +10,7 @@ namespace ewald::grid {
 namespace {
 
 constexpr int most_points_per_axis = 1 << 20;
+constexpr double most_points_per_plane = 1e9;  // Offsets within a padded plane have 32 bits.
 constexpr double most_points = 1e11;
 constexpr double furthest_cell = 1e9;
 constexpr int widest_halo = 40;
@@ -57,6 +58,10 @@ void check_sizes(const Level& level, std::size_t index) {
   check("npts_local", level.npts_local, 0);
   check("shift_local", level.shift_local, -most_points_per_axis);
   check("border_width", level.border_width, 0);
+  if (const double plane = 1.0 * level.npts_local[0] * level.npts_local[1]; plane > most_points_per_plane) {
+    refuse("levels/npts_local[{}] makes planes of {} points, but the limit is {:g}", index, plane,
+           most_points_per_plane);
+  }
   if (static_cast<double>(level.size()) > most_points) {
     refuse("levels/npts_local[{}] makes {} points, but the limit is {:g}", index, level.size(), most_points);
   }
@@ -95,6 +100,7 @@ Placement::Placement(const Level& level, std::size_t index, bool orthorhombic, s
   double metric[3][3];
   for (int i = 0; i < 3; ++i) {
     lattice_.period[i] = level.npts_global[i];
+    inverse_period_[i] = 1.0 / level.npts_global[i];
     lattice_.stored[i] = level.npts_local[i];
     lattice_.border[i] = level.border_width[i];
     lattice_.step[i] = orthorhombic ? dh[i][i] : 1;
@@ -121,14 +127,13 @@ Placement::Placement(const Level& level, std::size_t index, bool orthorhombic, s
   }
 }
 
-double Placement::points(double radius, int mask) const {
-  const double reach = is_stepped(mask) ? radius + smallest_step_ : radius;
-  return (is_stepped(mask) ? 1 : 2.5) * points_per_volume_ * reach * reach * reach;
-}
-
-Placement::Location Placement::locate(const Point& centre, bool stepped, std::size_t task) const {
-  Location location;
-  Point rest = centre;
+int Placement::locate(Location& location, double radius, int mask, std::size_t task) const {
+  if (radius > largest_radius_) {
+    refuse("tasks/radius[{}] is {}, but the limit on level {} is {:.6g} ({} steps)", task, radius, index_,
+           largest_radius_, max_extent - 3);
+  }
+  const double centre[3] = {location.centre[0], location.centre[1], location.centre[2]};
+  int cell[3];
   for (int d = 0; d < 3; ++d) {
     const auto& given = level_.dh_inv;
     const double q = centre[0] * given[0][d] + centre[1] * given[1][d] + centre[2] * given[2][d];
@@ -136,39 +141,34 @@ Placement::Location Placement::locate(const Point& centre, bool stepped, std::si
       refuse("task {} lies {:g} steps from the origin by its atoms/position and tasks/rab, but the limit is {:g}", task,
              q, furthest_cell);
     }
-    location.cell[d] = floor_of(q);
-    for (int c = 0; c < 3; ++c) rest[c] -= location.cell[d] * level_.dh[d][c];
+    cell[d] = floor_of(q);
   }
-  for (int d = 0; d < 3; ++d) {
-    location.centre[d] = rest[0] * inverse_[0][d] + rest[1] * inverse_[1][d] + rest[2] * inverse_[2][d];
-    const int whole = stepped ? 0 : floor_of(location.centre[d]);
-    location.centre[d] -= whole;
-    location.cell[d] = wrap(location.cell[d] + whole - level_.shift_local[d], lattice_.period[d]);
+  double rest[3];
+  for (int c = 0; c < 3; ++c) {
+    rest[c] = centre[c] - (cell[0] * level_.dh[0][c] + cell[1] * level_.dh[1][c] + cell[2] * level_.dh[2][c]);
   }
-  return location;
-}
-
-int Placement::key_of(const Point& centre, double radius, int mask, std::size_t task) const {
-  if (radius > largest_radius_) {
-    refuse("tasks/radius[{}] is {}, but the limit on level {} is {:.6g} ({} steps)", task, radius, index_,
-           largest_radius_, max_extent - 3);
-  }
-  const Location location = locate(centre, is_stepped(mask), task);
   int bin = 0;
   int octant = 0;
   for (int d = 2; d >= 0; --d) {
-    bin = bin * bins_.count[d] + (location.cell[d] >> bins_.shift);
-    octant = 2 * octant + (location.cell[d] >> (bins_.shift - 1) & 1);
+    const double steps = rest[0] * inverse_[0][d] + rest[1] * inverse_[1][d] + rest[2] * inverse_[2][d];
+    const int whole = is_stepped(mask) ? 0 : floor_of(steps);
+    location.centre[d] = steps - whole;
+    // Wraps without a division or a branch. The half keeps rounding away from the multiples of the period.
+    const int index = cell[d] + whole - level_.shift_local[d];
+    const int local = index - lattice_.period[d] * floor_of((index + 0.5) * inverse_period_[d]);
+    location.cell[d] = local;
+    bin = bin * bins_.count[d] + (local >> bins_.shift);
+    octant = 2 * octant + (local >> (bins_.shift - 1) & 1);
   }
   return 8 * bin + octant;
 }
 
-Footprint Placement::place(const Point& centre, double exponent, double radius, int mask, std::size_t task,
-                           std::vector<std::int32_t>& shapes) {
-  const Location location = locate(centre, is_stepped(mask), task);
-  Footprint footprint{};
-  std::copy_n(location.cell, 3, footprint.cell);
-  std::copy_n(location.centre, 3, footprint.centre);
+void Placement::place(const Location& location, double exponent, double radius, int mask, std::size_t task,
+                      Footprint& footprint, std::vector<std::int32_t>& shapes) {
+  for (int d = 0; d < 3; ++d) {
+    footprint.cell[d] = location.cell[d];
+    footprint.centre[d] = location.centre[d];
+  }
   footprint.exponent = exponent;
   footprint.mask = static_cast<std::uint8_t>(mask);
   if (is_stepped(mask)) {
@@ -179,7 +179,6 @@ Footprint Placement::place(const Point& centre, double exponent, double radius, 
   footprint.bound = static_cast<float>(footprint.radius_squared * bound_scale_);
   bins_.bound = std::max(bins_.bound, footprint.bound);
   for (int d = 0; d < 3; ++d) bins_.extent[d] = std::max<int>(bins_.extent[d], footprint.extent[d]);
-  return footprint;
 }
 
 void Placement::place_stepped(Footprint& footprint, double radius, std::size_t task,
@@ -227,6 +226,7 @@ Placement::Shape Placement::make_shape(double radius, std::vector<std::int32_t>&
 
 void Placement::place_sphere(Footprint& footprint, double radius) const {
   footprint.radius_squared = radius * radius;
+  footprint.shape = 0;
   double reach[3];
   for (int d = 0; d < 3; ++d) {
     const double steps = radius * steps_per_bohr_[d] + std::max(-footprint.centre[d], footprint.centre[d] - 1);

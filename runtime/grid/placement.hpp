@@ -1,7 +1,6 @@
 // Where a task lies on its level. Every rounding that picks a cell or a stepped sphere is done here, once.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -11,7 +10,11 @@
 
 namespace ewald::grid {
 
-using Point = std::array<double, 3>;
+/// A point as a cell of the level and the steps from there.
+struct Location {
+  double centre[3];
+  std::int32_t cell[3];
+};
 
 class Placement {
  public:
@@ -21,15 +24,19 @@ class Placement {
   /// Whether a task is too narrow to have any point.
   bool skips(double radius) const { return 2 * radius < largest_step_; }
   /// About how many points it has, weighted by what each costs.
-  double points(double radius, int mask) const;
+  double points(double radius, int mask) const {
+    const double reach = is_stepped(mask) ? radius + smallest_step_ : radius;
+    return (is_stepped(mask) ? 1 : 2.5) * points_per_volume_ * reach * reach * reach;
+  }
 
   /// Keys order the tasks by bin, and within one by octant.
   std::size_t key_count() const { return std::size_t{8} * bins_.count[0] * bins_.count[1] * bins_.count[2]; }
-  /// Both throw InputError, naming the task, if it does not fit the level.
-  int key_of(const Point& centre, double radius, int mask, std::size_t task) const;
+  /// Turns `centre` from bohr into steps, sets the cell and returns the key. Like `place`, it throws InputError if the
+  /// task does not fit the level.
+  int locate(Location& location, double radius, int mask, std::size_t task) const;
   /// Leaves the members that link it to its pair to the caller. May add a table to `shapes`.
-  Footprint place(const Point& centre, double exponent, double radius, int mask, std::size_t task,
-                  std::vector<std::int32_t>& shapes);
+  void place(const Location& location, double exponent, double radius, int mask, std::size_t task, Footprint& footprint,
+             std::vector<std::int32_t>& shapes);
 
   /// These two cover the tasks placed so far.
   Lattice lattice() const;
@@ -39,17 +46,12 @@ class Placement {
   void add_transforms(int degree, std::vector<double>& transforms) const;
 
  private:
-  struct Location {
-    int cell[3];
-    double centre[3];
-  };
   struct Shape {
     std::int32_t start = -1;
     std::int16_t extent[3]{};
   };
 
   bool is_stepped(int mask) const { return orthorhombic_ && mask == 0; }
-  Location locate(const Point& centre, bool stepped, std::size_t task) const;
   Shape make_shape(double radius, std::vector<std::int32_t>& shapes) const;
   void place_stepped(Footprint& footprint, double radius, std::size_t task, std::vector<std::int32_t>& shapes);
   void place_sphere(Footprint& footprint, double radius) const;
@@ -61,6 +63,7 @@ class Placement {
   Bins bins_{};
   double inverse_[3][3]{};  // Of dh, to rounding; dh_inv only picks a stepped sphere and its cell.
   double steps_per_bohr_[3]{};
+  double inverse_period_[3]{};
   double smallest_step_ = 0;  // Of an orthorhombic cell.
   double largest_step_ = 0;
   double largest_radius_ = 0;

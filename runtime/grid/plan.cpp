@@ -24,7 +24,7 @@ void counts_to_starts(Counts& counts) {
 class Planner {
  public:
   Planner(Engine& engine, const Problem& problem, Plan& plan)
-      : engine_(engine), problem_(problem), plan_(plan), survey_(problem), levels_(problem.levels.size()) {}
+      : engine_(engine), problem_(problem), plan_(plan), survey_(engine, problem), levels_(problem.levels.size()) {}
 
   void run() {
     plan_.atoms = problem_.kinds.size();
@@ -137,7 +137,6 @@ class Planner {
             std::max(tier.cartesians, shells.cartesian_count())};
     Piece& piece = plan.pieces[group.level];
     piece.count += group.pairs;
-    piece.degree = shells.degree();
     for (int added = 0; added <= max_added_degree; ++added) {
       group.first_coefficient[added] = piece.coefficients[added];
       piece.coefficients[added] += std::int64_t{group.pairs} * monomial_count(shells.degree() + added);
@@ -171,18 +170,29 @@ class Planner {
     plan_.bin_starts = copy_of(starts, "task list");
   }
 
+  /// Footprints are written all over their table.
+  void prefetch_footprint(const Array<Footprint>& footprints, std::size_t task) const {
+    if (task >= survey_.tasks.size() || survey_.tasks[task].key == Survey::skipped) return;
+    const Footprint& footprint = footprints[next_footprint_[survey_.tasks[task].key]];
+    __builtin_prefetch(&footprint.cell, 1);
+    __builtin_prefetch(&footprint.rule, 1);
+  }
+
   void sort_tasks() {
+    constexpr std::size_t lookahead = 12;
     const Tasks& list = problem_.tasks;
     const Array<Pair> pairs = engine_.array<Pair>(survey_.pairs);
     const Array<Footprint> footprints = engine_.array<Footprint>(survey_.pairs);
     std::vector<std::uint16_t> piece_of_footprint(survey_.pairs);
     std::vector<std::int32_t> shapes;
     for (std::size_t level = 0; level < levels_; ++level) {
-      plan_.levels[level].layer_shares.resize((problem_.levels[level].npts_local[2] + layer_planes - 1) / layer_planes);
+      plan_.levels[level].layer_weights.resize((problem_.levels[level].npts_local[2] + layer_planes - 1) /
+                                               layer_planes);
     }
     for (std::size_t task = 0; task < survey_.tasks.size(); ++task) {
       const Survey::Task& noted = survey_.tasks[task];
       if (noted.key == Survey::skipped) continue;
+      prefetch_footprint(footprints, task + lookahead);
       const Home home = home_of(task);
       const int level = level_of(task);
       const std::size_t key = group_key(home.chunk, noted.shells, level);
@@ -193,12 +203,11 @@ class Planner {
       Placement& placement = survey_.placements[level];
       const double exponent = survey_.basis.primitives[noted.a].exponent + survey_.basis.primitives[noted.b].exponent;
       const std::int32_t index = next_footprint_[noted.key]++;
-      Footprint footprint =
-          placement.place(survey_.centre_of(task), exponent, list.radius[task], list.border_mask[task], task, shapes);
+      Footprint& footprint = footprints[index];
+      placement.place(noted.location, exponent, list.radius[task], list.border_mask[task], task, footprint, shapes);
       footprint.group = group_of_key_[key];
       footprint.pair = pair;
       footprint.degree = static_cast<std::uint8_t>(survey_.shells[noted.shells].degree());
-      footprints[index] = footprint;
       piece_of_footprint[index] = static_cast<std::uint16_t>(home.chunk * levels_ + level);
       add_work(footprint, placement.points(list.radius[task], footprint.mask), plan_.levels[level],
                plan_.chunks[home.chunk].pieces[level]);
@@ -211,9 +220,10 @@ class Planner {
 
   void add_work(const Footprint& footprint, double points, LevelPlan& level, Piece& piece) {
     piece.work += {1, points, points * footprint.degree};
-    piece.has_steep = piece.has_steep || footprint.rule == Rule::steep;
+    piece.variety.add(footprint);
+    level.variety.add(footprint);
     const std::size_t layer = footprint.cell[2] / layer_planes;
-    if (layer < level.layer_shares.size()) level.layer_shares[layer] += points;
+    if (layer < level.layer_weights.size()) level.layer_weights[layer] += points;
     ++plan_.tasks_by_rule_and_degree[footprint.rule == Rule::stepped ? 0 : 1][footprint.degree];
   }
 
@@ -260,16 +270,16 @@ class Planner {
   }
 
   /// A task's work was booked to the layer of its centre, but spreads over those around it.
-  static void spread_shares(LevelPlan& level) {
-    const std::vector<double> booked = level.layer_shares;
+  static void spread_weights(LevelPlan& level) {
+    const std::vector<double> booked = level.layer_weights;
     const int count = static_cast<int>(booked.size());
     const int reach = std::min(level.bins.extent[2] / (2 * layer_planes), count / 2);
     for (int layer = 0; layer < count; ++layer) {
-      level.layer_shares[layer] = static_cast<double>(level.lattice.plane_size()) + 1;
-      for (int step = -reach; step <= reach; ++step) level.layer_shares[layer] += booked[wrap(layer + step, count)];
+      level.layer_weights[layer] = static_cast<double>(level.lattice.plane_size()) + 1;
+      for (int step = -reach; step <= reach; ++step) level.layer_weights[layer] += booked[wrap(layer + step, count)];
     }
-    const double whole = std::accumulate(level.layer_shares.begin(), level.layer_shares.end(), 0.0);
-    for (double& share : level.layer_shares) share /= whole;
+    const double whole = std::accumulate(level.layer_weights.begin(), level.layer_weights.end(), 0.0);
+    for (double& weight : level.layer_weights) weight /= whole;
   }
 
   void finish_levels() {
@@ -282,7 +292,7 @@ class Planner {
       level.lattice = placement.lattice();
       level.bins = placement.bins();
       level.bins.first = survey_.first_keys[index] / 8;
-      spread_shares(level);
+      spread_weights(level);
       if (!problem_.orthorhombic) placement.add_transforms(degree + max_added_degree, transforms);
     }
     plan_.transform_size = problem_.orthorhombic ? 0 : transform_start(degree + max_added_degree + 1);

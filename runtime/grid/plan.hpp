@@ -26,15 +26,15 @@ struct LevelPlan {
   Lattice lattice{};
   Bins bins{};
   Work work;
-  std::vector<double> layer_shares;  // Of the work, for each layer_planes planes.
+  Variety variety;
+  std::vector<double> layer_weights;  // The part of the work in each layer_planes planes.
 };
 
 /// The tasks of one chunk on one level.
 struct Piece {
   std::int32_t first = 0;  // In Plan::order.
   std::int32_t count = 0;
-  std::int32_t degree = 0;
-  bool has_steep = false;
+  Variety variety;
   Work work;
   std::array<std::int64_t, max_added_degree + 1> coefficients{};  // By the degree that a call adds.
 };

@@ -11,6 +11,7 @@
 namespace ewald::grid {
 namespace {
 
+constexpr std::size_t batch = 256;
 constexpr std::size_t most_entries = 1'000'000'000;
 
 /// An entry of an array of indices, counted from 0.
@@ -31,7 +32,7 @@ struct Survey::Factor {
   int range;
 };
 
-Survey::Survey(const Problem& problem) : problem(problem), basis(problem.basis_sets) {
+Survey::Survey(Engine& engine, const Problem& problem) : problem(problem), basis(problem.basis_sets) {
   check_sizes();
   for (std::size_t atom = 0; atom < problem.kinds.size(); ++atom) {
     checked_index(problem.kinds, atom, problem.index_base, basis.kinds.size(), "atoms/kind", "basis sets");
@@ -47,9 +48,14 @@ Survey::Survey(const Problem& problem) : problem(problem), basis(problem.basis_s
   }
   level_work.resize(problem.levels.size());
   blocks.resize(problem.block_offsets.size());
-  tasks.reserve(problem.tasks.level.size());
+  tasks = engine.array<Task>(problem.tasks.level.size());
   const std::vector<std::int32_t> shells_by_ranges = list_shells();
-  for (std::size_t task = 0; task < problem.tasks.level.size(); ++task) add_task(task, shells_by_ranges);
+  // Two short loops let the processor overlap the long chains of neighbouring tasks.
+  for (std::size_t first = 0; first < tasks.size(); first += batch) {
+    const std::size_t end = std::min(first + batch, tasks.size());
+    for (std::size_t task = first; task < end; ++task) add_task(task, shells_by_ranges);
+    for (std::size_t task = first; task < end; ++task) locate_task(task);
+  }
   order_blocks();
 }
 
@@ -122,16 +128,15 @@ inline Survey::BlockUse& Survey::use_block(std::size_t task, int iatom, int jato
   return use;
 }
 
-Point Survey::centre_of(std::size_t task) const {
-  const double alpha = basis.primitives[tasks[task].a].exponent;
-  const double beta = basis.primitives[tasks[task].b].exponent;
-  const double share = beta / (alpha + beta);
-  const double* const a = &problem.positions[std::size_t{3} * (problem.tasks.iatom[task] - problem.index_base)];
-  const double* const rab = &problem.tasks.rab[3 * task];
-  return {a[0] + share * rab[0], a[1] + share * rab[1], a[2] + share * rab[2]};
+inline void Survey::locate_task(std::size_t task) {
+  Task& noted = tasks[task];
+  if (noted.key == skipped) return;
+  const Tasks& list = problem.tasks;
+  const Placement& placement = placements[list.level[task] - problem.index_base];
+  noted.key += placement.locate(noted.location, list.radius[task], list.border_mask[task], task);
 }
 
-void Survey::add_task(std::size_t task, const std::vector<std::int32_t>& shells_by_ranges) {
+inline void Survey::add_task(std::size_t task, const std::vector<std::int32_t>& shells_by_ranges) {
   const Tasks& list = problem.tasks;
   const int level = checked_index(list.level, task, problem.index_base, placements.size(), "tasks/level", "levels");
   const Factor a = factor_of(task, false);
@@ -139,7 +144,10 @@ void Survey::add_task(std::size_t task, const std::vector<std::int32_t>& shells_
   BlockUse& block = use_block(task, a.atom, b.atom);
   const int mask = list.border_mask[task];
   const double radius = list.radius[task];
-  const double exponent = basis.primitives[a.primitive].exponent + basis.primitives[b.primitive].exponent;
+  const double beta = basis.primitives[b.primitive].exponent;
+  const double exponent = basis.primitives[a.primitive].exponent + beta;
+  const double towards_b = beta / exponent;
+  Task& noted = tasks[task];
   if (mask < 0 || mask > 63) refuse("tasks/border_mask[{}] is {}, but must be 0 to 63", task, mask);
   if (!(radius >= 0) || std::isinf(radius)) {
     refuse("tasks/radius[{}] is {}, but must be finite and not negative", task, radius);
@@ -148,13 +156,15 @@ void Survey::add_task(std::size_t task, const std::vector<std::int32_t>& shells_
   for (int axis = 0; axis < 3; ++axis) {
     const double rab = list.rab[3 * task + axis];
     if (!std::isfinite(rab)) refuse("tasks/rab[{}][{}] is {}, but must be finite", task, axis, rab);
+    noted.location.centre[axis] = problem.positions[std::size_t{3} * a.atom + axis] + towards_b * rab;
   }
 
-  Task& noted = tasks.emplace_back(
-      Task{skipped, a.primitive, b.primitive, shells_by_ranges[a.range * basis.ranges.size() + b.range]});
   const Placement& placement = placements[level];
-  if (placement.skips(radius)) return;
-  noted.key = first_keys[level] + placement.key_of(centre_of(task), radius, mask, task);
+  noted.key = placement.skips(radius) ? skipped : first_keys[level];
+  noted.a = a.primitive;
+  noted.b = b.primitive;
+  noted.shells = shells_by_ranges[a.range * basis.ranges.size() + b.range];
+  if (noted.key == skipped) return;
   const Shells& own = shells[noted.shells];
   const double points = placement.points(radius, mask);
   level_work[level] += {1, points, points * own.degree()};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codelets/grid/footprint.hpp"
+#include "runtime/engine/engine.hpp"
 #include "runtime/grid/basis_tables.hpp"
 #include "runtime/grid/placement.hpp"
 #include "runtime/grid/problem.hpp"
@@ -18,6 +19,7 @@ struct Survey {
     std::int32_t key;  // Of its place, counted through all levels, or `skipped`.
     std::int32_t a, b;
     std::int32_t shells;
+    Location location;
   };
   struct BlockUse {
     int iatom = -1;  // Negative for a block without tasks.
@@ -29,9 +31,8 @@ struct Survey {
   };
 
   /// Throws InputError.
-  explicit Survey(const Problem& problem);
+  Survey(Engine& engine, const Problem& problem);
 
-  Point centre_of(std::size_t task) const;
   int functions_of(int atom) const { return basis.kinds[problem.kinds[atom] - problem.index_base].functions; }
 
   const Problem& problem;
@@ -40,7 +41,7 @@ struct Survey {
   std::vector<Placement> placements;
   std::vector<std::int32_t> first_keys;  // Of each level, and the end.
   std::vector<Work> level_work;
-  std::vector<Task> tasks;
+  Array<Task> tasks;  // From the pool, to spare the page faults of each new list.
   std::vector<BlockUse> blocks;
   std::vector<std::int32_t> used_blocks;  // Those with pairs, by rising offset.
   std::size_t pairs = 0;
@@ -51,6 +52,7 @@ struct Survey {
   void check_sizes() const;
   std::vector<std::int32_t> list_shells();
   void add_task(std::size_t task, const std::vector<std::int32_t>& shells_by_ranges);
+  void locate_task(std::size_t task);
   Factor factor_of(std::size_t task, bool second) const;
   BlockUse& use_block(std::size_t task, int iatom, int jatom);
   void order_blocks();

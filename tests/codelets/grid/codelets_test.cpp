@@ -148,11 +148,13 @@ class GridCodelets : public testing::BackendTest {
     Values grid;
     for (int first = 0; first < own.lattice.stored[2]; first += slab_planes) {
       const Interval planes{first, std::min(first + slab_planes, own.lattice.stored[2]) - 1};
-      const Collocate::Params params{own.lattice, own.bins, planes, added, level == 3 ? 2 : 1};
-      Values slab(Collocate::slab_size(params));
+      const int shares = level == 3 ? 2 : 1;
+      const Collocate::Params params{own.lattice, own.bins, planes, {0, shares - 1}, shares, added, own.variety};
+      Values slabs(Collocate::output_size(params));
       run_on<Collocate>(GetParam(), params, f.plan.bin_starts.values, f.plan.footprints.values, f.plan.shapes.values,
-                        f.plan.groups.values, polynomials, Values(Collocate::scratch_size(params)), slab);
-      grid.insert(grid.end(), slab.begin(), slab.end());
+                        f.plan.groups.values, polynomials, Values(Collocate::scratch_size(params)), slabs);
+      const std::size_t size = Collocate::slab_size(params);
+      for (std::size_t i = 0; i < size; ++i) grid.push_back(slabs[i] + (shares == 2 ? slabs[size + i] : 0));
     }
     return grid;
   }
@@ -249,11 +251,9 @@ TEST_P(GridCodelets, IntegrateGivesTheMomentsOfThePotential) {
           const Piece& piece = f.plan.chunks[i].pieces[level];
           if (piece.count == 0) continue;
           expected.push_back(f.moments(added)[i][level]);
-          run_on<Integrate>(
-              GetParam(),
-              {f.plan.levels[level].lattice, piece.first, piece.count, piece.degree, added, piece.has_steep},
-              f.plan.order.values, f.plan.footprints.values, f.plan.shapes.values, f.plan.groups.values,
-              f.padded(level), moments.emplace_back(expected.back().size()));
+          run_on<Integrate>(GetParam(), {f.plan.levels[level].lattice, piece.first, piece.count, added, piece.variety},
+                            f.plan.order.values, f.plan.footprints.values, f.plan.shapes.values, f.plan.groups.values,
+                            f.padded(level), moments.emplace_back(expected.back().size()));
         }
       }
       EXPECT_TRUE(is_close(joined(moments), joined(expected))) << recipe.name << ", adding degree " << added;

@@ -310,7 +310,7 @@ TEST(GridTaskList, IndexesGridsOfMoreThanTwoGibibytes) {
 
 TEST(GridGraphs, SplitALevelAndLeaveItsSlabsToALargerGraph) {
   Engine& engine = testing::fresh_engine({.grain = 1});
-  const Sample sample = make_sample({});
+  const Sample sample = make_sample({.tasks = 9000, .lmax = 0, .steps = 1.5});  // Enough to be dealt out to shares.
   const TaskList list(engine, sample.problem());
   Grids grids = sample.potentials;
   Item item(engine);
@@ -320,7 +320,7 @@ TEST(GridGraphs, SplitALevelAndLeaveItsSlabsToALargerGraph) {
     scatter(item, slab.values, Strided<double>{&grids[slab.level][slab.planes.first * plane], slab.values.size()});
   }
   item.finish().get();
-  EXPECT_GT(std::ranges::count(slabs, 0, &Slab::level), 2);
+  EXPECT_GT(std::ranges::count(slabs, 0, &Slab::level), 1);
   EXPECT_TRUE(is_close(joined(grids), joined(reference::collocate(sample, "AB"))));
   expect_reference(engine, list, sample);
 }
@@ -346,10 +346,12 @@ TEST(GridGraphs, CopyTheTablesOnceAndAfterThatOnlyWhatACallLends) {
 
 TEST(GridGraphs, GiveTheSameBitsForEveryPolicyAndWorkerCount) {
   const Sample samples[] = {make_sample({.tasks = 150, .distributed = true}),
-                            make_sample({.cell = Cell::skewed, .tasks = 150})};
+                            make_sample({.cell = Cell::skewed, .tasks = 150}),
+                            make_sample({.tasks = 20000, .lmax = 0, .steps = 1.5})};
   Values first;
   testing::for_each_cpu_schedule([&](Engine& engine) {
-    const Values results = joined({all_results(engine, samples[0]), all_results(engine, samples[1])});
+    const Values results =
+        joined({all_results(engine, samples[0]), all_results(engine, samples[1]), all_results(engine, samples[2])});
     if (first.empty()) first = results;
     EXPECT_TRUE(results == first);
   });
