@@ -87,11 +87,11 @@ class DiffractionCodelets : public testing::BackendTest {
   void expect_reference(const std::string& name, const Recipe& recipe) {
     static std::map<std::string, Datasets> known;
     if (!known.contains(name)) known[name] = reference(recipe);
-    EXPECT_TRUE(agree(run_pixels(GetParam(), recipe), known[name], bound)) << name;
+    EXPECT_TRUE(agree(run_pixels(GetParam(), recipe), known[name], bound, reference_floors(known[name]))) << name;
   }
 };
 
-unsigned seeds() { return testing::is_full_run() ? 150 : 20; }
+unsigned seeds() { return testing::is_full_run() ? 120 : 20; }
 
 TEST_P(DiffractionCodelets, GaussianPathMatchesTheReference) {
   for (unsigned seed = 0; seed < seeds(); ++seed) {

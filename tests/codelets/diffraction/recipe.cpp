@@ -282,7 +282,8 @@ Datasets datasets_of(const Result& result, const Request& request) {
   return datasets;
 }
 
-::testing::AssertionResult agree(const Datasets& found, const Datasets& expected, double tolerance) {
+::testing::AssertionResult agree(const Datasets& found, const Datasets& expected, double tolerance,
+                                 const Floors& floors) {
   if (found.size() != expected.size()) {
     return ::testing::AssertionFailure() << found.size() << " datasets, not " << expected.size();
   }
@@ -294,7 +295,7 @@ Datasets datasets_of(const Result& result, const Request& request) {
     for (const double value : values) largest = std::max(largest, std::abs(value));
     for (std::size_t i = 0; i < values.size(); ++i) {
       const double error = std::abs(found.at(name)[i] - values[i]);
-      if (!(error <= tolerance * largest)) {
+      if (!(error <= tolerance * largest + (floors.contains(name) ? floors.at(name) : 0))) {
         return ::testing::AssertionFailure() << name << "[" << i << "] is " << found.at(name)[i] << ", not "
                                              << values[i] << ": off by " << error / largest << " of the largest";
       }

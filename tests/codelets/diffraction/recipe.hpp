@@ -42,7 +42,10 @@ std::vector<Parameter> allowed_parameters(const Recipe& recipe);
 using Datasets = std::map<std::string, std::vector<double>>;
 Datasets datasets_of(const Result& result, const Request& request);
 
-/// Whether each dataset agrees to `tolerance` times its own largest magnitude.
-::testing::AssertionResult agree(const Datasets& found, const Datasets& expected, double tolerance);
+using Floors = std::map<std::string, double>;
+
+/// Whether each dataset agrees to `tolerance` times its own largest magnitude, plus its floor if it has one.
+::testing::AssertionResult agree(const Datasets& found, const Datasets& expected, double tolerance,
+                                 const Floors& floors = {});
 
 }  // namespace ewald::diffraction

@@ -308,12 +308,29 @@ class Summation {
 /// Small against the input's effect on a peak, and large against rounding.
 Long step_for(std::string_view name) {
   if (name == "amplitude" || name == "intensity" || name.starts_with("anomalous")) return 1;  // W is a polynomial.
-  if (name.starts_with("wavelength")) return 5e-5L;
-  if (name.starts_with("mosaic")) return 1e-3L;
-  return 3e-3L;
+  if (name.starts_with("wavelength")) return 2e-5L;
+  if (name.starts_with("panel")) return 2e-4L;
+  return name.starts_with("ncells") ? 4e-3L : 7e-4L;
 }
 
 }  // namespace
+
+Floors reference_floors(const Datasets& expected) {
+  double image = 0;
+  for (const double value : expected.contains("image") ? expected.at("image") : std::vector<double>()) {
+    image = std::max(image, std::abs(value));
+  }
+  Floors floors;
+  for (const auto& [name, values] : expected) {
+    const auto step = static_cast<double>(step_for(name.substr(name.rfind('/') + 1)));
+    const double rounding = 2e-16 * image;  // Extended precision, through an exponent that cancels.
+    const double dark = 1e-25;  // exp(−70) of a peak of 1000 photons, times what two derivatives make of it.
+    floors[name] = dark + (name.starts_with("derivative")  ? rounding / step
+                           : name.starts_with("curvature") ? rounding / (step * step)
+                                                           : 0);
+  }
+  return floors;
+}
 
 Datasets reference(const Recipe& recipe) {
   const Request& request = recipe.request;

@@ -8,4 +8,8 @@ namespace ewald::diffraction {
 /// with the kernels. Derivatives are finite differences at fixed h, good to about 1e-10.
 Datasets reference(const Recipe& recipe);
 
+/// What the reference cannot vouch for in a dataset that is tiny beside the image: the rounding of its differences, and
+/// the terms below exp(−70) that the kernels may leave out.
+Floors reference_floors(const Datasets& expected);
+
 }  // namespace ewald::diffraction

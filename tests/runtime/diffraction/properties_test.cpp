@@ -139,6 +139,60 @@ TEST(DiffractionProperties, ScreeningAndTheLoweredCutLoseNothingOnLargerDetector
   EXPECT_GT(lowered, 15);
 }
 
+TEST(DiffractionProperties, ScreeningHoldsFarFromUsualExperiments) {
+  using Change = void (*)(Shot&);
+  const std::vector<Change> extremes{[](Shot& s) {
+                                       s.mosaic = {{3, 0.01, 20}, generated_blocks(18)};
+                                     },
+                                     [](Shot& s) {
+                                       s.rotation = {.axis = {0, 1, 0}, .range_deg = 40, .steps = 5};
+                                     },
+                                     [](Shot& s) {
+                                       s.crystal.ncells = {s.crystal.ncells.x * 40, 1.5, s.crystal.ncells.z};
+                                     },
+                                     [](Shot& s) { s.crystal.sharpness = 0.01; },
+                                     [](Shot& s) { s.crystal.unit_cell[2] = 900; },
+                                     [](Shot& s) { s.detector.pixel_size_mm = 4; },
+                                     [](Shot& s) {
+                                       s.detector.panels = {{.origin_mm = {-5, 4, -0.2}}};
+                                     },
+                                     [](Shot& s) {
+                                       s.detector.panels = {{.origin_mm = {-5, 4, 40}}};
+                                     },
+                                     [](Shot& s) { s.detector.panels[0].rotation_deg.y = 55; },
+                                     [](Shot& s) {
+                                       s.detector.sensor_thickness_mm = s.detector.attenuation_length_mm = 8;
+                                       s.detector.sensor_layers = 5;
+                                     },
+                                     [](Shot& s) {
+                                       for (int i = 0; i < 12; ++i)
+                                         s.beam.sources.push_back({.wavelength = 0.6 + 0.11 * i});
+                                     },
+                                     [](Shot& s) {
+                                       for (int i = 0; i < 12; ++i)
+                                         s.beam.sources.push_back({1.2, 1, Vec3{0.002 * i * i, 0.01 * i, -1}});
+                                     }};
+  for (unsigned seed = 0; seed < seeds(48); ++seed) {
+    Recipe recipe = random_recipe(500 + seed, true);
+    recipe.boxes.clear();
+    recipe.observations.clear();
+    recipe.values.default_value = 50;
+    recipe.shot.crystal.d_min.reset();
+    recipe.shot.crystal.ncells_def = {};
+    recipe.shot.crystal.ncells = 2 * recipe.shot.crystal.ncells;
+    recipe.shot.detector.panel_width = 37;
+    recipe.shot.detector.panel_height = 28;
+    recipe.shot.detector.pixel_size_mm = 0.3;
+    extremes[seed % extremes.size()](recipe.shot);
+    if (seed >= extremes.size()) extremes[seed / extremes.size() % extremes.size()](recipe.shot);
+    recipe.request = {};
+    if (seed / 12 % 4 == 1) recipe.request.parameters = {Parameter::wavelength_offset, Parameter::panel_rot_slow};
+    const Datasets fast = simulate(recipe);
+    recipe.request.general_path_only = true;
+    EXPECT_TRUE(agree(fast, simulate(recipe), 2e-10)) << "seed " << seed;
+  }
+}
+
 /// A detector of 1600 pixels that spans a small part of one cell, around the listed pixel of plain_recipe's.
 Recipe close_up(double fast, double slow, double pixel_size) {
   Recipe recipe = plain_recipe(40, 40);
