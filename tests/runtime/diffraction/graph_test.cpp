@@ -1,8 +1,10 @@
 // How shots run: schedules, copies, streams and errors.
 #include <gmock/gmock.h>
 
+#include <numeric>
 #include <thread>
 
+#include "runtime/engine/reduction.hpp"
 #include "tests/codelets/diffraction/reference.hpp"
 #include "tests/support/engines.hpp"
 
@@ -191,6 +193,19 @@ TEST(DiffractionGraph, ANegativeVarianceFailsItsOwnShotAndNamesThePixel) {
   Future<Result> passing = simulator.submit(good.load(engine), good.request);
   EXPECT_THAT([&] { failing.get(); }, ::testing::ThrowsMessage<RowError>(HasSubstr("observation 41: ")));
   EXPECT_TRUE(agree(datasets_of(passing.get(), good.request), reference(good), 1e-9));
+}
+
+TEST(DiffractionGraph, AnImageForLaterCodeletsNeverLeavesItsMemory) {
+  Engine& engine = testing::remote_memory_engine();
+  const Recipe recipe = plain_recipe(30, 20);
+  Item item(engine);
+  const std::array image{Simulator(engine).add_image(item, recipe.load(engine))};
+  const Array<double> total = engine.array<double>(1);
+  sum_leaves(item, image, item.output(total, "total"));
+  item.finish().get();
+  const std::vector<double> expected = reference(recipe)["image"];
+  EXPECT_NEAR(total[0] / std::accumulate(expected.begin(), expected.end(), 0.0), 1, 1e-9);
+  EXPECT_EQ(engine.take_statistics().bytes_of("image"), 0);
 }
 
 TEST(DiffractionGraph, AnImageGoesToTheCallersOwnStridedFloats) {
