@@ -41,13 +41,13 @@ struct Bzip2 {
   bz_stream stream{};
 };
 
-/// Appends one stream to `out` and takes it off the front of `bytes`.
+/// Appends one stream to `out` and takes it off the front of `bytes`. Stops once `out` is past the limit.
 template <class Codec>
 void append_stream(std::string_view& bytes, std::string& out, std::size_t limit) {
   constexpr std::size_t piece = 1 << 20;
   Codec codec;
   auto& stream = codec.stream;
-  for (Progress progress = Progress::going; progress != Progress::ended;) {
+  for (Progress progress = Progress::going; progress != Progress::ended && out.size() <= limit;) {
     const std::size_t offered = std::min(bytes.size(), piece), filled = out.size();
     out.resize(filled + piece);
     stream.next_in = reinterpret_cast<decltype(stream.next_in)>(const_cast<char*>(bytes.data()));
@@ -61,7 +61,6 @@ void append_stream(std::string_view& bytes, std::string& out, std::size_t limit)
     if (progress == Progress::damaged || stuck) {
       throw InputError(std::string("the ") + Codec::name + " stream is damaged or cut short");
     }
-    if (out.size() > limit) throw InputError("it unpacks to more than " + std::to_string(limit >> 20) + " MiB");
   }
 }
 
@@ -70,13 +69,18 @@ void append_stream(std::string_view& bytes, std::string& out, std::size_t limit)
 bool is_compressed(std::string_view bytes) { return is_gzip(bytes) || is_bzip2(bytes); }
 
 std::string decompress(std::string_view bytes, std::size_t limit) {
+  // Real data of this size never pack so well, and a small file should not be able to fill the memory.
+  const std::size_t plausible = std::max(std::size_t{48} << 20, 400 * bytes.size());
   std::string out;
   while (is_compressed(bytes)) {
     if (is_gzip(bytes)) {
-      append_stream<Gzip>(bytes, out, limit);
+      append_stream<Gzip>(bytes, out, std::min(limit, plausible));
     } else {
-      append_stream<Bzip2>(bytes, out, limit);
+      append_stream<Bzip2>(bytes, out, std::min(limit, plausible));
     }
+    if (out.size() > limit) throw InputError("it unpacks to more than " + std::to_string(limit >> 20) + " MiB");
+    if (out.size() > plausible)
+      throw InputError("it unpacks to over 400 times its size; if that is right, unpack it first");
   }
   return out;
 }

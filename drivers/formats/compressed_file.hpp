@@ -12,7 +12,7 @@ namespace ewald::formats {
 bool is_compressed(std::string_view bytes);
 
 /// Unwraps gzip or bzip2, also several streams in a row. Throws InputError, without a file name, if the bytes are
-/// damaged or hold more than `limit`.
+/// damaged, or hold more than `limit`, or more than both 48 MiB and 400 times their own size.
 std::string decompress(std::string_view bytes, std::size_t limit);
 
 /// Throws InputError, naming the file.

@@ -63,7 +63,9 @@ std::string shown(std::string_view cell) {
 class TableParser {
  public:
   TableParser(TextTable& table, const TextTable::Columns& columns)
-      : table_(table), columns_(columns), text_(plain_text(formats::read_decompressed(table.path_))) {}
+      : table_(table),
+        columns_(columns),
+        text_(plain_text(formats::read_decompressed(table.path_, columns.most_bytes))) {}
 
   void parse() {
     read_header(find_header());
@@ -178,6 +180,7 @@ class TableParser {
   }
 
   void read_row(Cells& cells) {
+    if (table_.rows() == columns_.most_rows) fail(fmt::format("it is past the limit of {} rows", columns_.most_rows));
     const std::size_t expected = column_of_cell_.size();
     const bool may_be_short = separator_ != blanks && (columns_.allow_missing || columns_.ignore_others);
     if (cells.size() > expected || (cells.size() < expected && !may_be_short)) {

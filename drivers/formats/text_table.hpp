@@ -23,6 +23,8 @@ class TextTable {
     bool ignore_others = false;           // Otherwise an unknown column is refused.
     bool allow_missing = false;           // An empty cell, "NA" or "nan" reads as NaN. Otherwise they are refused.
     bool allow_no_rows = false;
+    std::size_t most_rows = SIZE_MAX;
+    std::size_t most_bytes = std::size_t{1} << 34;  // After unpacking.
   };
 
   TextTable(std::filesystem::path path, const Columns& columns);
