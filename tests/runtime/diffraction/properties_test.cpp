@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "runtime/diffraction/plan.hpp"
 #include "tests/codelets/diffraction/reference.hpp"
@@ -191,6 +192,66 @@ TEST(DiffractionProperties, ScreeningHoldsFarFromUsualExperiments) {
     recipe.request.general_path_only = true;
     EXPECT_TRUE(agree(fast, simulate(recipe), 2e-10)) << "seed " << seed;
   }
+}
+
+/// Every size is drawn over decades, and the beam and the panels point anywhere.
+Recipe wild_recipe(unsigned seed) {
+  std::mt19937 generator(seed);
+  const auto between = [&](double low, double high) { return low + (high - low) * (generator() / 4294967296.0); };
+  const auto decades = [&](double low, double high) { return low * std::pow(high / low, between(0, 1)); };
+  const auto anywhere = [&] { return Vec3{between(-1, 1), between(-1, 1), between(-1, 1)}; };
+  Recipe recipe = random_recipe(seed, true);
+  recipe.boxes.clear();
+  recipe.observations.clear();
+  recipe.request = {};
+  recipe.values.default_value = 50;
+
+  Shot& shot = recipe.shot;
+  shot.beam.direction = unit(anywhere());
+  const double wavelength = decades(0.3, 6);
+  const double bandwidth = decades(1e-5, 0.5);
+  const double divergence = seed % 2 == 0 ? decades(1e-6, 0.3) : 0;
+  for (Source& source : shot.beam.sources) {
+    source.wavelength = wavelength * (1 + between(0, bandwidth));
+    source.weight = decades(1e-6, 1);
+    source.direction = shot.beam.direction + divergence * anywhere();
+  }
+  for (int i = 0; i < 3; ++i) shot.crystal.unit_cell[i] = decades(4, 1000);
+  shot.crystal.ncells = decades(1, 100) * Vec3{decades(0.2, 5), decades(0.2, 5), decades(0.2, 5)};
+  shot.crystal.ncells_def = {};
+  shot.crystal.d_min.reset();
+  if (shot.mosaic) shot.mosaic->spread_deg = {decades(1e-3, 5), decades(1e-3, 5), decades(1e-3, 5)};
+  Detector& detector = shot.detector;
+  detector.panel_width = 41;
+  detector.panel_height = 26;
+  detector.pixel_size_mm = decades(0.005, 2);
+  if (detector.sensor_thickness_mm > 0) detector.sensor_thickness_mm = decades(0.01, 20);
+  for (Panel& panel : detector.panels) {
+    const Mat3 axes = rotation_xyz(180 * anywhere());
+    panel = {.origin_mm = decades(2, 2000) * anywhere(), .fast_axis = axes.row[0], .slow_axis = axes.row[1]};
+  }
+  return recipe;
+}
+
+TEST(DiffractionProperties, TheFastPathHoldsOverDecadesOfEverySize) {
+  unsigned compared = 0;
+  for (unsigned seed = 0; seed < seeds(80); ++seed) {
+    Recipe recipe = wild_recipe(seed);
+    // Either path may leave out a term below exp(−70), so a detector that sees little else proves nothing.
+    Recipe flat = recipe;
+    flat.shot.crystal.sharpness = 1e-12;
+    if (largest_of(simulate(recipe)["image"]) < 1e-15 * largest_of(simulate(flat)["image"])) continue;
+    ++compared;
+    if (seed % 4 < 2) {
+      using enum Parameter;
+      recipe.request.parameters = {misset_y, cell_beta, ncells_a, wavelength_offset, panel_z, panel_rot_fast};
+      if (recipe.shot.mosaic) recipe.request.parameters.push_back(mosaic);
+    }
+    const Datasets fast = simulate(recipe);
+    recipe.request.general_path_only = true;
+    EXPECT_TRUE(agree(fast, simulate(recipe), 1e-9)) << "seed " << seed;
+  }
+  EXPECT_GT(compared, seeds(80) / 2);
 }
 
 /// A detector of 1600 pixels that spans a small part of one cell, around the listed pixel of plain_recipe's.
