@@ -3,6 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "drivers/formats/output_file.hpp"
@@ -17,6 +20,10 @@ struct Picture {
   std::array<std::array<std::uint8_t, 3>, 256> palette{};
 };
 
-void write_png(const OutputFile& file, const Picture& picture);
+/// The file's text gives the format's version and the note, which is a short line of ASCII.
+void write_png(const OutputFile& file, const Picture& picture, std::string_view note = {});
+
+/// The note of a whole file that write_png wrote, or else nothing.
+std::string read_png_note(const std::filesystem::path& file);
 
 }  // namespace ewald::formats

@@ -126,10 +126,14 @@ Table read_cif_block(gemmi::cif::Block& block) {
     const std::string* const text = block.find_value(std::string("_cell.") + entries[i]);
     table.cell[i] = text == nullptr ? 0 : gemmi::cif::as_number(*text, 0);
   }
-  for (const char* tag : {"_symmetry.space_group_name_H-M", "_space_group.name_H-M_alt"}) {
-    const std::string* const name = block.find_value(tag);
-    if (table.group != nullptr || name == nullptr) continue;
-    table.group = gemmi::find_spacegroup_by_name(gemmi::cif::as_string(*name), table.cell[3], table.cell[5]);
+  if (std::ranges::count(table.cell, 0.0) > 0) table.cell = {};
+  for (const char* tag : {"_symmetry.space_group_name_H-M", "_space_group.name_H-M_alt", "_symmetry.Int_Tables_number",
+                          "_space_group.IT_number"}) {
+    const std::string* const value = block.find_value(tag);
+    if (table.group != nullptr || value == nullptr) continue;
+    std::string name = gemmi::cif::as_string(*value);
+    std::erase_if(name, [](char c) { return c == '(' || c == ')' || c == '_'; });  // P2(1) and P2_1.
+    if (name != "0") table.group = gemmi::find_spacegroup_by_name(name, table.cell[3], table.cell[5]);
   }
   return table;
 }
@@ -162,7 +166,9 @@ std::vector<const Table::Column*> value_columns(const Table& table, const std::v
     if (!chosen.empty()) break;
     const std::size_t wanted = type == 'F' || type == 'J' ? 1 : 2;
     for (const Table::Column& column : table.columns) {
-      if (column.type == type && chosen.size() < wanted) chosen.push_back(&column);
+      const auto is_missing = [](double value) { return std::isnan(value); };
+      if (column.type != type || std::ranges::all_of(column.values, is_missing)) continue;
+      if (chosen.size() < wanted) chosen.push_back(&column);
     }
   }
   if (chosen.empty()) throw InputError("it has no column of amplitudes or intensities");
@@ -213,8 +219,10 @@ bool lists_mates(const std::vector<Miller>& indices, const gemmi::GroupOps& grou
 }
 
 StructureFactorList select(const Table& table, const StructureFactorColumns& labels) {
-  if (table.group == nullptr) throw InputError("its space group is missing or unknown");
-  const gemmi::GroupOps group = table.group->operations();
+  const gemmi::SpaceGroup* const symmetry =
+      labels.space_group.empty() ? table.group : gemmi::find_spacegroup_by_name(labels.space_group);
+  if (symmetry == nullptr) throw InputError("its space group is missing or unknown");
+  const gemmi::GroupOps group = symmetry->operations();
   const std::vector<const Table::Column*> columns = value_columns(table, labels.values);
   StructureFactorList list{.are_intensities = columns[0]->type == 'J' || columns[0]->type == 'K',
                            .unit_cell = table.cell};
@@ -259,7 +267,7 @@ bool is_structure_factor_file(const std::filesystem::path& file) {
 }
 
 StructureFactorList read_structure_factors(const std::filesystem::path& file, const StructureFactorColumns& columns) {
-  std::string bytes = read_decompressed(file, std::size_t{1} << 31);
+  std::string bytes = read_decompressed(file, std::size_t{1} << 30);
   try {
     return select(bytes.starts_with("MTZ ") ? read_mtz(bytes) : read_cif(plain_text(std::move(bytes))), columns);
   } catch (const std::bad_alloc&) {

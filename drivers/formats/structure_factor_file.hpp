@@ -15,7 +15,8 @@ struct StructureFactorColumns {
   /// One column, or the (+) and (-) columns of an anomalous pair. By default the file's first amplitudes, or else its
   /// first intensities.
   std::vector<std::string> values;
-  std::string phase;  // None by default.
+  std::string phase;          // None by default.
+  std::string space_group{};  // A Hermann-Mauguin symbol that replaces the file's.
 };
 
 /// Rows without a value are left out. With phases, the rows are expanded to every index and have no symmetry left.

@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "drivers/formats/spelling.hpp"
 #include "drivers/simulate/experiment.hpp"
 #include "drivers/simulate/toml_table.hpp"
+#include "drivers/simulate/working_cell.hpp"
 
 namespace ewald::simulate {
 namespace {
@@ -34,8 +36,9 @@ class CaseReader {
     if (root_.has("mosaic")) read_mosaic();
     if (root_.has("rotation")) read_rotation();
     read_request();
-    read_structure_factors();
     read_crystal();
+    read_structure_factors();
+    if (!has_cell_) root_.fail("crystal.unit_cell", "missing");
     if (root_.has("diffuse")) read_diffuse();
     if (root_.has("pixels")) read_pixels();
     if (root_.has("likelihood")) read_likelihood();
@@ -105,12 +108,14 @@ class CaseReader {
         root_.table("crystal", {"unit_cell", "orientation", "orientation_deg", "misset_deg", "basis_change", "shape",
                                 "ncells", "ncells_def", "ncells_prefactor", "sharpness", "scale", "d_min_A"});
     Crystal& crystal = case_.shot.crystal;
-    if (table.has("unit_cell") || !has_cell_) std::ranges::copy(table.reals("unit_cell", 6), crystal.unit_cell.begin());
+    if (table.has("unit_cell")) std::ranges::copy(table.reals("unit_cell", 6), crystal.unit_cell.begin());
+    has_cell_ = has_cell_ || table.has("unit_cell");
     const std::string_view key = table.one_of({"orientation", "orientation_deg"}, true);
     if (key == "orientation") crystal.orientation = table.matrix(key);
     if (key == "orientation_deg") crystal.orientation = rotation_xyz(table.vector(key));
     table.read("misset_deg", crystal.misset_deg);
     table.read("basis_change", crystal.basis_change);
+    if (!(determinant(crystal.basis_change) > 0)) table.fail("basis_change", "its determinant is not positive");
     if (table.has("shape"))
       crystal.shape = static_cast<Shape>(table.choice("shape", {"gauss", "gauss_star", "square"}));
     // A domain size from DIALS is in cells of the experiment's own cell.
@@ -146,36 +151,69 @@ class CaseReader {
     table.read("steps", rotation.steps);
   }
 
-  static std::string group_name(const TomlTable& table) {
+  static std::vector<Mat3> read_point_group(const TomlTable& table) {
     const std::vector<std::string_view> names = point_group_names();
-    return std::string(names[table.choice("point_group", names)]);
+    return point_group(names[table.choice("point_group", names)]);
+  }
+
+  model::SpaceGroup read_space_group(const TomlTable& table) const {
+    const std::string name = table.text_or_digits("space_group");
+    const auto [a, b, c, alpha, beta, gamma] = case_.shot.crystal.unit_cell;
+    try {
+      return has_cell_ ? model::SpaceGroup::from_name(name, {a, b, c, alpha, beta, gamma})
+                       : model::SpaceGroup::from_name(name);
+    } catch (const InputError& error) {
+      table.fail("space_group", error.what());
+    }
+  }
+
+  void read_symmetry(const TomlTable& table, TableSource& source) const {
+    const Mat3& basis_change = case_.shot.crystal.basis_change;
+    if (formats::is_structure_factor_file(source.file)) {
+      for (const char* key : {"point_group", "friedel"}) {
+        if (table.has(key)) table.fail(key, "an MTZ or mmCIF file has its own; leave this out");
+      }
+      if (table.has("space_group")) source.columns.space_group = read_space_group(table).name();
+      source.basis_change = basis_change;
+      return;
+    }
+    table.read("friedel", source.friedel);
+    const std::string_view key = table.one_of({"point_group", "space_group"}, true);
+    if (key == "point_group") source.operations = read_point_group(table);
+    if (key == "space_group") {
+      std::vector<Mat3> operations = read_space_group(table).point_group();
+      std::ranges::transform(operations, operations.begin(), transposed);
+      case_.naming_files([&] { source.operations = in_working_cell(operations, basis_change); });
+    }
   }
 
   void read_structure_factors() {
-    const TomlTable table = root_.table("structure_factors", {"file", "default_value", "point_group", "friedel",
-                                                              "heavy_atoms", "columns", "phase_column"});
+    const TomlTable table = root_.table("structure_factors", {"file", "default_value", "point_group", "space_group",
+                                                              "friedel", "heavy_atoms", "columns", "phase_column"});
     TableSource source;
     source.channels = case_.shot.beam.channels();
     if (table.has("file")) source.file = input(table, "file");
     if (table.has("heavy_atoms")) source.heavy_atoms = input(table, "heavy_atoms");
-    if (table.has("point_group")) source.point_group = group_name(table);
-    table.read("friedel", source.friedel);
+    read_symmetry(table, source);
     table.read("default_value", source.default_value);
     if (table.has("columns")) source.columns.values = table.texts("columns");
     if (table.has("phase_column")) source.columns.phase = table.text("phase_column");
-    const bool is_crystallographic = formats::is_structure_factor_file(source.file);
-    for (const char* key : {"point_group", "friedel"}) {
-      if (is_crystallographic && table.has(key)) table.fail(key, "an MTZ or mmCIF file has its own; leave this out");
-    }
     for (const char* key : {"columns", "phase_column"}) {
-      if (!is_crystallographic && table.has(key)) table.fail(key, "this is for an MTZ or mmCIF file");
+      if (!formats::is_structure_factor_file(source.file) && table.has(key))
+        table.fail(key, "this is for an MTZ or mmCIF file");
     }
 
-    table_ = load([&] { return side_files_.structure_factors(source); });
-    case_.shot.structure_factors = table_->value.factors;
-    if (!has_cell_ && table_->value.unit_cell[0] > 0) {
-      case_.shot.crystal.unit_cell = table_->value.unit_cell;
-      has_cell_ = true;
+    const Shared<Table> read = load([&] { return side_files_.structure_factors(source); });
+    case_.table = {read, &read->value};
+    case_.shot.structure_factors = read->value.factors;
+    const std::array<double, 6>& own_cell = read->value.unit_cell;
+    if (own_cell[0] == 0) return;
+    std::array<double, 6>& cell = case_.shot.crystal.unit_cell;
+    if (!std::exchange(has_cell_, true)) cell = own_cell;
+    if (!are_isomorphous(own_cell, cell)) {
+      table.fail("file",
+                 fmt::format("its cell ({:.5g}) is not the crystal's ({:.5g}); reindex one of them to the other's axes",
+                             fmt::join(own_cell, " "), fmt::join(cell, " ")));
     }
   }
 
@@ -188,7 +226,7 @@ class CaseReader {
     diffuse.gamma_in_cells = key == "gamma_cells";
     diffuse.sigma = table.one_or_three("sigma_A");
     table.read("principal_axes", diffuse.principal_axes);
-    diffuse.operations = table.has("point_group") ? point_group(group_name(table)) : table_->value.crystal_operations;
+    diffuse.operations = table.has("point_group") ? read_point_group(table) : case_.table->crystal_operations;
     table.read("stencil", diffuse.stencil);
     table.read("scale", diffuse.scale);
     table.read("bragg", diffuse.bragg);
@@ -236,7 +274,8 @@ class CaseReader {
     const TomlTable table = root_.table("pixels", {"list", "shoeboxes"});
     const std::string_view key = table.one_of({"list", "shoeboxes"});
     const std::filesystem::path file = input(table, key);
-    case_.shot.pixels = load([&] { return side_files_.pixels(file, key == "shoeboxes"); }, List::pixels)->value;
+    case_.shot.pixels =
+        load([&] { return side_files_.pixels(file, key == "shoeboxes", case_.shot.detector); }, List::pixels)->value;
   }
 
   void read_request() {
@@ -280,7 +319,6 @@ class CaseReader {
   TomlTable root_;
   SideFiles& side_files_;
   Case case_;
-  Shared<Table> table_;
   bool has_experiment_ = false;
   bool has_cell_ = false;  // From the experiment or the reflection file.
 };

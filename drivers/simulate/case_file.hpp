@@ -17,6 +17,7 @@ struct Case {
   std::string title;
   diffraction::Shot shot;
   diffraction::Request request;
+  std::shared_ptr<const Table> table;
   std::vector<std::filesystem::path> inputs;  // The case file and every file that it names.
   std::map<diffraction::RowError::List, std::shared_ptr<const RowOrigin>> origins;
 

@@ -33,11 +33,15 @@ void write_likelihood(hdf5::Writer& writer, const Case& given, const Likelihood&
   const hdf5::Shape shape{static_cast<std::size_t>(given.shot.beam.channels()), given.shot.structure_factors.rows()};
   write_columns(writer, shape, likelihood.scale_gradient, {"likelihood/scale_gradient"});
   write_columns(writer, shape, likelihood.scale_hessian, {"likelihood/scale_hessian"});
+  if (given.table->indices.empty() || (likelihood.scale_gradient.empty() && likelihood.scale_hessian.empty())) return;
+  std::vector<double> indices;
+  for (const Miller& index : given.table->indices) indices.insert(indices.end(), index.begin(), index.end());
+  writer.write<double>("likelihood/scale_index", indices, {given.table->indices.size(), 3});
 }
 
 }  // namespace
 
-void write_result(const OutputFile& file, const Case& given, const Result& result) {
+void write_result(const OutputFile& file, const Case& given, const Result& result, const std::string& digest) {
   const Detector& detector = given.shot.detector;
   hdf5::Shape shape{given.shot.pixel_count()};
   if (given.shot.pixels.boxes().empty()) {
@@ -55,6 +59,7 @@ void write_result(const OutputFile& file, const Case& given, const Result& resul
   writer.attribute("/", "format", "ewald-simulate");
   writer.attribute("/", "version", format_version);
   if (!given.title.empty()) writer.attribute("/", "title", std::string_view(given.title).substr(0, 16384));
+  if (!digest.empty()) writer.attribute("/", "inputs_digest", digest);
   write_columns(writer, shape, result.image, {"image"});
   write_columns(writer, shape, result.derivatives, derivatives);
   write_columns(writer, shape, result.curvatures, curvatures);
@@ -62,6 +67,19 @@ void write_result(const OutputFile& file, const Case& given, const Result& resul
   write_columns(writer, shape, result.solid_angle_polarization, {"solid_angle_polarization"});
   if (result.likelihood) write_likelihood(writer, given, *result.likelihood);
   writer.close();
+}
+
+std::optional<double> target_of_result(const std::filesystem::path& file, const std::string& digest) {
+  try {
+    const hdf5::Reader reader(file);
+    if (reader.text_attribute("/", "inputs_digest") != digest ||
+        reader.numbers_attribute("/", "version")[0] != format_version) {
+      return std::nullopt;
+    }
+    return reader.has("likelihood") ? reader.read<double>("likelihood/target", 1).at(0) : 0;
+  } catch (const InputError&) {  // Missing, cut short, or another program's.
+    return std::nullopt;
+  }
 }
 
 }  // namespace ewald::simulate

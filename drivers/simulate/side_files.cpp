@@ -6,6 +6,7 @@
 
 #include "drivers/formats/spelling.hpp"
 #include "drivers/formats/text_table.hpp"
+#include "drivers/simulate/working_cell.hpp"
 
 namespace ewald::simulate {
 namespace {
@@ -16,6 +17,8 @@ namespace fs = std::filesystem;
 constexpr std::size_t remembered_bytes = std::size_t{48} << 20;
 constexpr std::size_t files_of_one_case = 6;  // These many are remembered whatever their size.
 constexpr std::size_t most_entries = 256;
+constexpr std::size_t short_list_bytes = std::size_t{64} << 20;
+constexpr std::size_t long_list_bytes = std::size_t{2} << 30;
 
 using Names = std::initializer_list<std::string_view>;
 
@@ -76,7 +79,6 @@ auto with_lines(const RowOrigin& origin, const F& make) {
 }
 
 std::vector<Source> read_sources(const TextTable& table) {
-  if (table.rows() > limits::sources) table.fail(fmt::format("it has more than the limit of {} rows", limits::sources));
   const std::string_view colour = one_of(table, "wavelength_A", "energy_eV");
   const std::vector<double> weights = reals_or(table, "weight", 1);
   const std::vector<int> channels = integers_or(table, "channel", 0);
@@ -118,7 +120,9 @@ std::vector<double> read_scale_factors(const TextTable& table, int channels) {
 }
 
 FromFile<std::vector<HeavyAtom>> read_atoms(const fs::path& file) {
-  const TextTable table(file, {.known = {"x", "y", "z", "B_A2", "occupancy"}});
+  const TextTable table(
+      file,
+      {.known = {"x", "y", "z", "B_A2", "occupancy"}, .most_rows = limits::atoms, .most_bytes = short_list_bytes});
   std::vector<HeavyAtom> atoms(table.rows());
   for (std::size_t row = 0; row < atoms.size(); ++row) {
     atoms[row] = {vector_at(table, {"x", "y", "z"}, row), table.reals("B_A2")[row], table.reals("occupancy")[row]};
@@ -128,17 +132,21 @@ FromFile<std::vector<HeavyAtom>> read_atoms(const fs::path& file) {
 
 FromFile<Table> read_table(const std::function<Engine&()>& engine, const TableSource& source) {
   FromFile<Table> read{.origin = {source.file}};
-  ReflectionList rows{.operations = point_group(source.point_group), .friedel = source.friedel};
+  ReflectionList rows{.operations = source.operations, .friedel = source.friedel};
   ReflectionValues values{.default_value = source.default_value};
   std::vector<double> scale_factors;
   if (formats::is_structure_factor_file(source.file)) {
     formats::StructureFactorList list = formats::read_structure_factors(source.file, source.columns);
+    if (source.basis_change != Mat3{}) list = in_working_cell(list, source.basis_change);
+    read.value.indices = list.indices;
     rows = {std::move(list.indices), std::move(list.operations), list.friedel};
     values = {std::move(list.values), list.are_intensities, source.default_value, std::move(list.phases_deg)};
     read.value.crystal_operations = list.crystal_operations;
     read.value.unit_cell = list.unit_cell;
   } else if (!source.file.empty()) {
-    const TextTable table(source.file, {.known = {"h", "k", "l", "F", "I", "phase_deg"}, .numbered = {"scale_"}});
+    const TextTable table(
+        source.file,
+        {.known = {"h", "k", "l", "F", "I", "phase_deg"}, .numbered = {"scale_"}, .most_bytes = long_list_bytes});
     rows.indices = indices_of(table);
     values.values = table.reals(one_of(table, "F", "I"));
     values.are_intensities = table.has("I");
@@ -186,7 +194,9 @@ Shared<T> SideFiles::remembered(const std::string& key, const std::function<From
 Shared<std::vector<Source>> SideFiles::spectrum(const fs::path& file) {
   return remembered<std::vector<Source>>(identity(file) + "spectrum", [&](std::size_t& bytes) {
     const TextTable table(file, {.known = {"wavelength_A", "energy_eV", "weight", "dir_x", "dir_y", "dir_z", "channel",
-                                           "fp", "fdp", "dfp_1", "dfdp_1", "dfp_2", "dfdp_2"}});
+                                           "fp", "fdp", "dfp_1", "dfdp_1", "dfp_2", "dfdp_2"},
+                                 .most_rows = limits::sources,
+                                 .most_bytes = short_list_bytes});
     bytes = table.rows() * sizeof(Source);
     return FromFile<std::vector<Source>>{read_sources(table), origin_of(file, table)};
   });
@@ -194,7 +204,9 @@ Shared<std::vector<Source>> SideFiles::spectrum(const fs::path& file) {
 
 Shared<std::vector<MosaicBlock>> SideFiles::blocks(const fs::path& file) {
   return remembered<std::vector<MosaicBlock>>(identity(file) + "blocks", [&](std::size_t& bytes) {
-    const TextTable table(file, {.known = {"axis_x", "axis_y", "axis_z", "deviate"}});
+    const TextTable table(file, {.known = {"axis_x", "axis_y", "axis_z", "deviate"},
+                                 .most_rows = limits::orientations,
+                                 .most_bytes = short_list_bytes});
     std::vector<MosaicBlock> blocks(table.rows());
     for (std::size_t row = 0; row < blocks.size(); ++row) {
       blocks[row] = {vector_at(table, {"axis_x", "axis_y", "axis_z"}, row), table.reals("deviate")[row]};
@@ -205,19 +217,22 @@ Shared<std::vector<MosaicBlock>> SideFiles::blocks(const fs::path& file) {
 }
 
 Shared<Table> SideFiles::structure_factors(const TableSource& source) {
-  const std::string key = fmt::format("{}{}{} {} {} {} [{}] {}", identity(source.file), identity(source.heavy_atoms),
-                                      source.point_group, source.friedel, source.default_value, source.channels,
-                                      fmt::join(source.columns.values, "\n"), source.columns.phase);
+  std::string key =
+      fmt::format("{}{}{} {} {} [{}] {}\n{}\n", identity(source.file), identity(source.heavy_atoms), source.friedel,
+                  source.default_value, source.channels, fmt::join(source.columns.values, "\n"), source.columns.phase,
+                  source.columns.space_group);
+  key.append(reinterpret_cast<const char*>(&source.basis_change), sizeof(Mat3));
+  key.append(reinterpret_cast<const char*>(source.operations.data()), source.operations.size() * sizeof(Mat3));
   return remembered<Table>(key, [&](std::size_t& bytes) {
     FromFile<Table> table = read_table(engine_, source);
-    bytes = table.value.factors.bytes();
+    bytes = table.value.factors.bytes() + table.value.indices.size() * sizeof(Miller);
     return table;
   });
 }
 
-Shared<PixelSelection> SideFiles::pixels(const fs::path& file, bool are_boxes) {
+Shared<PixelSelection> SideFiles::pixels(const fs::path& file, bool are_boxes, const Detector& detector) {
   return remembered<PixelSelection>(identity(file) + (are_boxes ? "boxes" : "list"), [&](std::size_t& bytes) {
-    TextTable::Columns columns{.known = {"panel", "fast", "slow", "h", "k", "l"}};
+    TextTable::Columns columns{.known = {"panel", "fast", "slow", "h", "k", "l"}, .most_bytes = long_list_bytes};
     if (are_boxes) columns.known.insert(columns.known.end(), {"n_fast", "n_slow"});
     const TextTable table(file, columns);
     const std::vector<int> panel = table.integers("panel");
@@ -232,7 +247,10 @@ Shared<PixelSelection> SideFiles::pixels(const fs::path& file, bool are_boxes) {
       if (!nominal.empty()) boxes[row].nominal_index = nominal[row];
     }
     FromFile<PixelSelection> read{.origin = origin_of(file, table)};
-    read.value = with_lines(read.origin, [&] { return PixelSelection(engine_(), std::move(boxes)); });
+    read.value = with_lines(read.origin, [&] {
+      validate(boxes, detector);
+      return PixelSelection(engine_(), std::move(boxes));
+    });
     bytes = read.value.bytes();
     return read;
   });
@@ -240,7 +258,8 @@ Shared<PixelSelection> SideFiles::pixels(const fs::path& file, bool are_boxes) {
 
 Shared<Observations> SideFiles::observations(const fs::path& file, double background, double sigma) {
   return remembered<Observations>(fmt::format("{}{} {}", identity(file), background, sigma), [&](std::size_t& bytes) {
-    const TextTable table(file, {.known = {"observed", "background", "trusted", "multiplicity"}});
+    const TextTable table(
+        file, {.known = {"observed", "background", "trusted", "multiplicity"}, .most_bytes = long_list_bytes});
     const std::vector<double>& observed = table.reals("observed");
     const std::vector<double> backgrounds = reals_or(table, "background", background);
     const std::vector<int> trusted = integers_or(table, "trusted", 1);

@@ -36,7 +36,8 @@ using Shared = std::shared_ptr<const FromFile<T>>;
 struct TableSource {
   std::filesystem::path file, heavy_atoms;
   formats::StructureFactorColumns columns;
-  std::string point_group = "1";
+  std::vector<Mat3> operations{Mat3{}};  // For text.
+  Mat3 basis_change;                     // For MTZ and mmCIF.
   bool friedel = false;
   double default_value = 0;
   int channels = 1;
@@ -45,7 +46,8 @@ struct TableSource {
 struct Table {
   diffraction::StructureFactors factors;
   std::vector<Mat3> crystal_operations;
-  std::array<double, 6> unit_cell{};  // Zero unless the file has one.
+  std::array<double, 6> unit_cell{};         // Zero unless the file has one.
+  std::vector<diffraction::Miller> indices;  // Only for MTZ and mmCIF, where the rows are not the file's.
 };
 
 class SideFiles {
@@ -56,7 +58,8 @@ class SideFiles {
   Shared<std::vector<diffraction::Source>> spectrum(const std::filesystem::path& file);
   Shared<std::vector<diffraction::MosaicBlock>> blocks(const std::filesystem::path& file);
   Shared<Table> structure_factors(const TableSource& source);
-  Shared<diffraction::PixelSelection> pixels(const std::filesystem::path& file, bool are_boxes);
+  Shared<diffraction::PixelSelection> pixels(const std::filesystem::path& file, bool are_boxes,
+                                             const diffraction::Detector& detector);
   Shared<diffraction::Observations> observations(const std::filesystem::path& file, double background, double sigma);
   Shared<std::vector<formats::Experiment>> experiments(const std::filesystem::path& file);
 

@@ -14,7 +14,7 @@
 namespace ewald::simulate {
 namespace {
 
-constexpr std::size_t largest_file = std::size_t{32} << 20;
+constexpr std::size_t largest_file = std::size_t{8} << 20;
 constexpr std::size_t most_key_parts = 200;
 
 const toml::table& as_table(const void* table) { return *static_cast<const toml::table*>(table); }
@@ -34,7 +34,41 @@ void refuse_deep_keys(const std::filesystem::path& file, std::string_view text) 
   }
 }
 
+toml::table parse(const std::filesystem::path& file) {
+  const std::string text = plain_text(formats::read_decompressed(file, largest_file));
+  refuse_deep_keys(file, text);
+  try {
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    throw InputError(fmt::format("{}: line {}, column {}: not TOML: {}", file.string(), error.source().begin.line,
+                                 error.source().begin.column, error.description()));
+  }
+}
+
+bool is_file(const std::filesystem::path& path) {
+  std::error_code failure;
+  return std::filesystem::exists(path, failure) && !std::filesystem::is_directory(path, failure);
+}
+
 }  // namespace
+
+std::vector<std::filesystem::path> files_named_in(const std::filesystem::path& file) {
+  toml::table root;
+  try {
+    root = parse(file);
+  } catch (const InputError&) {
+    return {};
+  }
+  std::vector<std::filesystem::path> files;
+  for (const auto& [name, table] : root) {
+    if (!table.is_table()) continue;
+    for (const auto& [key, value] : *table.as_table()) {
+      std::filesystem::path named = file.parent_path() / value.value_or(std::string());
+      if (is_file(named)) files.push_back(std::move(named));
+    }
+  }
+  return files;
+}
 
 struct TomlTable::Document {
   std::filesystem::path file;
@@ -89,14 +123,7 @@ struct TomlTable::Node {
 TomlTable::TomlTable(const std::filesystem::path& file, Keys known) {
   const auto document = std::make_shared<Document>();
   document->file = file;
-  const std::string text = plain_text(formats::read_decompressed(file, largest_file));
-  refuse_deep_keys(file, text);
-  try {
-    document->root = toml::parse(text);
-  } catch (const toml::parse_error& error) {
-    throw InputError(fmt::format("{}: line {}, column {}: not TOML: {}", file.string(), error.source().begin.line,
-                                 error.source().begin.column, error.description()));
-  }
+  document->root = parse(file);
   document_ = document;
   table_ = &document->root;
   refuse_unknown(known);
@@ -173,6 +200,10 @@ bool TomlTable::flag(std::string_view key) const {
 
 std::string TomlTable::text(std::string_view key) const { return node(key).text("a string in quotes"); }
 
+std::string TomlTable::text_or_digits(std::string_view key) const {
+  return node(key).value.is_integer() ? std::to_string(integer(key)) : text(key);
+}
+
 std::vector<std::string> TomlTable::texts(std::string_view key) const {
   if (node(key).value.is_string()) return {text(key)};
   constexpr std::string_view what = "a list of strings in quotes";
@@ -193,10 +224,7 @@ std::size_t TomlTable::choice(std::string_view key, const std::vector<std::strin
 
 std::filesystem::path TomlTable::path(std::string_view key) const {
   std::filesystem::path file = document_->file.parent_path() / text(key);
-  std::error_code failure;
-  if (!std::filesystem::exists(file, failure) || std::filesystem::is_directory(file, failure)) {
-    fail(key, fmt::format("there is no file {}", file.string()));
-  }
+  if (!is_file(file)) fail(key, fmt::format("there is no file {}", file.string()));
   return file;
 }
 

@@ -34,6 +34,8 @@ class TomlTable {
   int integer(std::string_view key) const;
   bool flag(std::string_view key) const;
   std::string text(std::string_view key) const;
+  /// A string, or the digits of a whole number.
+  std::string text_or_digits(std::string_view key) const;
   /// A list of strings, or one string.
   std::vector<std::string> texts(std::string_view key) const;
   /// The place of the value among the choices, whatever its case.
@@ -67,5 +69,8 @@ class TomlTable {
   const void* table_;  // A toml::table, whose header only one file should have to compile.
   std::string prefix_;
 };
+
+/// What the strings in a file's top-level tables name, if that exists. A file that is not TOML names nothing.
+std::vector<std::filesystem::path> files_named_in(const std::filesystem::path& file);
 
 }  // namespace ewald::simulate

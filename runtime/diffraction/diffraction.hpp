@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "runtime/diffraction/model.hpp"
@@ -65,6 +66,8 @@ struct Result {
 
 /// Throws InputError, naming the key, for a shot that cannot be computed as asked.
 void validate(const Shot& shot, const Request& request = {});
+/// The same for boxes that are not yet a PixelSelection, which takes memory for each of their pixels.
+void validate(std::span<const Shoebox> boxes, const Detector& detector);
 
 /// Submits shots. It remembers the latest beam, crystal and detector, and sends again only those that changed. Every
 /// function is thread-safe, validates its shot, and returns without waiting for the result.

@@ -133,6 +133,7 @@ class RowError : public InputError {
 /// Input past these sizes is refused.
 namespace limits {
 inline constexpr std::size_t pixels = (std::size_t{1} << 30);
+inline constexpr double derivative_values = std::size_t{1} << 32;  // In all the derivative and curvature images.
 inline constexpr int panel_edge = 65535;
 inline constexpr int panels = 65535;
 inline constexpr int oversample = 64;

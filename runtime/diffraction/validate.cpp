@@ -160,19 +160,14 @@ void validate_detector(const Detector& detector) {
   }
 }
 
+bool fits(const Shoebox& box, const Detector& detector) {
+  return static_cast<std::size_t>(box.panel) < detector.panels.size() &&
+         1.0 * box.fast + box.n_fast <= detector.panel_width && 1.0 * box.slow + box.n_slow <= detector.panel_height;
+}
+
 void validate_pixels(const Shot& shot) {
-  const Detector& detector = shot.detector;
-  const auto fits = [&](const Shoebox& box) {
-    return static_cast<std::size_t>(box.panel) < detector.panels.size() &&
-           box.fast + box.n_fast <= detector.panel_width && box.slow + box.n_slow <= detector.panel_height;
-  };
-  if (shot.pixels.state() != nullptr && !fits(shot.pixels.state()->bounds)) {
-    const std::span<const Shoebox> boxes = shot.pixels.boxes();
-    const auto box = std::ranges::find_if_not(boxes, fits);
-    throw RowError(List::pixels, box - boxes.begin(),
-                   fmt::format("panel {}, fast {}, slow {} is outside the detector, which has {} panels of {} x {}",
-                               box->panel, box->fast + box->n_fast - 1, box->slow + box->n_slow - 1,
-                               detector.panels.size(), detector.panel_width, detector.panel_height));
+  if (shot.pixels.state() != nullptr && !fits(shot.pixels.state()->bounds, shot.detector)) {
+    validate(shot.pixels.boxes(), shot.detector);
   }
   check_count("detector.panel_size_px times the panels", shot.pixel_count(), 1, limits::pixels);
   const Observations::State* const observed = shot.observations.state();
@@ -209,6 +204,9 @@ void validate_request(const Shot& shot, const Request& request) {
         std::ranges::count(request.parameters, parameter) > 1 ? "is listed twice" : obstacle_to(parameter, shot);
     if (!obstacle.empty()) refuse("derivatives.parameters", fmt::format("{} {}", name_of(parameter), obstacle));
   }
+  const double images =
+      1.0 * request.parameters.size() * ((request.derivative_images ? 1 : 0) + (request.curvatures ? 1 : 0));
+  check_count("derivatives.parameters times the pixels", images * shot.pixel_count(), 0, limits::derivative_values);
   check("output.mean_floor_photons", request.mean_floor_photons, Rule::positive);
   if (request.scale_gradient || request.scale_hessian) {
     const char* const key = request.scale_gradient ? "likelihood.scale_gradient" : "likelihood.scale_hessian";
@@ -223,6 +221,16 @@ void validate_request(const Shot& shot, const Request& request) {
 std::size_t Shot::pixel_count() const {
   if (pixels.state() != nullptr) return pixels.state()->pixels.values.size();
   return detector.panels.size() * detector.panel_width * detector.panel_height;
+}
+
+void validate(std::span<const Shoebox> boxes, const Detector& detector) {
+  validate_detector(detector);
+  const auto box = std::ranges::find_if_not(boxes, [&](const Shoebox& one) { return fits(one, detector); });
+  if (box == boxes.end()) return;
+  throw RowError(List::pixels, box - boxes.begin(),
+                 fmt::format("panel {}, fast {}, slow {} is outside the detector, which has {} panels of {} x {}",
+                             box->panel, box->fast + (box->n_fast - 1.0), box->slow + (box->n_slow - 1.0),
+                             detector.panels.size(), detector.panel_width, detector.panel_height));
 }
 
 void validate(const Shot& shot, const Request& request) {

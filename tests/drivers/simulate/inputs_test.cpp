@@ -139,6 +139,74 @@ TEST(SimulateReads, NoDamagedOrMisdescribedReflectionFile) {
   expect_refusal(with_table("r.mtz", lying), "r.mtz: it is cut short or damaged");
 }
 
+std::string replaced(std::string text, const std::string& old, const std::string& fresh) {
+  return text.replace(text.find(old), old.size(), fresh);
+}
+
+TEST(SimulateReads, SpaceGroupsInTheirUsualSpellings) {
+  const std::string text = "h k l F\n" + each_row([](int h, int k, int l, float f, float /*phase*/) {
+                             return h == 3 ? "" : fmt::format("{} {} {} {}\n", h, k, l, f);
+                           });
+  const auto from_text = [&](const std::string& key, const std::string& group) {
+    return compute(
+        with_table("r.txt", text, {{"structure_factors." + key, group}, {"structure_factors.friedel", "true"}}));
+  };
+  const auto expected = from_text("point_group", "'121'");
+  for (const char* group : {"'P 1 21 1'", "'p21'", "'P2(1)'", "'P2_1'", "'4'", "4"}) {
+    EXPECT_TRUE(agree(from_text("space_group", group), expected, 0)) << group;
+  }
+  const std::string line = "_symmetry.space_group_name_H-M 'P 1 21 1'";
+  for (const char* other : {"_symmetry.Int_Tables_number 4", "_space_group.name_H-M_alt 'P2(1)'"}) {
+    EXPECT_TRUE(agree(compute(with_table("r.cif", replaced(monoclinic_cif(), line, other))), expected, 0)) << other;
+  }
+  const std::string bare = replaced(monoclinic_cif(), line, "");
+  EXPECT_TRUE(agree(compute(with_table("r.cif", bare, {{"structure_factors.space_group", "'P21'"}})), expected, 0));
+  EXPECT_THAT([&] { from_text("space_group", "'P5'"); }, ThrowsMessage<InputError>(HasSubstr("space_group: unknown")));
+
+  // A hexagonal operation is not its own transpose's inverse, so this tells rows from columns.
+  const auto hexagonal = [](const std::string& key, const std::string& group) {
+    return compute(with_table("r.txt", "h k l F\n1 2 0 900\n3 1 -1 700\n2 2 1 800\n4 1 0 600\n",
+                              {{"structure_factors." + key, group}}));
+  };
+  EXPECT_TRUE(agree(hexagonal("space_group", "'P6122'"), hexagonal("point_group", "'622'"), 0));
+  EXPECT_FALSE(agree(hexagonal("space_group", "'P6122'"), hexagonal("point_group", "'6'"), 0.01));
+}
+
+/// A C 1 2 1 crystal, whose amplitudes are deposited as unknown beside its intensities.
+std::string centred_cif() {
+  return replaced(
+             replaced(monoclinic_cif().substr(0, monoclinic_cif().find("_refln.phase_calc")), "P 1 21 1", "C 1 2 1"),
+             "F_meas_au", "F_meas_au\n_refln.intensity_meas") +
+         each_row([](int h, int k, int l, float f, float /*phase*/) {
+           return (h + k) % 2 == 0 ? fmt::format("{} {} {} ? {}\n", h, k, l, f) : "";
+         });
+}
+
+TEST(SimulateReads, ACentredLatticeAlikeInItsConventionalAndPrimitiveCells) {
+  const auto in_cell = [](const std::string& basis_change, const std::string& ncells) {
+    return compute(with_table("r.cif", centred_cif(),
+                              {{"crystal.shape", "'gauss_star'"},
+                               {"structure_factors.default_value", "0"},
+                               {"crystal.basis_change", basis_change},
+                               {"crystal.ncells", ncells}}));
+  };
+  const auto expected = in_cell("", "[8, 8, 8]");
+  ASSERT_GT(std::ranges::max(expected.at("image")), 0);
+  EXPECT_TRUE(agree(in_cell("[[0.5, -0.5, 0], [0.5, 0.5, 0], [0, 0, 1]]", "[8, 8, 16]"), expected, 1e-9));
+  EXPECT_THAT([&] { in_cell("[[1, 0, 0], [0, 1, 0], [0, 0, 0.5]]", "8"); },
+              ThrowsMessage<InputError>(HasSubstr("has no whole index in the working cell")));
+}
+
+TEST(SimulateReads, NoReflectionFileOnOtherAxesThanTheCrystals) {
+  EXPECT_NO_THROW(
+      compute(with_table("r.mtz", monoclinic_mtz(), {{"crystal.unit_cell", "[24.5, 27, 29, 90, 101, 90]"}})));
+  EXPECT_THAT(
+      [] {
+        compute(with_table("r.mtz", monoclinic_mtz(), {{"crystal.unit_cell", "[30, 27, 24, 90, 100, 90]"}}));
+      },
+      ThrowsMessage<InputError>(HasSubstr("its cell (24 27 30 90 100 90) is not the crystal's")));
+}
+
 TEST(SimulateReads, AnMtzFileThatDialsWrote) {
   EWALD_SKIP_WITHOUT("bragg/data/cysteine/merged.mtz");
   const auto list = formats::read_structure_factors(testing::shared_path("bragg/data/cysteine/merged.mtz"));

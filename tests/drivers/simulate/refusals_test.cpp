@@ -231,6 +231,20 @@ TEST(SimulateRefuses, SizesPastItsLimits) {
   expect_refusal(halo() + Changes{{"diffuse.stencil", "1000"}}, "diffuse.stencil: 1000 is past the limit");
   expect_refusal(halo() + Changes{{"diffuse.gamma_A", "1e12"}}, "diffuse.gamma_A: past the limit");
   expect_refusal({{"crystal.scale", "1e300"}}, "crystal.scale: 1e+300 is past the limit");
+  expect_refusal(pixels("shoeboxes", "panel fast slow n_fast n_slow\n0 0 0 60000 17000\n"), "slow 16999 is outside");
+  expect_refusal({{"detector.panel_size_px", "[32000, 32000]"},
+                  {"derivatives.curvatures", "true"},
+                  {"derivatives.parameters", "['cell_a', 'cell_b', 'cell_c']"}},
+                 "derivatives.parameters times the pixels");
+  std::string sources = "energy_eV\n";
+  for (int i = 0; i <= diffraction::limits::sources; ++i) sources += "9000\n";
+  expect_refusal(spectrum(sources), "s.txt: line 100002: it is past the limit of 100000 rows");
+  const std::string blanks(std::size_t{1} << 20, ' ');
+  const testing::TemporaryFolder folder;
+  const std::string packed = testing::run_program({"gzip", "-9c", folder.write("blanks", blanks)}).out;
+  std::string streams;
+  for (int i = 0; i < 100; ++i) streams += packed;
+  expect_refusal(rows(streams), "r.txt: it unpacks to over 400 times its size");
   std::string deep = "beam.a";
   for (int i = 0; i < 100000; ++i) deep += ".a";
   expect_refusal({{deep, "1"}}, "a key has over");
