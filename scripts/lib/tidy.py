@@ -34,7 +34,10 @@ def own_headers(build: Path) -> dict[Path, list[Path]]:
 
 
 def main(build: Path, passed: Path, jobs: int, names: list[str]) -> int:
-    commands = {Path(e["file"]): e["command"] for e in json.loads((build / "compile_commands.json").read_text())}
+    entries = json.loads((build / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    if not any(source.is_relative_to(ROOT) for source in commands):
+        sys.exit(f"{build} is not a build of this checkout")
     headers = own_headers(build)
     setting = output_of("clang-tidy", "--version").splitlines()[0] + digest(ROOT / ".clang-tidy")
     passed.mkdir(parents=True, exist_ok=True)
