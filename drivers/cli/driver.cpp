@@ -7,6 +7,7 @@
 #include <new>
 
 #include "codelets/core/error.hpp"
+#include "drivers/cli/settings_file.hpp"
 #include "drivers/formats/spelling.hpp"
 
 namespace ewald::cli {
@@ -20,14 +21,15 @@ po::typed_value<int>* count(const char* option, int least, const std::function<v
   });
 }
 
-po::options_description describe_shared(SharedOptions& shared) {
+po::options_description describe_shared(SharedOptions& shared, std::string& settings) {
   EngineOptions& engine = shared.engine;
   po::options_description options("Options of every Ewald program", 110);
   auto add = options.add_options();
   add("cpus", count("cpus", 0, [&](int n) { engine.cpus = n; }), "CPU workers (default: every core, less one per GPU)");
   add("gpus", count("gpus", 0, [&](int n) { engine.gpus = n; }), "GPU workers (default: every visible GPU)");
-  add("sched", po::value(&engine.sched)->value_name("NAME"), "scheduling policy (default: dmdas with GPUs, else lws)");
+  add("sched", po::value(&engine.sched)->value_name("NAME"), "scheduling policy, or a library that holds one");
   add("grain", count("grain", 1, [&](int n) { engine.grain = n; }), "leaves in a task (default: chosen from the work)");
+  add("settings", po::value(&settings)->value_name("FILE"), "the four options above, as ewald-tune saved them");
   add("reproducible", po::bool_switch(&engine.reproducible), "the same bits in every run, also with GPUs");
   add("repeat", count("repeat", 1, [&](int n) { shared.repeat = n; }), "run the graph N times, for timing");
   add("stats", po::value(&shared.stats)->value_name("FILE"), "write the run's figures as JSON");
@@ -52,11 +54,19 @@ po::parsed_options parse(const po::options_description& options, int argc, const
   }
 }
 
-int parse_and_run(const Program& program, int argc, const char* const* argv, const std::function<int(Run&)>& body) {
+int parse_and_run(const Program& program, int argc, const char* const* argv, const std::function<int(Run&)>& body,
+                  Ranks& ranks) {
   SharedOptions shared;
+  std::string settings;
   po::options_description options(110);
-  options.add(program.options).add(describe_shared(shared));
+  options.add(program.options).add(describe_shared(shared, settings));
   const po::parsed_options parsed = parse(options, argc, argv);
+  for (const po::option& option : parsed.options) {
+    const std::vector<std::string>& words = option.original_tokens;
+    if (words.size() > 1 && words[1].starts_with("--")) {
+      throw InputError(fmt::format("{} needs a value, but {} follows it", words[0], words[1]));
+    }
+  }
   po::variables_map values;
   po::store(parsed, values);
   if (values.count("help") > 0 || argc == 1) {
@@ -68,8 +78,10 @@ int parse_and_run(const Program& program, int argc, const char* const* argv, con
     return 0;
   }
   po::notify(values);
+  if (!settings.empty()) fill_from_settings(settings, shared.engine);
 
-  Run run(program.name, shared, po::collect_unrecognized(parsed.options, po::include_positional));
+  Run run(program.name, shared, po::collect_unrecognized(parsed.options, po::include_positional), ranks);
+  if (!settings.empty()) run.input(settings);
   const int status = body(run);
   run.finish();
   return status;
@@ -78,14 +90,21 @@ int parse_and_run(const Program& program, int argc, const char* const* argv, con
 }  // namespace
 
 int run_program(const Program& program, int argc, const char* const* argv, const std::function<int(Run&)>& body) {
+  std::unique_ptr<Ranks> ranks = std::make_unique<Ranks>();
   const auto fail = [&](int status, const char* message) {
-    std::cerr << program.name << ": " << message << '\n';
+    if (ranks->fail(status)) std::cerr << program.name + ": " + message + '\n';
+    ranks->end_all();
     return status;
   };
   remove_drafts_on_signals();
   try {
-    return parse_and_run(program, argc, argv, body);
+    if (program.splits_over_ranks) ranks = Ranks::join();
+    return parse_and_run(program, argc, argv, body, *ranks);
+  } catch (const AnotherRankFailed& error) {
+    return fail(0, error.what());
   } catch (const InputError& error) {
+    return fail(2, error.what());
+  } catch (const UsageError& error) {
     return fail(2, error.what());
   } catch (const po::error& error) {
     return fail(2, error.what());

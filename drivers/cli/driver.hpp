@@ -17,6 +17,7 @@ struct Program {
   /// The program's own options, each bound to a variable: add_options()("png", po::value(&png), "..."). Bind a file
   /// name to a std::string, since Boost cuts a std::filesystem::path at its first space.
   po::options_description options{"Options", 110};
+  bool splits_over_ranks = false;  // Under an MPI launcher; see Run::ranks.
 };
 
 /// A driver's whole main: adds the shared options, parses the command line and calls `body`. If that returns, the

@@ -52,6 +52,39 @@ std::string text_of(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+Json describe(const TraceEvent& task) {
+  constexpr const char* accesses[] = {"read", "write", "update", "scratch"};
+  const Submission& known = task.submission;
+  Json kinds = Json::array(), buffers = Json::array();
+  if (known.may_use_cpu) kinds.push_back("cpu");
+  if (known.may_use_cuda) kinds.push_back("cuda");
+  for (const BufferUse& buffer : known.buffers) {
+    buffers.push_back({{"id", buffer.id},
+                       {"name", buffer.name},
+                       {"bytes", buffer.bytes},
+                       {"access", accesses[static_cast<int>(buffer.access)]},
+                       {"on_host", buffer.on_host},
+                       {"output", buffer.output}});
+  }
+  return {{"task", known.number},
+          {"item", task.item},
+          {"submitted", known.time},
+          {"predicted", task.lane.starts_with("cuda") ? known.predicted_cuda : known.predicted_cpu},
+          {"predicted_cpu", known.predicted_cpu},
+          {"predicted_cuda", known.predicted_cuda},
+          {"may_run_on", kinds},
+          {"priority", known.priority},
+          {"buffers", buffers}};
+}
+
+Json describe(const ItemTimes& item) {
+  return {{"item", item.item},
+          {"waited", item.waited},
+          {"opened", item.opened},
+          {"closed", item.closed},
+          {"ended", item.ended}};
+}
+
 std::string duration(double seconds) {
   return seconds < 1 ? fmt::format("{:.2f} ms", 1e3 * seconds) : fmt::format("{:.2f} s", seconds);
 }
@@ -69,33 +102,53 @@ void write_statistics(std::ostream& out, const Report& report) {
   json["peak_host_bytes"] = peak_host_bytes();
   for (const TimedRun& run : report.runs) json["seconds_of_each_run"].push_back(run.seconds);
   if (report.runs.size() > 1) json["first_run"] = describe(report.runs.front());
+  json["warnings"] = Json::array();
+  for (const TimedRun& run : report.runs) {
+    for (const std::string& warning : run.statistics.warnings) json["warnings"].push_back(warning);
+  }
   for (const auto& [key, value] : report.figures) json.emplace(key, value);
   out << text_of(json, 2) << '\n';
 }
 
 void write_trace(std::ostream& out, const Report& report) {
-  std::map<std::string, int> lanes;
+  std::map<std::string, int> lanes{{"submission", 0}};
+  Json runs = Json::array();
   for (const TimedRun& run : report.runs) {
+    runs.push_back({{"start", run.start}, {"seconds", run.seconds}});
     for (const TraceEvent& event : run.statistics.trace) lanes[event.lane];
   }
   const auto label = [](const char* kind, int lane, const std::string& name) {
     return text_of({{"ph", "M"}, {"name", kind}, {"pid", 1}, {"tid", lane}, {"args", {{"name", name}}}});
   };
-  out << "{\"version\":1,\"traceEvents\":[\n" << label("process_name", 0, report.program);
+  const auto write = [&](const char* kind, const TraceEvent& event, const Json& details) {
+    out << ",\n"
+        << text_of({{"ph", "X"},
+                    {"cat", kind},
+                    {"name", event.name},
+                    {"pid", 1},
+                    {"tid", lanes[event.lane]},
+                    {"ts", 1e6 * event.start},
+                    {"dur", 1e6 * event.seconds},
+                    {"args", details}});
+  };
+  std::string head = text_of({{"version", 1},
+                              {"program", report.program},
+                              {"policy", report.policy},
+                              {"workers", {{"cpu", report.workers.cpu}, {"cuda", report.workers.cuda}}},
+                              {"host_only_workers", report.workers.host_only},
+                              {"items_in_flight", report.most_items_running},
+                              {"runs", runs}});
+  head.pop_back();  // The events are written one by one, since there may be millions.
+  out << head << ",\"traceEvents\":[\n" << label("process_name", 0, report.program);
   int numbered = 0;
   for (auto& [name, lane] : lanes) out << ",\n" << label("thread_name", lane = ++numbered, name);
   for (const TimedRun& run : report.runs) {
     for (const TraceEvent& event : run.statistics.trace) {
       const bool is_task = event.item > 0;
-      out << ",\n"
-          << text_of({{"ph", "X"},
-                      {"cat", is_task ? "task" : "copy"},
-                      {"name", event.name},
-                      {"pid", 1},
-                      {"tid", lanes[event.lane]},
-                      {"ts", 1e6 * event.start},
-                      {"dur", 1e6 * event.seconds},
-                      {"args", is_task ? Json{{"item", event.item}} : Json{{"bytes", event.bytes}}}});
+      write(is_task ? "task" : "copy", event, is_task ? describe(event) : Json{{"bytes", event.bytes}});
+    }
+    for (const ItemTimes& item : run.statistics.items) {
+      write("item", {"submission", "item", item.opened, item.closed - item.opened}, describe(item));
     }
   }
   out << "\n]}\n";
@@ -109,6 +162,9 @@ std::string summary(const Report& report) {
   text += fmt::format("  {:<28} {:>10} {:>10} {:>12}\n", "codelet", "CPU tasks", "GPU tasks", "busy");
   for (const auto& [name, codelet] : run.statistics.codelets) {
     text += fmt::format("  {:<28} {:>10} {:>10} {:>12}\n", name, codelet.cpu, codelet.cuda, duration(codelet.seconds));
+  }
+  for (const TimedRun& each : report.runs) {
+    for (const std::string& warning : each.statistics.warnings) text += fmt::format("Warning: {}\n", warning);
   }
   return text;
 }

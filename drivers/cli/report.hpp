@@ -13,12 +13,14 @@ namespace ewald::cli {
 struct TimedRun {
   double seconds = 0;
   Statistics statistics;
+  double start = 0;  // On the engine's clock.
 };
 
 struct Report {
   std::string program;
   std::string policy;
   Workers workers;
+  std::size_t most_items_running = 0;
   std::vector<TimedRun> runs;  // At least one. The first includes what the engine did before it.
   std::map<std::string, double> figures;
 };

@@ -1,6 +1,5 @@
 #include "drivers/cli/run.hpp"
 
-#include <chrono>
 #include <cstdlib>
 #include <iostream>
 
@@ -18,22 +17,43 @@ void refuse_overwrite(const fs::path& input, const OutputFile& output) {
   }
 }
 
+/// stats.json for the first rank, stats.rank1.json for the next.
+fs::path file_of_rank(fs::path path, const Ranks& ranks) {
+  std::error_code missing;
+  if (ranks.rank() == 0 || fs::is_other(path, missing)) return path;
+  return path.replace_extension(".rank" + std::to_string(ranks.rank()) + path.extension().string());
+}
+
 }  // namespace
 
-Run::Run(std::string program, SharedOptions options, std::vector<std::string> arguments)
-    : options_(std::move(options)), arguments_(std::move(arguments)) {
+Run::Run(std::string program, SharedOptions options, std::vector<std::string> arguments, Ranks& ranks)
+    : options_(std::move(options)), ranks_(ranks), arguments_(std::move(arguments)) {
   report_.program = std::move(program);
   options_.engine.trace = !options_.trace.empty();
-  if (!options_.stats.empty()) stats_file_ = &output(options_.stats);
-  if (!options_.trace.empty()) trace_file_ = &output(options_.trace);
+  options_.quiet = options_.quiet || ranks.rank() > 0;
+  if (!options_.stats.empty()) stats_file_ = &output(file_of_rank(options_.stats, ranks));
+  if (!options_.trace.empty()) trace_file_ = &output(file_of_rank(options_.trace, ranks));
+  if (ranks.count() > 1) add_figure("ranks", ranks.count());
+}
+
+Run::~Run() {
+  // After a failure, messages that will never be answered hold on to StarPU. Ranks::end_all ends the process instead.
+  if (ranks_.count() > 1 && std::uncaught_exceptions() > 0) static_cast<void>(engine_.release());
 }
 
 Engine& Run::engine() {
   if (!engine_) {
     if (options_.engine.gpus == 0) setenv("CUDA_VISIBLE_DEVICES", "", 1);  // Spares the start of the GPUs' driver.
-    engine_.emplace(options_.engine);
+    try {
+      ranks_.divide_node(options_.engine);
+      engine_ = std::make_unique<Engine>(options_.engine);
+    } catch (const InputError& error) {
+      throw UsageError(error.what());
+    }
     report_.policy = engine_->policy();
     report_.workers = engine_->workers();
+    report_.most_items_running = engine_->most_items_running();
+    ranks_.connect();
   }
   return *engine_;
 }
@@ -55,10 +75,10 @@ OutputFile& Run::output(const fs::path& path) {
 void Run::measure(const std::function<void()>& graph) {
   Engine& running = engine();
   for (int i = 0; i < options_.repeat; ++i) {
-    const auto start = std::chrono::steady_clock::now();
+    const double start = running.now();
     graph();
-    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-    report_.runs.push_back({seconds.count(), running.take_statistics()});
+    const double seconds = running.now() - start;
+    report_.runs.push_back({seconds, running.take_statistics(), start});
   }
 }
 
@@ -70,7 +90,10 @@ void Run::finish() {
   if (report_.runs.empty()) report_.runs.emplace_back();
   if (stats_file_ != nullptr) stats_file_->write([&](std::ostream& out) { write_statistics(out, report_); });
   if (trace_file_ != nullptr) trace_file_->write([&](std::ostream& out) { write_trace(out, report_); });
+  ranks_.meet();
   for (OutputFile& output : outputs_) output.commit();
+  ranks_.meet();
+  if (engine_) ranks_.disconnect();
   if (engine_ && !options_.quiet) std::cerr << summary(report_);
 }
 

@@ -3,16 +3,25 @@
 #include <filesystem>
 #include <functional>
 #include <list>
+#include <memory>
 #include <optional>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "drivers/cli/report.hpp"
 #include "drivers/formats/output_file.hpp"
 #include "runtime/engine/engine.hpp"
+#include "runtime/engine/ranks.hpp"
 
 namespace ewald::cli {
+
+/// A bad option. It is no InputError, to which a reader that started the engine would add its file's name.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 struct SharedOptions {
   EngineOptions engine;
@@ -25,12 +34,20 @@ struct SharedOptions {
 /// What the shared options do for one call of a driver.
 class Run {
  public:
-  Run(std::string program, SharedOptions options, std::vector<std::string> arguments);
+  Run(std::string program, SharedOptions options, std::vector<std::string> arguments, Ranks& ranks = Ranks::alone());
+
+  ~Run();
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
 
   /// The words of the command line that are no options.
   const std::vector<std::string>& arguments() const { return arguments_; }
+  /// Under MPI, every rank but the first is quiet.
   bool quiet() const { return options_.quiet; }
   int repeat() const { return options_.repeat; }
+
+  /// The processes that share the work. Their messages need the engine to have started.
+  Ranks& ranks() const { return ranks_; }
 
   /// Starts at the first call, so read and check the input first.
   Engine& engine();
@@ -52,6 +69,7 @@ class Run {
 
  private:
   SharedOptions options_;
+  Ranks& ranks_;
   std::vector<std::string> arguments_;
   std::vector<std::filesystem::path> inputs_;
   std::list<OutputFile> outputs_;
@@ -59,7 +77,7 @@ class Run {
   OutputFile* stats_file_ = nullptr;
   OutputFile* trace_file_ = nullptr;
   Report report_;
-  std::optional<Engine> engine_;
+  std::unique_ptr<Engine> engine_;
 };
 
 }  // namespace ewald::cli

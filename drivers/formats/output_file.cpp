@@ -44,6 +44,18 @@ void forget(const std::string& draft) {
   }
 }
 
+/// Such a name may lead to a regular file, like a job's log, that others write to as well.
+bool names_open_stream(const fs::path& path) {
+  return path == "/dev/stdout" || path == "/dev/stderr" || path.parent_path() == "/dev/fd" ||
+         path.parent_path() == "/proc/self/fd";
+}
+
+int descriptor_of(const fs::path& stream) {
+  return stream == "/dev/stdout"   ? STDOUT_FILENO
+         : stream == "/dev/stderr" ? STDERR_FILENO
+                                   : std::stoi(stream.filename());
+}
+
 void remove_drafts_and_end(int signal) {
   for (const OpenDraft& slot : open_drafts) {
     if (slot.state == OpenDraft::open) unlink(slot.path.data());
@@ -69,7 +81,7 @@ OutputFile::OutputFile(fs::path target) : target_(std::move(target)), draft_(tar
   const fs::file_status status = fs::status(target_, failure);
   if (fs::is_directory(status) || !target_.has_filename()) refuse("it is a folder");
   if (fs::exists(status) && access(target_.c_str(), W_OK) != 0) refuse(std::strerror(errno));
-  if (fs::exists(status) && !fs::is_regular_file(status)) return;
+  if (fs::exists(status) && (!fs::is_regular_file(status) || names_open_stream(target_))) return;
 
   const fs::path destination = fs::weakly_canonical(fs::absolute(target_), failure);
   if (failure) refuse(failure.message().c_str());
@@ -91,9 +103,11 @@ OutputFile::~OutputFile() {
 
 void OutputFile::write(const std::function<void(std::ostream&)>& content) const {
   errno = 0;
-  std::ofstream stream(draft_, std::ios::binary);
+  const bool appends = names_open_stream(draft_);
+  std::ofstream stream(draft_, appends ? std::ios::binary | std::ios::app : std::ios::binary);
   if (stream) content(stream);
   stream.close();
+  if (stream && appends) lseek(descriptor_of(draft_), 0, SEEK_END);  // Or its next write would overwrite ours.
   if (!stream) throw std::runtime_error(fmt::format("{}: writing failed: {}", target_.string(), std::strerror(errno)));
 }
 

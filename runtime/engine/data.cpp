@@ -29,17 +29,22 @@ Replica& replica(starpu_data_handle_t handle, unsigned node = STARPU_MAIN_RAM) {
   return replica(starpu_data_get_interface_on_node(handle, node));
 }
 
+/// StarPU answers a refusal by evicting and asking again, for ever. Main memory has nowhere to evict to but a disk, so
+/// without one a failure is reported as success with no memory, which then fails the tasks that need it.
 starpu_ssize_t allocate(void* layout, unsigned node) {
   Replica& own = replica(layout);
   const double start = shared().recorder->now();
+  bool refused = false;
   if (node != STARPU_MAIN_RAM) {
     own.data = reinterpret_cast<void*>(starpu_malloc_on_node(node, own.capacity));
-  } else if (starpu_memory_allocate(node, own.capacity, 0) == 0) {
-    own.data = shared().pool->acquire(own.capacity);
-    if (own.data == nullptr) starpu_memory_deallocate(node, own.capacity);
+    refused = own.data == nullptr;
+  } else {
+    const bool can_spill = starpu_memory_nodes_get_count_by_kind(STARPU_DISK_RAM) > 0;
+    refused = starpu_memory_allocate(node, own.capacity, can_spill ? 0 : STARPU_MEMORY_OVERFLOW) != 0;
+    if (!refused) own.data = shared().pool->acquire(own.capacity);
   }
   shared().recorder->add_allocation(shared().recorder->now() - start);
-  return own.data != nullptr ? static_cast<starpu_ssize_t>(own.capacity) : -ENOMEM;
+  return refused ? -ENOMEM : static_cast<starpu_ssize_t>(own.capacity);
 }
 
 void deallocate(void* layout, unsigned node) {
@@ -47,10 +52,22 @@ void deallocate(void* layout, unsigned node) {
   if (node != STARPU_MAIN_RAM) {
     starpu_free_on_node(node, reinterpret_cast<std::uintptr_t>(own.data), own.capacity);
   } else {
-    shared().pool->release(own.data, own.capacity);
+    if (own.data != nullptr) shared().pool->release(own.data, own.capacity);
     starpu_memory_deallocate(node, own.capacity);
   }
   own.data = nullptr;
+}
+
+void reuse(void* layout, const void* freed, unsigned /*node*/) {
+  Replica& own = replica(layout);
+  own.data = static_cast<const Replica*>(freed)->data;
+  if (own.data == nullptr) own.data = shared().pool->acquire(own.capacity);
+}
+
+bool can_copy(const Replica& source, const Replica& target) {
+  if (source.data != nullptr && target.data != nullptr) return true;
+  source.contents->lost = true;
+  return false;
 }
 
 Recorder::Copy describe_copy(const Replica& source, unsigned from, unsigned to) {
@@ -58,6 +75,7 @@ Recorder::Copy describe_copy(const Replica& source, unsigned from, unsigned to) 
 }
 
 int copy_anywhere(void* source, unsigned from, void* target, unsigned to, void* channel) {
+  if (!can_copy(replica(source), replica(target))) return 0;
   const Recorder::Copy copy = describe_copy(replica(source), from, to);
   const int status =
       starpu_interface_copy(reinterpret_cast<std::uintptr_t>(replica(source).data), 0, from,
@@ -73,6 +91,7 @@ constexpr std::size_t shortest_timed_copy = std::size_t{64} << 10;
 
 template <cudaMemcpyKind Kind>
 int copy_on_stream(void* source, unsigned from, void* target, unsigned to, cudaStream_t stream) {
+  if (!can_copy(replica(source), replica(target))) return 0;
   const Recorder::Copy copy = describe_copy(replica(source), from, to);
   StreamTimer timer;
   const bool is_timed = copy.bytes >= shortest_timed_copy;
@@ -118,9 +137,7 @@ starpu_data_interface_ops describe_interface() {
     delete replica(handle).contents;
     --shared().registered;
   };
-  operations.reuse_data_on_node = [](void* layout, const void* freed, unsigned /*node*/) {
-    replica(layout).data = static_cast<const Replica*>(freed)->data;
-  };
+  operations.reuse_data_on_node = reuse;
   operations.to_pointer = [](void* layout, unsigned /*node*/) { return replica(layout).data; };
   operations.get_size = [](starpu_data_handle_t handle) { return replica(handle).bytes; };
   operations.get_alloc_size = [](starpu_data_handle_t handle) { return replica(handle).capacity; };
@@ -166,7 +183,8 @@ std::shared_ptr<Handle> Registry::add(std::shared_ptr<void> owner, void* home, s
   std::shared_ptr<Handle> handle(new Handle);
   handle->name_ = shared().recorder->keep(name);
   handle->bytes_ = bytes;
-  handle->written = home != nullptr;
+  handle->id_ = ++added_;
+  handle->written = handle->has_home_ = home != nullptr;
   Replica layout{home, bytes, capacity_for(bytes), new Contents{handle->name_, std::move(owner), nullptr}};
   ++shared().registered;
   starpu_data_register(&handle->starpu_, home != nullptr ? STARPU_MAIN_RAM : -1, &layout, &shared().operations);

@@ -20,7 +20,8 @@ namespace ewald::detail {
 struct Contents {
   const std::string* name;
   std::shared_ptr<void> home_owner;
-  std::exception_ptr error;  // Why the last task that should have written it did not.
+  std::exception_ptr error;        // Why the last task that should have written it did not.
+  std::atomic<bool> lost = false;  // Main memory ran out when it was to be copied.
 };
 
 /// The data on one memory node.
@@ -44,9 +45,11 @@ class Handle {
   starpu_data_handle_t starpu() const { return starpu_; }
   const std::string& name() const { return *name_; }
   std::size_t bytes() const { return bytes_; }
+  BufferUse describe(Access access) const { return {id_, *name_, bytes_, access, has_home_, is_output}; }
 
   /// Whether it has content by now in the order of submission. StarPU aborts on a read of data that has none.
   std::atomic<bool> written = false;
+  bool is_output = false;
 
  private:
   friend class Registry;
@@ -55,6 +58,8 @@ class Handle {
   starpu_data_handle_t starpu_ = nullptr;
   const std::string* name_ = nullptr;
   std::size_t bytes_ = 0;
+  std::uint64_t id_ = 0;
+  bool has_home_ = false;
 };
 
 /// Registers data, and unregisters what is left when the engine stops.
@@ -67,6 +72,9 @@ class Registry {
 
   /// Without a `home`, StarPU allocates where tasks need it.
   std::shared_ptr<Handle> add(std::shared_ptr<void> owner, void* home, std::size_t bytes, std::string_view name);
+
+ private:
+  std::atomic<std::uint64_t> added_ = 0;
 };
 
 }  // namespace ewald::detail

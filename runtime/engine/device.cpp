@@ -52,6 +52,11 @@ int device_count() {
   return succeeded(cudaGetDeviceCount(&count)) ? count : 0;
 }
 
+std::string device_name(int device) {
+  cudaDeviceProp properties{};
+  return succeeded(cudaGetDeviceProperties(&properties, device)) ? properties.name : "unknown GPU";
+}
+
 std::optional<int> device_of(const void* memory) {
   cudaPointerAttributes attributes{};
   if (!succeeded(cudaPointerGetAttributes(&attributes, memory)) || attributes.type != cudaMemoryTypeDevice) return {};
@@ -103,6 +108,7 @@ void StreamTimer::destroy_spare_events() {
 #else
 
 int device_count() { return 0; }
+std::string device_name(int /*device*/) { return {}; }
 std::optional<int> device_of(const void* /*memory*/) { return {}; }
 bool pin(void* /*memory*/, std::size_t /*bytes*/) { return false; }
 void unpin(void* /*memory*/) {}

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
 
 #include "codelets/core/view.hpp"
 
@@ -12,6 +13,7 @@ namespace ewald::detail {
 
 /// 0 without a driver.
 int device_count();
+std::string device_name(int device);
 
 /// The GPU that holds this memory, or nothing for host memory.
 std::optional<int> device_of(const void* memory);

@@ -10,8 +10,15 @@ Engine::~Engine() = default;
 Workers Engine::workers() const { return runtime_->session->workers(); }
 const std::string& Engine::policy() const { return runtime_->session->policy(); }
 bool Engine::reproducible() const { return runtime_->options.reproducible; }
+std::size_t Engine::most_items_running() const { return runtime_->tasks.most_items_running(); }
+double Engine::now() const { return runtime_->recorder.now(); }
 void Engine::wait_for_all() { runtime_->tasks.wait_for_all(); }
-Statistics Engine::take_statistics() { return runtime_->recorder.take(); }
+
+Statistics Engine::take_statistics() {
+  Statistics statistics = runtime_->recorder.take();
+  statistics.warnings = runtime_->models.take_warnings();
+  return statistics;
+}
 
 std::shared_ptr<void> Engine::allocate(std::size_t bytes) {
   if (bytes == 0) return nullptr;

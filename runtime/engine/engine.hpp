@@ -33,7 +33,7 @@ inline constexpr bool built_with_cuda = false;
 struct EngineOptions {
   std::optional<int> cpus;  // By default every core that the process may use, less one for each GPU.
   std::optional<int> gpus;  // By default every visible GPU.
-  std::string sched;        // By default dmdas with GPUs, and lws without.
+  std::string sched;        // A scheduling policy; docs/scheduling.md names the default.
   std::size_t grain = 0;    // Leaves in a task; 0 lets the engine choose.
   bool reproducible = false;
   bool trace = false;
@@ -82,6 +82,11 @@ class Engine {
   /// If set, CUDA kernels must not use floating-point atomics.
   bool reproducible() const;
 
+  /// How many finished items may be running before a new one waits.
+  std::size_t most_items_running() const;
+  /// Seconds since the engine started, as the statistics count them.
+  double now() const;
+
   /// Waits for the tasks of every finished item.
   void wait_for_all();
   /// Returns what happened since the last call, and starts counting again. Does not wait.
@@ -89,6 +94,7 @@ class Engine {
 
  private:
   friend class Item;
+  friend class Series;
   friend void detail::confine_to_worker(Engine& engine, int worker);
 
   template <class T>

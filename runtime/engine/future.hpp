@@ -37,6 +37,14 @@ class [[nodiscard]] Future {
   Future(detail::Completion completion, std::function<R()> result)
       : result_(std::move(result)), completion_(std::move(completion)) {}
 
+  Future(Future&&) noexcept = default;
+  /// The old item may use memory that its result function owns, so it ends first.
+  Future& operator=(Future&& other) noexcept {
+    completion_ = std::move(other.completion_);
+    result_ = std::exchange(other.result_, nullptr);
+    return *this;
+  }
+
   bool valid() const { return static_cast<bool>(result_); }
   bool ready() const { return completion_.ready(); }
   void wait() const { completion_.wait(); }

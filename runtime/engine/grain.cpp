@@ -32,6 +32,11 @@ Division divide(Cost whole, int cpus, int gpus, bool policy_predicts) {
   return {std::max(tasks_for(whole.cuda, gpus), static_cast<std::size_t>(for_cores))};
 }
 
+Side side_for(Cost whole, const StreamShare::Offer& offer) {
+  if (offer.side == Side::any || whole.cuda >= short_graph) return Side::any;
+  return offer.side == Side::core && whole.cpu <= offer.longest_estimate ? Side::core : Side::gpu;
+}
+
 std::vector<Range> even_ranges(std::size_t leaves, std::size_t tasks) {
   tasks = std::min(tasks, leaves);
   std::vector<Range> ranges(tasks);

@@ -6,6 +6,7 @@
 
 #include "codelets/core/cost.hpp"
 #include "runtime/engine/item.hpp"
+#include "runtime/engine/stream_share.hpp"
 
 namespace ewald::detail {
 
@@ -16,6 +17,9 @@ struct Division {
 
 /// Into how many tasks some work is best cut, for the workers that may take it.
 Division divide(Cost whole, int cpus, int gpus, bool policy_predicts);
+
+/// The side that a series offered, unless this work is too long for that.
+Side side_for(Cost whole, const StreamShare::Offer& offer);
 
 /// At most `tasks` ranges, none empty, with nearly equal counts.
 std::vector<Range> even_ranges(std::size_t leaves, std::size_t tasks);

@@ -37,6 +37,10 @@ std::vector<Range> Item::split(Cost whole, std::span<const double> weights) {
 
 std::size_t Item::tasks_for(Cost whole) {
   const detail::Runtime& runtime = *engine_.runtime_;
+  detail::StreamShare::Offer& place = state_->turn.offer;
+  state_->estimate_on_core += whole.cpu;
+  if (!state_->has_tasks) place.side = detail::side_for(whole, place);
+  if (place.side != detail::Side::any) return 1;  // The other items of its series keep the workers busy.
   const detail::Division division = detail::divide(whole, cores_help_ ? runtime.tasks.competing_cores() : 0,
                                                    engine_.workers().cuda, runtime.session->policy_predicts());
   cores_help_ = cores_help_ && division.cores_help;
@@ -44,7 +48,9 @@ std::size_t Item::tasks_for(Cost whole) {
 }
 
 void Item::bring_home(const std::shared_ptr<detail::Handle>& handle) {
-  if (handle) outputs_.push_back(handle);
+  if (!handle) return;
+  handle->is_output = true;
+  outputs_.push_back(handle);
 }
 
 void Item::submit_call(std::unique_ptr<detail::Call> call, const void* near) {

@@ -8,6 +8,8 @@
 #include <mutex>
 #include <utility>
 
+#include "runtime/engine/series_state.hpp"
+
 namespace ewald::detail {
 
 /// What an Item, its tasks and its future share.
@@ -37,7 +39,14 @@ class ItemState {
   const std::uint64_t number;
   /// Tasks and outputs that have not ended, and one for the Item until it is finished.
   std::atomic<std::size_t> pending = 1;
+
+  // Its builder sets these, until it is finished.
   bool borrows_memory = false;
+  bool has_tasks = false;
+  TurnState turn;
+  double estimate_on_core = 0;
+  double predicted_on_core = 0;
+  ItemTimes times;
 
  private:
   mutable std::mutex mutex_;

@@ -5,45 +5,20 @@
 #include <fmt/core.h>
 #include <spawn.h>
 #include <starpu.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <stdexcept>
 #include <string>
 
 #include "runtime/engine/environment.hpp"
+#include "runtime/engine/model_folder.hpp"
 
 namespace ewald::detail {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_usable(const fs::path& folder) {
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);
-  struct stat status {};
-  return stat(folder.c_str(), &status) == 0 && status.st_uid == geteuid() && access(folder.c_str(), W_OK | X_OK) == 0;
-}
-
-fs::path models_root() {
-  const auto variable = [](const char* name) {
-    return fs::path(std::getenv(name) != nullptr ? std::getenv(name) : "");
-  };
-  std::error_code ignored;
-  for (const auto& [base, below] : std::array<std::pair<fs::path, std::string>, 5>{{
-           {variable("EWALD_CACHE"), "models"},
-           {variable("STARPU_HOME"), ".starpu/ewald"},
-           {variable("XDG_CACHE_HOME"), "ewald/models"},
-           {variable("HOME"), ".cache/ewald/models"},
-           {fs::temp_directory_path(ignored), fmt::format("ewald-models-{}", geteuid())},
-       }}) {
-    if (!base.empty() && is_usable(base / below)) return fs::absolute(base / below);
-  }
-  throw std::runtime_error("no folder for StarPU's models can be written; name one in EWALD_CACHE");
-}
 
 /// StarPU installs its tools beside its library.
 fs::path calibration_tool() {
@@ -62,6 +37,7 @@ bool measure_into(const fs::path& folder) {
     environment.set(variable, folder.string());
   }
   environment.set("STARPU_SCHED", "eager");
+  environment.set("STARPU_FXT_TRACE", {});
   environment.set("STARPU_NCPU", "1");
   environment.set("STARPU_NCUDA", "0");  // The links of every visible GPU are measured all the same.
   posix_spawn_file_actions_t actions;
@@ -80,7 +56,22 @@ bool measure_into(const fs::path& folder) {
   return status == 0;
 }
 
+/// StarPU aborts on an empty file, as a crash can leave one.
+bool holds_link_models(const fs::path& folder) {
+  std::error_code failure;
+  int files = 0;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder / "bus", failure)) {
+    if (file.file_size(failure) == 0) return false;
+    ++files;
+  }
+  return files > 0;
+}
+
 }  // namespace
+
+void measure_links_if_missing(const fs::path& folder) {
+  if (!holds_link_models(folder)) measure_into(folder);
+}
 
 fs::path link_model_folder(const Topology& topology, int visible_gpus) {
   std::array<char, 256> host{};
@@ -92,6 +83,7 @@ fs::path link_model_folder(const Topology& topology, int visible_gpus) {
                                                 STARPU_MINOR_VERSION, STARPU_RELEASE_VERSION, topology.machine_threads,
                                                 topology.numa_nodes, numa ? "memories" : "numa", visible_gpus);
   std::error_code ignored;
+  if (fs::exists(folder / "bus", ignored) && !holds_link_models(folder)) fs::remove_all(folder, ignored);
   if (!fs::exists(folder, ignored)) {
     const fs::path draft = fmt::format("{}.{}", folder.string(), getpid());
     // If the tool is missing, StarPU measures by itself. If another process was quicker, the rename fails.

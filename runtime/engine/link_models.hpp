@@ -13,4 +13,7 @@ namespace ewald::detail {
 /// half-written files. So each shape has a folder of its own, which another process fills and which appears whole.
 std::filesystem::path link_model_folder(const Topology& topology, int visible_gpus);
 
+/// The same care for a folder that the user chose.
+void measure_links_if_missing(const std::filesystem::path& folder);
+
 }  // namespace ewald::detail

@@ -6,6 +6,11 @@
 
 namespace ewald::detail {
 
+std::string memory_name(unsigned node) {
+  const char* const kind = starpu_node_get_kind(node) == STARPU_CUDA_RAM ? "gpu " : "host ";
+  return kind + std::to_string(starpu_memory_node_get_devid(node));
+}
+
 Recorder::Recorder(bool trace) : tracing_(trace) {
   int cpus = 0;
   int gpus = 0;
@@ -13,10 +18,7 @@ Recorder::Recorder(bool trace) : tracing_(trace) {
     const bool is_gpu = starpu_worker_get_type(static_cast<int>(worker)) == STARPU_CUDA_WORKER;
     worker_names_.push_back(is_gpu ? "cuda " + std::to_string(gpus++) : "cpu " + std::to_string(cpus++));
   }
-  for (unsigned node = 0; node < starpu_memory_nodes_get_count(); ++node) {
-    const char* const kind = starpu_node_get_kind(node) == STARPU_CUDA_RAM ? "gpu " : "host ";
-    memory_names_.push_back(kind + std::to_string(starpu_memory_node_get_devid(node)));
-  }
+  for (unsigned node = 0; node < starpu_memory_nodes_get_count(); ++node) memory_names_.push_back(memory_name(node));
 }
 
 Recorder::~Recorder() {
@@ -35,7 +37,7 @@ void Recorder::add_allocation(double seconds) {
   statistics_.allocation_seconds += seconds;
 }
 
-void Recorder::add_task(const Task& task) {
+void Recorder::add_task(Task task) {
   const std::string& worker = worker_names_[task.worker];
   const std::lock_guard lock(mutex_);
   CodeletStatistics& codelet = statistics_.codelets[task.codelet];
@@ -43,7 +45,13 @@ void Recorder::add_task(const Task& task) {
   codelet.seconds += task.seconds;
   statistics_.kernel_seconds += task.seconds;
   ++statistics_.tasks_by_worker[worker];
-  if (tracing_) trace({worker, task.codelet, task.start, task.seconds, task.item, 0});
+  if (tracing_) trace({worker, task.codelet, task.start, task.seconds, task.item, 0, std::move(task.submission)});
+}
+
+void Recorder::add_item(const ItemTimes& item) {
+  if (!tracing_) return;
+  const std::lock_guard lock(mutex_);
+  statistics_.items.push_back(item);
 }
 
 void Recorder::add_copy(const Copy& copy, double seconds) {

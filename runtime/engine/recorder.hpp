@@ -16,6 +16,8 @@
 
 namespace ewald::detail {
 
+std::string memory_name(unsigned node);
+
 /// Collects the statistics and the trace. Every function is thread-safe.
 class Recorder {
  public:
@@ -25,6 +27,7 @@ class Recorder {
     std::uint64_t item;
     double start;
     double seconds;
+    Submission submission;
   };
   struct Copy {
     const std::string* name;
@@ -44,8 +47,11 @@ class Recorder {
   /// A copy of the name that lasts as long as the recorder.
   const std::string* keep(std::string_view name);
 
+  bool is_tracing() const { return tracing_; }
+
   void add_allocation(double seconds);
-  void add_task(const Task& task);
+  void add_task(Task task);
+  void add_item(const ItemTimes& item);
   void add_copy(const Copy& copy, double seconds);
   /// For a copy that is still under way.
   void add_copy(const Copy& copy, StreamTimer timer);

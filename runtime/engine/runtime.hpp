@@ -5,6 +5,7 @@
 
 #include "runtime/engine/data.hpp"
 #include "runtime/engine/host_pool.hpp"
+#include "runtime/engine/models.hpp"
 #include "runtime/engine/recorder.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/tasks.hpp"
@@ -20,10 +21,12 @@ class Runtime {
         pool(std::make_shared<HostPool>(session->workers().cuda > 0)),
         recorder(options.trace),
         registry(std::in_place, *pool, recorder),
-        tasks(*session, recorder, options.reproducible) {}
+        models(session->workers(), session->calibrate()),
+        tasks(*session, recorder, models, options.reproducible) {}
 
   ~Runtime() {
     tasks.drain();
+    models.store();
     registry.reset();
     session.reset();
     pool->retire();
@@ -37,6 +40,7 @@ class Runtime {
   const std::shared_ptr<HostPool> pool;  // Shared with the arrays.
   Recorder recorder;
   std::optional<Registry> registry;
+  Models models;
   Tasks tasks;
 };
 

@@ -8,12 +8,12 @@
 #include <charconv>
 #include <cstring>
 #include <string_view>
-#include <vector>
 
 #include "codelets/core/error.hpp"
 #include "runtime/engine/device.hpp"
 #include "runtime/engine/environment.hpp"
 #include "runtime/engine/link_models.hpp"
+#include "runtime/engine/policy_choice.hpp"
 #include "runtime/engine/topology.hpp"
 
 namespace ewald::detail {
@@ -30,7 +30,7 @@ std::optional<int> count_from(const char* variable) {
   int count = 0;
   const auto [end, failure] = std::from_chars(text.begin(), text.end(), count);
   if (failure != std::errc{} || end != text.end() || count < 0) {
-    throw InputError(fmt::format("{} is '{}', but must be a number of workers", variable, text));
+    throw InputError(fmt::format("{} is '{}', but must be a whole number", variable, text));
   }
   return count;
 }
@@ -48,31 +48,16 @@ Workers choose_workers(const EngineOptions& options, const Topology& topology, i
     throw InputError(fmt::format("{} CPU workers were asked for; the range is 0 to {}", *cpus, STARPU_MAXCPUS));
   }
   if (cpus == 0 && gpus == 0) throw InputError("no CPU workers were asked for, and there is no GPU worker either");
-  const int free_cores = std::clamp(topology.cores - gpus, 1, STARPU_MAXCPUS);  // A GPU's driver takes a core.
+  const int reserved = count_from("STARPU_RESERVE_NCPU").value_or(count_from("STARPU_MAIN_THREAD_BIND") > 0 ? 1 : 0);
+  const int free_cores =
+      std::clamp(topology.cores - gpus - reserved, 1, STARPU_MAXCPUS);  // A GPU's driver takes a core.
   return {.cpu = cpus.value_or(free_cores), .cuda = gpus, .host_only = cpus == 0 ? free_cores : 0};
 }
 
-std::vector<std::string_view> known_policies() {
-  std::vector<std::string_view> names;
-  for (starpu_sched_policy** policy = starpu_sched_get_predefined_policies(); *policy != nullptr; ++policy) {
-    names.emplace_back((*policy)->policy_name);
-  }
-  // graph_test holds every task back until the program waits for all of them, which no future does.
-  std::erase(names, "graph_test");
-  std::sort(names.begin(), names.end());
-  return names;
-}
-
-std::string choose_policy(const EngineOptions& options, const Workers& workers) {
-  std::string name = options.sched;
-  if (name.empty() && is_set("STARPU_SCHED")) name = std::getenv("STARPU_SCHED");
-  if (name.empty()) return workers.cuda > 0 ? "dmdas" : "lws";
-  const std::vector<std::string_view> known = known_policies();
-  if (!is_set("STARPU_SCHED_LIB") && std::find(known.begin(), known.end(), name) == known.end()) {
-    throw InputError(
-        fmt::format("unknown scheduling policy '{}'; the known ones are {}", name, fmt::join(known, ", ")));
-  }
-  return name;
+starpu_sched_policy& choose_policy(const EngineOptions& options, const Workers& workers) {
+  if (!options.sched.empty()) return policy_named(options.sched);
+  if (is_set("STARPU_SCHED")) return policy_named(std::getenv("STARPU_SCHED"));
+  return policy_named(workers.cuda > 0 ? "dmdas" : "lws");
 }
 
 void place_workers(const Topology& topology, int threads, starpu_conf& conf, ScopedEnvironment& environment) {
@@ -103,14 +88,20 @@ void Session::start(const EngineOptions& options) {
   const Topology topology = find_topology();
   const int visible_gpus = device_count();
   workers_ = choose_workers(options, topology, visible_gpus);
+  starpu_sched_policy& policy = choose_policy(options, workers_);
+  calibrate_ = count_from("STARPU_CALIBRATE").value_or(0);
 
   ScopedEnvironment environment;
-  environment.set("STARPU_SCHED", choose_policy(options, workers_));  // The variable always beats starpu_conf.
-  for (const char* const settled : {"STARPU_NCPU", "STARPU_NCPUS", "STARPU_NCUDA"}) environment.set(settled, {});
+  for (const char* const settled : {"STARPU_NCPU", "STARPU_NCPUS", "STARPU_NCUDA", "STARPU_RESERVE_NCPU",
+                                    "STARPU_SCHED", "STARPU_SCHED_LIB", "STARPU_CALIBRATE"}) {
+    environment.set(settled, {});  // A variable would beat starpu_conf.
+  }
   environment.set_default("STARPU_SILENT", "1");
   // StarPU starts no new copies while a GPU's pipeline is full.
   environment.set_default("STARPU_CUDA_PIPELINE", "4");
-  if (!is_set("STARPU_PERF_MODEL_DIR")) {
+  if (is_set("STARPU_PERF_MODEL_DIR")) {
+    measure_links_if_missing(std::getenv("STARPU_PERF_MODEL_DIR"));
+  } else {
     environment.set("STARPU_PERF_MODEL_DIR", link_model_folder(topology, visible_gpus).string());
   }
 
@@ -119,7 +110,9 @@ void Session::start(const EngineOptions& options) {
   starpu_conf_noworker(&conf);
   conf.ncpus = workers_.cpu + workers_.host_only;
   conf.ncuda = workers_.cuda;
+  conf.reserve_ncpus = 0;
   conf.catch_signals = 0;
+  conf.sched_policy = &policy;
   place_workers(topology, conf.ncpus + conf.ncuda, conf, environment);
   if (const int failure = starpu_init(&conf); failure != 0) {
     throw std::runtime_error(fmt::format("StarPU could not start: {}", std::strerror(-failure)));
@@ -135,6 +128,8 @@ Session::~Session() {
   running = false;
 }
 
-bool Session::policy_predicts() const { return policy_.starts_with("dm") || policy_.find("heft") != std::string::npos; }
+bool Session::policy_predicts() const {
+  return policy_ == "ewald" || policy_.starts_with("dm") || policy_.find("heft") != std::string::npos;
+}
 
 }  // namespace ewald::detail

@@ -18,12 +18,15 @@ class Session {
   const std::string& policy() const { return policy_; }
   /// Whether the policy looks at predicted times. One that does not gives a task to any idle core, however slow.
   bool policy_predicts() const;
+  /// The value of STARPU_CALIBRATE.
+  int calibrate() const { return calibrate_; }
 
  private:
   void start(const EngineOptions& options);
 
   Workers workers_;
   std::string policy_;
+  int calibrate_ = 0;
 };
 
 }  // namespace ewald::detail

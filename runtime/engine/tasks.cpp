@@ -11,7 +11,6 @@
 #include "codelets/core/error.hpp"
 #include "runtime/engine/data.hpp"
 #include "runtime/engine/device.hpp"
-#include "runtime/engine/performance_model.hpp"
 
 namespace ewald::detail {
 namespace {
@@ -82,10 +81,10 @@ int worker_on_device(int device) {
 }  // namespace
 
 struct Tasks::Codelet {
+  PerformanceModel& on_cpu;
+  PerformanceModel& on_cuda;
   starpu_codelet codelet{};
   starpu_perfmodel model{};
-  PerformanceModel on_cpu;
-  PerformanceModel on_cuda;
 };
 
 struct Tasks::Task {
@@ -94,6 +93,7 @@ struct Tasks::Task {
   std::shared_ptr<ItemState> item;
   std::unique_ptr<Call> call;
   bool may_use_core;
+  Submission submission{};                 // For the trace.
   std::optional<Recorder::Task> record{};  // Empty if the task was skipped or failed.
   StreamTimer timer{};
 
@@ -110,6 +110,8 @@ struct Tasks::Task {
     self.for_each_operand(replicas, [&](Operand& operand, const Replica& replica) {
       operand.data = replica.data;
       if (!error && reads(operand.access)) error = replica.contents->error;
+      const bool is_missing = replica.data == nullptr || (reads(operand.access) && replica.contents->lost);
+      if (!error && is_missing) error = std::make_exception_ptr(std::bad_alloc());
     });
     if (!error) try {
         self.execute(OnGpu);
@@ -118,7 +120,9 @@ struct Tasks::Task {
       }
     if (error) self.item->fail(error);
     self.for_each_operand(replicas, [&](const Operand& operand, const Replica& replica) {
-      if (writes(operand.access)) replica.contents->error = error;
+      if (!writes(operand.access)) return;
+      replica.contents->error = error;
+      replica.contents->lost = false;
     });
   }
 
@@ -143,7 +147,8 @@ struct Tasks::Task {
     } else {
       call->run_on_cpu();
     }
-    record = {call->name, starpu_worker_get_id(), item->number, start, owner.recorder_.now() - start};
+    record = {call->name, starpu_worker_get_id(),        item->number,
+              start,      owner.recorder_.now() - start, std::move(submission)};
   }
 
   static void end(void* task) noexcept {
@@ -157,7 +162,8 @@ struct Tasks::Task {
       } else {
         self->codelet.on_cpu.learn(self->call->cost.cpu, self->record->seconds);
       }
-      self->owner.recorder_.add_task(*self->record);
+      if (!self->call->has_cuda) self->owner.host_seconds_ += self->record->seconds;
+      self->owner.recorder_.add_task(std::move(*self->record));
     }
     self->call.reset();  // What its parameters hold is released before the future is ready.
     if (self->may_use_core) self->owner.idle_.end_core_work();
@@ -166,12 +172,13 @@ struct Tasks::Task {
   }
 };
 
-Tasks::Tasks(const Session& session, Recorder& recorder, bool reproducible)
+Tasks::Tasks(const Session& session, Recorder& recorder, Models& models, bool reproducible)
     : workers_(session.workers()),
       reproducible_(reproducible),
       cores_copy_(starpu_memory_nodes_get_count() > 1 + starpu_memory_nodes_get_count_by_kind(STARPU_CUDA_RAM)),
       gpu_bytes_(std::numeric_limits<std::size_t>::max()),
       recorder_(recorder),
+      models_(models),
       items_(2 * (workers_.cpu + workers_.host_only) + 4 * workers_.cuda),
       queued_(most_queued_tasks) {
   for (const int worker : cuda_workers()) {
@@ -189,21 +196,37 @@ void Tasks::drain() {
 }
 
 std::shared_ptr<ItemState> Tasks::open_item() {
+  const double asked = recorder_.now();
   // Only finished items count, so that a thread which builds several at once cannot block itself.
   items_.wait_for_room();
   auto item = std::make_shared<ItemState>(++items_opened_);
+  const double opened = recorder_.now();
+  item->times = {item->number, opened - asked, opened};
+  item->turn = current_turn();
   idle_.begin_item();
   if (cores_copy_) idle_.begin_core_work();
   return item;
 }
 
 void Tasks::close_item(ItemState& item) {
+  item.times.closed = recorder_.now();
+  if (const auto& [series, offer] = item.turn; series) {
+    const std::lock_guard lock(series->mutex);
+    series->share.begin(offer.side, offer.units);
+  }
   items_.enter();
   end_one(item);
 }
 
 void Tasks::end_one(ItemState& item) {
   if (--item.pending > 0) return;
+  const double now = item.times.ended = recorder_.now();
+  recorder_.add_item(item.times);
+  if (const auto& [series, offer] = item.turn; series) {
+    const std::lock_guard lock(series->mutex);
+    series->share.end({offer.side, offer.units, now - item.times.opened, item.estimate_on_core, item.predicted_on_core},
+                      now, host_seconds_);
+  }
   if (cores_copy_) idle_.end_core_work();
   idle_.end_item();
   item.complete();
@@ -212,7 +235,8 @@ void Tasks::end_one(ItemState& item) {
 
 Tasks::Codelet& Tasks::codelet_named(const char* name) {
   if (const auto found = codelets_.find(std::string_view(name)); found != codelets_.end()) return *found->second;
-  const auto& [kept_name, entry] = *codelets_.emplace(name, std::make_unique<Codelet>()).first;
+  auto made = std::make_unique<Codelet>(Codelet{models_.on_cpu(name), models_.on_cuda(name)});
+  const auto& [kept_name, entry] = *codelets_.emplace(name, std::move(made)).first;
   entry->model.type = STARPU_PER_ARCH;
   entry->model.symbol = kept_name.c_str();
   entry->model.arch_cost_function = Task::predict;
@@ -227,33 +251,54 @@ Tasks::Codelet& Tasks::codelet_named(const char* name) {
   return *entry;
 }
 
-Tasks::Where Tasks::where_to_run(const Call& call, const Placement& placement) const {
+Tasks::Where Tasks::where_to_run(const Call& call, const Placement& placement, Side side) const {
   if (placement.near != nullptr) {
     if (const std::optional<int> device = workers_.cuda > 0 ? device_of(placement.near) : std::nullopt) {
       return {.cuda = true, .worker = worker_on_device(*device)};
     }
   }
   if (placement.near != nullptr || !call.has_cuda || workers_.cuda == 0) return {.cpu = true, .worker = only_worker_};
+  if (side == Side::core) return {.cpu = true};
 
   std::size_t bytes = 0;
   for (const Operand& operand : call.operands) {
     if (operand.handle != nullptr) bytes += capacity_for(operand.handle->bytes());
   }
-  if (bytes <= gpu_bytes_) return {.cpu = placement.cores_help && competing_cores() > 0, .cuda = true};
+  if (bytes <= gpu_bytes_)
+    return {.cpu = side == Side::any && placement.cores_help && competing_cores() > 0, .cuda = true};
   if (competing_cores() > 0) return {.cpu = true};
   throw std::runtime_error(fmt::format("{} needs {} MiB at once, but a GPU has {}; allow CPU workers, or a finer grain",
                                        call.name, bytes >> 20, gpu_bytes_ >> 20));
 }
 
+Submission Tasks::describe(const Task& task, const Where& where, int priority) const {
+  Submission submission{tasks_submitted_,
+                        recorder_.now(),
+                        task.codelet.on_cpu.predict(task.call->cost.cpu),
+                        task.codelet.on_cuda.predict(task.call->cost.cuda),
+                        where.cpu,
+                        where.cuda,
+                        priority};
+  for (const Operand& operand : task.call->operands) {
+    if (operand.handle != nullptr) submission.buffers.push_back(operand.handle->describe(operand.access));
+  }
+  return submission;
+}
+
 void Tasks::submit(const std::shared_ptr<ItemState>& item, std::unique_ptr<Call> call, const Placement& placement) {
   check_operands(*call);
-  const Where where = where_to_run(*call, placement);
+  const Where where = where_to_run(*call, placement, item->turn.offer.side);
   queued_.wait_for_room();
 
   const std::lock_guard lock(submission_);
   Codelet& codelet = codelet_named(call->name);
   auto* const own = new Task{*this, codelet, item, std::move(call), where.cpu};
+  ++tasks_submitted_;
+  if (recorder_.is_tracing()) own->submission = describe(*own, where, placement.priority);
+  item->has_tasks = true;
+  item->predicted_on_core += codelet.on_cpu.predict(own->call->cost.cpu);
   starpu_task* const task = starpu_task_create();
+  task->tag_id = item->number;  // For policies and FxT. StarPU orders by tags only where a task asks for that.
   task->cl = &codelet.codelet;
   task->cl_arg = task->callback_arg = own;
   task->callback_func = Task::end;

@@ -11,6 +11,7 @@
 #include "runtime/engine/codelet.hpp"
 #include "runtime/engine/idle_workers.hpp"
 #include "runtime/engine/item_state.hpp"
+#include "runtime/engine/models.hpp"
 #include "runtime/engine/recorder.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/throttle.hpp"
@@ -26,7 +27,7 @@ struct Placement {
 /// Hands tasks to StarPU and follows each item to its end.
 class Tasks {
  public:
-  Tasks(const Session& session, Recorder& recorder, bool reproducible);
+  Tasks(const Session& session, Recorder& recorder, Models& models, bool reproducible);
   ~Tasks();
   Tasks(const Tasks&) = delete;
   Tasks& operator=(const Tasks&) = delete;
@@ -37,6 +38,11 @@ class Tasks {
   void close_item(ItemState& item);
   void wait_for_all() { items_.wait_until_empty(); }
   std::size_t items_running() { return items_.count(); }
+  std::size_t most_items_running() const { return items_.limit(); }
+  /// The condition is tested whenever an item ends.
+  void wait_until(const std::function<bool()>& condition) { items_.wait_until(condition); }
+  /// The time that cores have spent on tasks that no GPU can run.
+  double host_seconds() const { return host_seconds_; }
   /// Readies StarPU for shutting down, which must come before this object's end.
   void drain();
 
@@ -55,7 +61,8 @@ class Tasks {
   };
 
   Codelet& codelet_named(const char* name);
-  Where where_to_run(const Call& call, const Placement& placement) const;
+  Where where_to_run(const Call& call, const Placement& placement, Side side) const;
+  Submission describe(const Task& task, const Where& where, int priority) const;
   void end_one(ItemState& item);
 
   const Workers workers_;
@@ -64,10 +71,13 @@ class Tasks {
   std::size_t gpu_bytes_;
   std::optional<int> only_worker_;
   Recorder& recorder_;
+  Models& models_;
   IdleWorkers idle_;
   Throttle items_;
   Throttle queued_;
   std::atomic<std::uint64_t> items_opened_ = 0;
+  std::atomic<double> host_seconds_ = 0;
+  std::uint64_t tasks_submitted_ = 0;
   std::mutex submission_;  // Two tasks that took their buffers in turns could each come to wait for the other.
   std::map<std::string, std::unique_ptr<Codelet>, std::less<>> codelets_;
 };

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <functional>
 #include <mutex>
 
 namespace ewald::detail {
@@ -14,6 +15,13 @@ class Throttle {
   void wait_for_room() { wait_until_below(limit_); }
   void wait_until_empty() { wait_until_below(1); }
 
+  /// The condition is tested whenever a thing leaves.
+  void wait_until(const std::function<bool()>& condition) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, condition);
+  }
+
+  std::size_t limit() const { return limit_; }
   std::size_t count() {
     const std::lock_guard lock(mutex_);
     return count_;
@@ -26,13 +34,13 @@ class Throttle {
 
   void leave() {
     const std::lock_guard lock(mutex_);
-    if (--count_ < limit_) changed_.notify_all();
+    --count_;
+    changed_.notify_all();
   }
 
  private:
   void wait_until_below(std::size_t count) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return count_ < count; });
+    wait_until([&] { return count_ < count; });
   }
 
   const std::size_t limit_;

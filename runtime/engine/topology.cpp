@@ -1,5 +1,6 @@
 #include "runtime/engine/topology.hpp"
 
+#include <dlfcn.h>
 #include <hwloc.h>
 #include <sched.h>
 
@@ -39,7 +40,28 @@ void set_own_affinity(const std::vector<unsigned long>& mask) {
   sched_setaffinity(0, mask_words * sizeof(long), reinterpret_cast<const cpu_set_t*>(mask.data()));
 }
 
+void add_openmp_places(std::vector<unsigned long>& mask) {
+  const auto places = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_num_places"));
+  const auto size_of = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "omp_get_place_num_procs"));
+  const auto threads_of = reinterpret_cast<void (*)(int, int*)>(dlsym(RTLD_DEFAULT, "omp_get_place_proc_ids"));
+  if (places == nullptr || size_of == nullptr || threads_of == nullptr) return;
+  for (int place = 0; place < places(); ++place) {
+    std::vector<int> threads(size_of(place));
+    threads_of(place, threads.data());
+    for (const int thread : threads)
+      CPU_SET_S(thread, mask_words * sizeof(long), reinterpret_cast<cpu_set_t*>(mask.data()));
+  }
+}
+
 }  // namespace
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    if (line.starts_with("model name")) return line.substr(std::min(line.find(':') + 2, line.size()));
+  }
+  return "unknown processor";
+}
 
 std::optional<int> cgroup_cpu_quota(const fs::path& root) {
   std::optional<double> tightest;
@@ -94,6 +116,7 @@ WidenedAffinity::WidenedAffinity() : before_(affinity_of(0)) {
     const std::vector<unsigned long> mask = affinity_of(std::stoi(thread.path().filename().string()));
     for (std::size_t i = 0; i < mask_words; ++i) all[i] |= mask[i];
   }
+  add_openmp_places(all);
   set_own_affinity(all);
 }
 

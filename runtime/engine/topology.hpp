@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace ewald::detail {
@@ -17,13 +18,14 @@ struct Topology {
 };
 
 Topology find_topology();
+std::string processor_name();
 
 /// The cores' worth of time, rounded up, that the tightest cgroup above this process grants.
 /// `root` is the file system's root.
 std::optional<int> cgroup_cpu_quota(const std::filesystem::path& root = "/");
 
-/// While it lives, the calling thread may run wherever any thread of its process may. New threads inherit that, which
-/// matters where OpenMP has bound the caller to one core.
+/// While it lives, the calling thread may run wherever a thread of its process may, or OpenMP would place one. New
+/// threads inherit that. With OMP_PROC_BIND, merely loading OpenMP, as StarPU does, binds the main thread to one core.
 class WidenedAffinity {
  public:
   WidenedAffinity();

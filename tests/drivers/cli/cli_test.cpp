@@ -70,7 +70,9 @@ TEST(Driver, TakesEverySharedOption) {
   EXPECT_EQ(stats["seconds"], runs[2]);
 
   const auto events = nlohmann::json::parse(read_text(folder / "trace.json"))["traceEvents"];
-  EXPECT_EQ(std::count_if(events.begin(), events.end(), [](const auto& event) { return event["ph"] == "X"; }), 4 * 5);
+  EXPECT_EQ(
+      std::count_if(events.begin(), events.end(), [](const auto& event) { return event.value("cat", "") == "task"; }),
+      4 * 5);
 }
 
 TEST(Driver, AnswersHelpVersionAndQuiet) {
@@ -83,6 +85,11 @@ TEST(Driver, AnswersHelpVersionAndQuiet) {
   EXPECT_EQ(run_sum_driver({}).status, 2);
 }
 
+TEST(Driver, AddsToALogThatItsOutputIsRedirectedTo) {
+  const Outcome outcome = run_sum_driver({"-o", "/dev/stderr", "--stats", "/dev/stderr"});
+  EXPECT_THAT(outcome.err, AllOf(::testing::StartsWith("10100{"), HasSubstr("}\nsum: ")));
+}
+
 TEST(Driver, RefusesBadUsageWithStatusTwo) {
   const TemporaryFolder folder;
   const std::string input = folder.write("input", "kept");
@@ -90,6 +97,7 @@ TEST(Driver, RefusesBadUsageWithStatusTwo) {
       {{"--shed", "eager"}, "unknown option '--shed'; did you mean '--sched'?"},
       {{"--rep=2"}, "unknown option '--rep'"},
       {{"--sched", "fastest"}, "dmdas"},
+      {{"--stats", "--quiet"}, "--stats needs a value"},
       {{"--cpus", "two"}, "'--cpus'"},
       {{"--cpus", "-1"}, "--cpus is -1"},
       {{"--repeat", "0"}, "--repeat is 0"},

@@ -8,6 +8,7 @@
 #include <set>
 #include <thread>
 
+#include "runtime/engine/environment.hpp"
 #include "runtime/engine/grain.hpp"
 #include "runtime/engine/performance_model.hpp"
 #include "tests/runtime/engine/probes.hpp"
@@ -69,6 +70,17 @@ TEST(Errors, SkipLaterTasksAndFollowTheDataUntilItIsRewritten) {
   EXPECT_EQ(scaled_sum(engine, table, one).get(), 10);
 }
 
+TEST(Errors, RunningOutOfHostMemoryFailsOnlyThatItem) {
+  detail::ScopedEnvironment environment;
+  environment.set("STARPU_LIMIT_CPU_MEM", "1");  // With no disk to spill to, this limit cannot be kept.
+  Engine& engine = fresh_engine({.cpus = 1, .gpus = 0});
+  const Buffer<const double> one = constant_of(engine, {1});
+  Item item(engine);
+  item.submit<Multiply>({}, one, one, engine.temporary<double>(std::size_t{1} << 55));
+  EXPECT_THROW(item.finish().get(), std::bad_alloc);
+  EXPECT_EQ(scaled_sum(engine, constant_of(engine, ramp(1000000)), one).get(), 1000001e6 / 2);
+}
+
 TEST(Errors, ARefusedLaunchReachesItsItem) {
   if (gpu_count() == 0) GTEST_SKIP() << "there is no GPU here";
   Engine& engine = fresh_engine({.cpus = 0});
@@ -104,6 +116,20 @@ TEST(Items, OneThatIsAbandonedLeavesNoTaskRunning) {
     }
   }
   EXPECT_EQ(held.use_count(), 1);
+}
+
+TEST(Items, AFutureThatIsReplacedKeepsLentMemoryUntilItsTasksEnd) {
+  auto memory = std::make_shared<int>();
+  bool was_alive = false;
+  const auto late_look = [&was_alive, watched = std::weak_ptr(memory)] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    was_alive = !watched.expired();
+  };
+  Item item(shared_engine());
+  item.submit_near<Invoke>(memory.get(), late_look, Buffer<double>{});
+  Future<void> future = item.finish([owned = std::move(memory)] {});
+  future = {};
+  EXPECT_TRUE(was_alive);
 }
 
 TEST(Items, ManyThreadsSubmitAtOnce) {

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include "runtime/engine/engine.hpp"
+
+namespace ewald::cli {
+
+/// Fills the options that are not set from a file that `ewald-tune sweep` saved. Throws InputError.
+void fill_from_settings(const std::filesystem::path& file, EngineOptions& options);
+
+}  // namespace ewald::cli

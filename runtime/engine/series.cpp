@@ -1,0 +1,42 @@
+#include "runtime/engine/series.hpp"
+
+#include <stdexcept>
+
+#include "runtime/engine/runtime.hpp"
+#include "runtime/engine/series_state.hpp"
+
+namespace ewald {
+
+detail::TurnState& detail::current_turn() {
+  thread_local TurnState turn;
+  return turn;
+}
+
+Series::Series(Engine& engine, std::size_t units) {
+  detail::Runtime& runtime = *engine.runtime_;
+  Workers workers = engine.workers();
+  workers.cpu = runtime.tasks.competing_cores();
+  const bool places = runtime.options.grain == 0 && (workers.cpu == 0 || runtime.session->policy_predicts());
+  state_ = std::make_shared<detail::SeriesState>(runtime, detail::StreamShare(workers, places, units));
+}
+
+Series::Turn::~Turn() { detail::current_turn() = {}; }
+
+std::size_t Series::room(std::size_t batch) {
+  const std::lock_guard lock(state_->mutex);
+  state_->offered = state_->share.offer(batch, state_->runtime.recorder.now(), state_->runtime.tasks.host_seconds());
+  return state_->offered.units;
+}
+
+Series::Turn Series::take(std::size_t units) {
+  const std::lock_guard lock(state_->mutex);
+  if (units == 0 || units > state_->offered.units) throw std::logic_error("a series has no room for this turn");
+  state_->offered.units = units;
+  state_->share.take(units);
+  detail::current_turn() = {state_, std::exchange(state_->offered, {})};
+  return Turn(units);
+}
+
+void Series::wait_until(const std::function<bool()>& condition) const { state_->runtime.tasks.wait_until(condition); }
+
+}  // namespace ewald

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "runtime/engine/engine.hpp"
+
+namespace ewald {
+
+namespace detail {
+class SeriesState;
+}
+
+/// A known number of like units, such as the shots or frames of a stream. A scheduler sees only the few that are
+/// under way, and so would never give a slow core any. Knowing how many follow, the engine gives whole units to the
+/// cores that the GPUs' share leaves idle, until one would end after the GPUs. One thread uses a series.
+class Series {
+ public:
+  Series(Engine& engine, std::size_t units);
+
+  /// While it lives, the items that this thread opens hold its units.
+  class [[nodiscard]] Turn {
+   public:
+    ~Turn();
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    std::size_t units() const { return units_; }
+
+   private:
+    friend class Series;
+    explicit Turn(std::size_t units) : units_(units) {}
+    std::size_t units_;
+  };
+
+  /// The size of the next turn: one unit for a core, or up to `batch` for a GPU. 0 if the workers have enough to do.
+  std::size_t room(std::size_t batch = 1);
+  /// Takes the turn that `room` last offered, or fewer units of it.
+  Turn take(std::size_t units = 1);
+
+  /// Waits until the condition holds. It is tested whenever an item ends.
+  void wait_until(const std::function<bool()>& condition) const;
+
+ private:
+  std::shared_ptr<detail::SeriesState> state_;
+};
+
+}  // namespace ewald

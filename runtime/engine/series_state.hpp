@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "runtime/engine/stream_share.hpp"
+
+namespace ewald::detail {
+
+class Runtime;
+
+/// What a Series shares with its items, which may outlive it.
+class SeriesState {
+ public:
+  SeriesState(Runtime& runtime, const StreamShare& share) : runtime(runtime), share(share) {}
+
+  Runtime& runtime;
+  std::mutex mutex;
+  StreamShare share;
+  StreamShare::Offer offered;
+};
+
+/// An item's place in a series, if it has one.
+struct TurnState {
+  std::shared_ptr<SeriesState> series;
+  StreamShare::Offer offer;
+};
+
+/// The calling thread's.
+TurnState& current_turn();
+
+}  // namespace ewald::detail

@@ -1,0 +1,62 @@
+#include "runtime/engine/stream_share.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace ewald::detail {
+namespace {
+
+constexpr std::size_t items_for_each_gpu = 4;  // One arrives, one leaves, and two take turns at the kernels.
+constexpr double safety = 1.5;                 // Units differ, and reading comes in bursts.
+
+}  // namespace
+
+StreamShare::StreamShare(Workers workers, bool places, std::size_t units)
+    : workers_(workers), places_(places && workers.cuda > 0 && units >= 2 * items_to_fill_gpus()), left_(units) {}
+
+std::size_t StreamShare::items_to_fill_gpus() const { return items_for_each_gpu * workers_.cuda; }
+
+StreamShare::Offer StreamShare::offer(std::size_t batch, double now, double host_seconds) const {
+  if (left_ == 0) return {};
+  if (workers_.cuda == 0) batch = 1;
+  if (!places_) {
+    const bool has_room = running_units_ < 2 * static_cast<std::size_t>(workers_.cpu) + batch * items_to_fill_gpus();
+    return {Side::any, has_room ? std::min(batch, left_) : 0};
+  }
+  // The GPUs come first. So if the host cannot even keep them full, cores get nothing.
+  if (on_gpus_ < items_to_fill_gpus()) return {Side::gpu, std::min(batch, left_)};
+  return offer_to_core(now, host_seconds).value_or(Offer{});
+}
+
+std::optional<StreamShare::Offer> StreamShare::offer_to_core(double now, double host_seconds) const {
+  if (ended_on_gpus_ < 2 * items_to_fill_gpus()) return {};
+  const double elapsed = now - start_->time;
+  const double for_host_tasks = std::ceil(safety * (host_seconds - start_->host_seconds) / elapsed);
+  const double free_cores = workers_.cpu - 1 - for_host_tasks - static_cast<double>(on_cores_);  // One submits.
+  const double time_left = elapsed * static_cast<double>(left_) / static_cast<double>(units_since_start_);
+  const double on_core = safety * measured_on_core_.value_or(predicted_on_core_);
+  if (!(free_cores >= 1 && on_core < time_left)) return {};
+  return Offer{Side::core, 1, estimate_on_core_ * time_left / on_core};
+}
+
+void StreamShare::begin(Side side, std::size_t units) {
+  running_units_ += units;
+  ++(side == Side::core ? on_cores_ : on_gpus_);
+}
+
+void StreamShare::end(const Outcome& item, double now, double host_seconds) {
+  running_units_ -= item.units;
+  if (start_) units_since_start_ += item.units;
+  const auto follow = [](double& mean, double sample) { mean = mean > 0 ? 0.75 * mean + 0.25 * sample : sample; };
+  if (item.side == Side::core) {
+    --on_cores_;
+    follow(measured_on_core_.emplace(measured_on_core_.value_or(0)), item.seconds);
+    return;
+  }
+  --on_gpus_;
+  follow(estimate_on_core_, item.estimate_on_core / static_cast<double>(item.units));
+  follow(predicted_on_core_, item.predicted_on_core / static_cast<double>(item.units));
+  if (++ended_on_gpus_ == items_to_fill_gpus()) start_ = {now, host_seconds};
+}
+
+}  // namespace ewald::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "runtime/engine/engine.hpp"
+
+namespace ewald::detail {
+
+/// Which kind of worker an item's tasks go to, where they have a choice.
+enum class Side { any, core, gpu };
+
+/// Shares the units of a series between GPUs and cores. It is told the time, and holds no lock.
+class StreamShare {
+ public:
+  struct Offer {
+    Side side = Side::any;
+    std::size_t units = 0;
+    double longest_estimate = 0;  // A unit whose own estimate for a core is longer had better go to a GPU.
+  };
+  struct Outcome {
+    Side side;
+    std::size_t units;
+    double seconds;           // From its opening to its end.
+    double estimate_on_core;  // What its builder gave to Item::split.
+    double predicted_on_core;
+  };
+
+  /// Unless `places` is set, every item may use every worker, and this only bounds how many are under way.
+  StreamShare(Workers workers, bool places, std::size_t units);
+
+  /// `host_seconds` is the time that cores have spent so far on tasks that no GPU can run, such as reading.
+  Offer offer(std::size_t batch, double now, double host_seconds) const;
+  void take(std::size_t units) { left_ -= units; }
+  void begin(Side side, std::size_t units);
+  void end(const Outcome& item, double now, double host_seconds);
+
+ private:
+  /// The end of the first items, which load kernels and allocate, and so say nothing of the rate.
+  struct Start {
+    double time, host_seconds;
+  };
+
+  std::size_t items_to_fill_gpus() const;
+  std::optional<Offer> offer_to_core(double now, double host_seconds) const;
+
+  Workers workers_;
+  bool places_;
+  std::size_t left_;
+  std::size_t running_units_ = 0, on_gpus_ = 0, on_cores_ = 0;
+  std::size_t ended_on_gpus_ = 0, units_since_start_ = 0;
+  std::optional<Start> start_;
+  double estimate_on_core_ = 0, predicted_on_core_ = 0;  // Of one unit.
+  std::optional<double> measured_on_core_;
+};
+
+}  // namespace ewald::detail
