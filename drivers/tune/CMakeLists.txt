@@ -1,0 +1,1 @@
+ewald_library(ewald_compare SOURCES compare.cpp PRIVATE ewald_hdf5 fmt::fmt)
