@@ -75,7 +75,8 @@ def baseline_of(bench: Bench, workload: Workload, setup: str, shots: int = 1) ->
 
 def time_case(bench: Bench, folder: Path, setup: str) -> float:
     output = bench.scratch / "out.h5"
-    seconds: float = bench.drive(setup, REPEATS[setup], "ewald-simulate", folder / "case.toml", "-o", output)["seconds"]
+    repeats = REPEATS[setup] // 2 if folder.name == TILTED.name else REPEATS[setup]
+    seconds: float = bench.drive(setup, repeats, "ewald-simulate", folder / "case.toml", "-o", output)["seconds"]
     bench.compare("diffraction", output, folder / "expected.h5")
     return seconds
 
