@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -20,13 +21,24 @@ constexpr char blanks = ' ';
 constexpr std::size_t most_title_lines = 50;
 constexpr std::size_t most_columns = 4096;
 
+/// A spreadsheet's failed formula is a bad value. As a comment, it would take its row away without a word.
+bool starts_comment(std::string_view text) {
+  constexpr std::array failures{"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"};
+  return text.starts_with('#') &&
+         std::ranges::none_of(failures, [&](const char* word) { return text.starts_with(word); });
+}
+
 /// Drops a comment and empty cells at the end, so an empty row has no cells. A quoted cell may hold the separator.
 void split(std::string_view line, char separator, Cells& cells) {
-  const auto separates = [&](char c) { return c == separator || (separator == blanks && c == '\t'); };
+  constexpr std::string_view no_break_space = "\xC2\xA0";
+  const auto ends_cell = [&](std::string_view rest) {
+    return rest[0] == separator || starts_comment(rest) ||
+           (separator == blanks && (rest[0] == '\t' || rest.starts_with(no_break_space)));
+  };
   cells.clear();
   for (std::size_t at = 0; at <= line.size() && cells.size() <= most_columns; ++at) {
     const std::size_t start = at;
-    for (bool quoted = false; at < line.size() && (quoted || !(separates(line[at]) || line[at] == '#')); ++at) {
+    for (bool quoted = false; at < line.size() && (quoted || !ends_cell(line.substr(at))); ++at) {
       if (line[at] == '"') quoted = !quoted;
     }
     std::string_view cell = trimmed(line.substr(start, at - start));
@@ -35,6 +47,7 @@ void split(std::string_view line, char separator, Cells& cells) {
     }
     if (separator != blanks || !cell.empty()) cells.push_back(cell);
     if (at < line.size() && line[at] == '#') break;
+    if (at < line.size() && line[at] == no_break_space[0]) ++at;
   }
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
 }

@@ -82,7 +82,7 @@ struct TomlTable::Node {
 
   double real(std::string_view what) const {
     if (value.is_integer()) return static_cast<double>(value.as_integer()->get());
-    if (!value.is_floating_point()) expected(what);
+    if (!value.is_floating_point()) expected(value.is_string() ? std::string(what) + ", without quotes" : what);
     const double number = value.as_floating_point()->get();
     if (!std::isfinite(number)) owner.fail(key, fmt::format("{} is not a finite number", number));
     return number;
