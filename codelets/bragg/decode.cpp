@@ -22,7 +22,7 @@ using Ints = op::ScalableTag<std::int32_t>;
 /// Decoders fill a window in the first-level cache, from which whole vectors are masked and written to the image.
 class ImageWriter {
  public:
-  static constexpr std::size_t window = 2048;
+  static constexpr std::size_t window = 256;
 
   ImageWriter(const Decode::Params& params, const std::uint32_t* mask, std::int32_t* image)
       : params_(params), mask_(reinterpret_cast<const std::uint8_t*>(mask)), image_(image) {}
@@ -47,6 +47,7 @@ class ImageWriter {
     const auto masked = op::Set(d, masked_pixel), saturated = op::Set(d, saturated_pixel);
     for (std::size_t first = 0; first < count; first += 64) {
       std::int32_t* const out = image_ + written_ + first;
+      for (std::size_t i = 0; i < 64; i += 16) __builtin_prefetch(out + 4 * window + i, 1, 2);
       std::uint64_t bits = 0;
       std::memcpy(&bits, mask_ + (written_ + first) / 8, sizeof bits);
       for (std::size_t i = 0; i < 64; i += op::Lanes(d)) {

@@ -39,6 +39,8 @@ class Survey {
       const std::uint32_t* const own = cells[c % 2];
       // Neighbours often share a cell, and would wait for each other.
       for (std::size_t i = 0; i < 16; ++i) {
+        __builtin_prefetch(image + (c + 8) * chunk + 8 * i);
+        if (i % 4 == 0) __builtin_prefetch(ring_map + (c + 8) * chunk + 8 * i);
         for (std::size_t j = 0; j < chunk; j += 16) ++histogram[own[i + j]];
       }
     }
@@ -64,16 +66,23 @@ class Survey {
   /// Lists as many as there is room for, and counts all.
   int list_strong(const std::int32_t* thresholds, std::uint32_t* strong, int room) const {
     const op::ScalableTag<std::int32_t> d;
-    int count = 0;
+    std::vector<std::pair<std::size_t, std::int32_t>> candidates;
     for (std::size_t c = 0; c < chunks_.size(); ++c) {
       const Chunk& own = chunks_[c];
       auto lowest = op::Set(d, saturated_pixel);  // May take in further rings, which only makes it cautious.
       for (int ring = own.first_ring; ring <= own.last_ring; ring += op::Lanes(d)) {
         lowest = op::Min(lowest, op::LoadU(d, thresholds + ring));
       }
-      if (op::AllFalse(d, op::Le(lowest, op::Set(d, own.greatest)))) continue;
-      lowest = op::MinOfLanes(d, lowest);
-      for (std::size_t first = c * chunk; first < (c + 1) * chunk; first += op::Lanes(d)) {
+      if (!op::AllFalse(d, op::Le(lowest, op::Set(d, own.greatest))))
+        candidates.emplace_back(c * chunk, op::ReduceMin(d, lowest));
+    }
+    int count = 0;
+    for (std::size_t n = 0; n < candidates.size(); ++n) {
+      const std::size_t start = candidates[n].first, ahead = candidates[std::min(n + 3, candidates.size() - 1)].first;
+      for (std::size_t i = 0; i < chunk; i += 16) __builtin_prefetch(image_ + ahead + i, 0, 2);
+      for (std::size_t i = 0; i < chunk; i += 32) __builtin_prefetch(ring_map_ + ahead + i, 0, 2);
+      const auto lowest = op::Set(d, candidates[n].second);
+      for (std::size_t first = start; first < start + chunk; first += op::Lanes(d)) {
         std::uint8_t bytes[8] = {};
         op::StoreMaskBits(d, op::Ge(op::LoadU(d, image_ + first), lowest), bytes);
         for (unsigned bits = bytes[0] | bytes[1] << 8; bits != 0; bits &= bits - 1) {
@@ -162,13 +171,17 @@ std::size_t FindSpots::scratch_bytes(const Params& params) {
 void FindSpots::cpu(const Params& params, In<std::int32_t> images, In<std::uint16_t> ring_map,
                     In<std::uint32_t> /*ring_runs*/, In<PanelGeometry> panels, Scratch<std::byte> scratch,
                     Out<Spot> spots, InOut<FrameState> frames) {
+  const SerialTeam team;
   const SpotWorkspace work(params, scratch.data);
   for (int i = 0; i < params.frames; ++i) {
     if (frames[i].is_damaged != 0) continue;
     const std::int32_t* const image = images.data + i * params.shape.stride();
-    const int count = HWY_DYNAMIC_DISPATCH(flag_pixels)(params, work, image, ring_map.data);
-    extract_spots(SerialTeam{}, params, work, count, image, ring_map.data, panels,
-                  spots.data + i * params.capacity.spots, frames[i]);
+    frames[i].needed.strong_pixels = HWY_DYNAMIC_DISPATCH(flag_pixels)(params, work, image, ring_map.data);
+    const Extraction extraction = extraction_of(params, work, frames[i], panels);
+    extraction.start_groups(team);
+    extraction.join_neighbours(team);
+    extraction.add_up_groups(team, image, ring_map.data);
+    extraction.list_spots(team, params, spots.data + i * params.capacity.spots, frames[i]);
   }
 }
 

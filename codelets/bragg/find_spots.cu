@@ -15,10 +15,12 @@ struct Batch {
   std::byte* scratch;
   std::size_t scratch_stride;
   FrameState* frames;
+  In<PanelGeometry> panels;
 
   __device__ bool is_damaged() const { return frames[blockIdx.y].is_damaged != 0; }
   __device__ const std::int32_t* image() const { return images + blockIdx.y * params.shape.stride(); }
   __device__ SpotWorkspace work() const { return {params, scratch + blockIdx.y * scratch_stride}; }
+  __device__ Extraction extraction() const { return extraction_of(params, work(), frames[blockIdx.y], panels); }
 };
 
 /// A block gathers one ring into a histogram, from which all three passes follow. Only a ring with values beyond the
@@ -98,32 +100,39 @@ __global__ void flag_pixels(const __grid_constant__ Batch batch) {
   if (WarpTeam::rank() == 0) work.counts[piece] = count;
 }
 
-__global__ void __launch_bounds__(extraction_threads)
-    extract(const __grid_constant__ Batch batch, In<PanelGeometry> panels, Spot* spots) {
-  if (batch.is_damaged()) return;
+__global__ void __launch_bounds__(extraction_threads) count_strong(const __grid_constant__ Batch batch) {
   const BlockTeam<extraction_threads> team;
-  const FindSpots::Params& params = batch.params;
   const SpotWorkspace work = batch.work();
-  const int pieces = params.shape.stride() / 1024;
+  const int pieces = batch.is_damaged() ? 0 : batch.params.shape.stride() / 1024;
   int total = 0;
   for (int first = 0; first < pieces; first += team.size()) {
-    const int piece = first + team.rank(), count = piece < pieces ? work.counts[piece] : 0;
-    int position = team.offset(count, total);
-    if (count == 0 || position + count > params.capacity.strong_pixels) continue;
-    for (int quad = piece * 8; quad < piece * 8 + 8; ++quad) {
-      const uint4 flags = reinterpret_cast<const uint4*>(work.flags)[quad];
-      const unsigned words[4] = {flags.x, flags.y, flags.z, flags.w};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        for (unsigned bits = words[i]; bits != 0; bits &= bits - 1) {
-          work.strong[position++] = quad * 128 + i * 32 + __ffs(bits) - 1;
-        }
-      }
-    }
+    const int piece = first + team.rank(), before = team.offset(piece < pieces ? work.counts[piece] : 0, total);
+    if (piece < pieces) work.counts[piece] = before;
   }
-  team.sync();
-  extract_spots(team, params, work, total, batch.image(), batch.ring_map, panels,
-                spots + blockIdx.y * params.capacity.spots, batch.frames[blockIdx.y]);
+  if (team.rank() == 0) batch.frames[blockIdx.y].needed.strong_pixels = total;
+}
+
+/// A warp lists the strong pixels that one flagged.
+__global__ void list_strong(const __grid_constant__ Batch batch) {
+  const Extraction extraction = batch.extraction();
+  const std::size_t word = thread_index();
+  if (word >= batch.params.shape.stride() / 32 || extraction.count == 0) return;
+  unsigned bits = extraction.work.flags[word];
+  int position = extraction.work.counts[word / 32] + WarpTeam::inclusive_sum(__popc(bits)) - __popc(bits);
+  for (; bits != 0; bits &= bits - 1) extraction.work.strong[position++] = word * 32 + __ffs(bits) - 1;
+}
+
+__global__ void start_groups(const __grid_constant__ Batch batch) { batch.extraction().start_groups(RowTeam{}); }
+
+__global__ void join_neighbours(const __grid_constant__ Batch batch) { batch.extraction().join_neighbours(RowTeam{}); }
+
+__global__ void add_up_groups(const __grid_constant__ Batch batch) {
+  batch.extraction().add_up_groups(RowTeam{}, batch.image(), batch.ring_map);
+}
+
+__global__ void __launch_bounds__(extraction_threads) list_spots(const __grid_constant__ Batch batch, Spot* spots) {
+  batch.extraction().list_spots(BlockTeam<extraction_threads>{}, batch.params,
+                                spots + blockIdx.y * batch.params.capacity.spots, batch.frames[blockIdx.y]);
 }
 
 }  // namespace
@@ -131,11 +140,18 @@ __global__ void __launch_bounds__(extraction_threads)
 void FindSpots::cuda(Stream stream, const Params& params, In<std::int32_t> images, In<std::uint16_t> ring_map,
                      In<std::uint32_t> ring_runs, In<PanelGeometry> panels, Scratch<std::byte> scratch, Out<Spot> spots,
                      InOut<FrameState> frames) {
-  const Batch batch{params,     images.data, ring_map.data, scratch.data, SpotWorkspace(params, nullptr).bytes,
-                    frames.data};
+  const Batch batch{params,      images.data, ring_map.data, scratch.data, SpotWorkspace(params, nullptr).bytes,
+                    frames.data, panels};
   measure_rings<<<dim3(params.rings, params.frames), ring_threads, 0, stream>>>(batch, ring_runs.data);
-  flag_pixels<<<dim3(blocks_for(params.shape.stride() / 32, 256), params.frames), 256, 0, stream>>>(batch);
-  extract<<<dim3(1, params.frames), extraction_threads, 0, stream>>>(batch, panels, spots.data);
+  const dim3 words(blocks_for(params.shape.stride() / 32, 256), params.frames), strong(128, params.frames),
+      one(1, params.frames);
+  flag_pixels<<<words, 256, 0, stream>>>(batch);
+  count_strong<<<one, extraction_threads, 0, stream>>>(batch);
+  list_strong<<<words, 256, 0, stream>>>(batch);
+  start_groups<<<strong, 256, 0, stream>>>(batch);
+  join_neighbours<<<strong, 256, 0, stream>>>(batch);
+  add_up_groups<<<strong, 256, 0, stream>>>(batch);
+  list_spots<<<one, extraction_threads, 0, stream>>>(batch, spots.data);
 }
 
 }  // namespace ewald::bragg

@@ -97,16 +97,28 @@ void mean_backgrounds(In<std::uint32_t> starts, const float* values, Out<double>
   }
 }
 
+/// A core divides more slowly than it reads. The product with the reciprocal is within 3 units of the last place of
+/// the quotient, so both round to the same float unless they lie at a tie between two floats, or among the subnormal
+/// ones. Only those few are divided.
 void divide_by_flux(In<std::uint32_t> starts, const double* flux, float* rlp) {
   const op::ScalableTag<double> d;
+  const op::RebindToUnsigned<decltype(d)> bits;
   const op::Rebind<float, decltype(d)> narrow;
+  constexpr std::uint64_t tie = 1 << 28, margin = 8;
   for (std::size_t frame = 0; frame + 1 < starts.size; ++frame) {
-    const auto divisor = op::Set(d, flux[frame]);
+    const auto reciprocal = op::Set(d, 1 / flux[frame]);
     const std::size_t end = starts[frame + 1];
     std::size_t i = starts[frame];
     for (; i + op::Lanes(d) <= end; i += op::Lanes(d)) {
-      hwy::Prefetch(rlp + i + 512);
-      op::StoreU(op::DemoteTo(narrow, op::Div(op::PromoteTo(d, op::LoadU(narrow, rlp + i)), divisor)), narrow, rlp + i);
+      hwy::Prefetch(rlp + i + 1024);
+      const auto value = op::PromoteTo(d, op::LoadU(narrow, rlp + i));
+      auto quotient = op::Mul(value, reciprocal);
+      const auto from_tie = op::And(op::Add(op::BitCast(bits, quotient), op::Set(bits, tie + margin)),
+                                    op::Set(bits, 2 * tie - 2 * margin));
+      const auto is_doubtful =
+          op::Or(op::RebindMask(d, op::Eq(from_tie, op::Zero(bits))), op::Lt(op::Abs(quotient), op::Set(d, 1e-37)));
+      if (HWY_UNLIKELY(!op::AllFalse(d, is_doubtful))) quotient = op::Div(value, op::Set(d, flux[frame]));
+      op::StoreU(op::DemoteTo(narrow, quotient), narrow, rlp + i);
     }
     for (; i < end; ++i) rlp[i] = static_cast<float>(rlp[i] / flux[frame]);
   }

@@ -34,7 +34,7 @@ struct RelativeFlux {
   static void cuda(Stream stream, const Params& /*unused*/, Many<In<double>> means, Out<double> flux);
 };
 
-/// Each quotient is a true division in double, rounded to float.
+/// Each quotient has the bits of a true division in double, rounded to float.
 struct DivideByFlux {
   static constexpr char name[] = "bragg.divide_by_flux";
   struct Params {

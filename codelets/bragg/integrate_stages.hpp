@@ -60,10 +60,31 @@ struct PixelSums {
   std::int32_t count = 0, greatest = masked_pixel;
 };
 
+struct DiscSums {
+  std::int64_t sum = 0;  // Of the valid pixels.
+  std::int32_t pixels = 0;
+  bool has_masked = false, has_saturated = false, has_foreign = false;
+};
+
+template <class Team>
+EWALD_TEAM DiscSums sum_disc(const Team& team, const IntegrationFrame& frame, const Shoebox& box, int index) {
+  DiscSums own;
+  box.for_each(team, Circle(frame.radii.disc), [&](int i, int j) {
+    const std::int32_t v = box.is_on_panel(i, j) ? frame.image[box.pixel(i, j)] : masked_pixel;
+    own.has_masked |= v == masked_pixel;
+    own.has_saturated |= v == saturated_pixel;
+    if (!is_valid(v)) return;
+    own.sum += v;
+    own.pixels += 1;
+    own.has_foreign |= !owns(frame, box.pixel(i, j), index);
+  });
+  return {team.sum(own.sum), team.sum(own.pixels), team.any(own.has_masked), team.any(own.has_saturated),
+          team.any(own.has_foreign)};
+}
+
 /// `background_up_to(cut)` returns the PixelSums of the background pixels that do not exceed the cut.
-template <class Team, class Background>
-EWALD_TEAM BoxSum boxsum(const Team& team, const IntegrationFrame& frame, const Shoebox& box, int index,
-                         const Background& background_up_to) {
+template <class Background>
+EWALD_TEAM BoxSum boxsum(const IntegrationFrame& frame, const DiscSums& disc, const Background& background_up_to) {
   std::int32_t cut = saturated_pixel - 1;
   PixelSums background = background_up_to(cut);
   const std::int32_t greatest = background.greatest;
@@ -76,27 +97,8 @@ EWALD_TEAM BoxSum boxsum(const Team& team, const IntegrationFrame& frame, const 
     background = background_up_to(cut);
   }
 
-  std::int64_t sum = 0;
-  int pixels = 0, masked = 0, saturated = 0, foreign = 0;
-  box.for_each(team, Circle(frame.radii.disc), [&](int i, int j) {
-    const std::int32_t v = box.is_on_panel(i, j) ? frame.image[box.pixel(i, j)] : masked_pixel;
-    if (is_valid(v)) {
-      sum += v;
-      ++pixels;
-      foreign += owns(frame, box.pixel(i, j), index) ? 0 : 1;
-    } else {
-      ++(v == masked_pixel ? masked : saturated);
-    }
-  });
-  BoxSum result{mean(),
-                0,
-                team.sum(sum),
-                team.sum(pixels),
-                background.count,
-                cut,
-                team.sum(masked) > 0,
-                team.sum(saturated) > 0,
-                team.sum(foreign) == 0};
+  BoxSum result{mean(),           0, disc.sum, disc.pixels, background.count, cut, disc.has_masked, disc.has_saturated,
+                !disc.has_foreign};
   if (background.count > 0) result.background_variance = result.positive_background() / background.count;
   return result;
 }

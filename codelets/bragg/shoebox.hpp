@@ -123,11 +123,22 @@ class Shoebox {
     return centre_ + static_cast<std::int64_t>(j) * width_ + i;
   }
   /// From the predicted centre to the centre of a pixel.
-  EWALD_HOST_DEVICE float dx(int i) const { return static_cast<float>(i * subpixels + shift_x_) / subpixels; }
-  EWALD_HOST_DEVICE float dy(int j) const { return static_cast<float>(j * subpixels + shift_y_) / subpixels; }
-  EWALD_HOST_DEVICE int squared_distance(int i, int j) const {
-    const int x = i * subpixels + shift_x_, y = j * subpixels + shift_y_;
-    return x * x + y * y;
+  EWALD_HOST_DEVICE float dx(int i) const { return static_cast<float>(fine_x(i)) / subpixels; }
+  EWALD_HOST_DEVICE float dy(int j) const { return static_cast<float>(fine_y(j)) / subpixels; }
+  /// The same in subpixels.
+  EWALD_HOST_DEVICE int fine_x(int i) const { return i * subpixels + shift_x_; }
+  EWALD_HOST_DEVICE int fine_y(int j) const { return j * subpixels + shift_y_; }
+  EWALD_HOST_DEVICE int squared_distance(int i, int j) const { return fine_x(i) * fine_x(i) + fine_y(j) * fine_y(j); }
+
+  /// The part of a circle's square that lies on the panel.
+  Span columns(const Circle& circle) const {
+    return {std::max(-circle.reach, columns_.first), std::min(circle.reach, columns_.last)};
+  }
+  Span rows(const Circle& circle) const {
+    return {std::max(-circle.reach, rows_.first), std::min(circle.reach, rows_.last)};
+  }
+  bool is_on_panel(const Circle& circle) const {
+    return is_on_panel(-circle.reach, -circle.reach) && is_on_panel(circle.reach, circle.reach);
   }
   EWALD_HOST_DEVICE bool is_on_panel(int i, int j) const {
     return i >= columns_.first && i <= columns_.last && j >= rows_.first && j <= rows_.last;
@@ -139,7 +150,7 @@ class Shoebox {
   }
 
   EWALD_HOST_DEVICE Span span(const Circle& circle, int j) const {
-    const int y = j * subpixels + shift_y_, left = circle.limit - 1 - y * y;
+    const int left = circle.limit - 1 - fine_y(j) * fine_y(j);
     if (left < 0) return {0, -1};
     const int half = static_cast<int>(std::sqrt(static_cast<double>(left)));
     return {-((half + shift_x_) >> 10), (half - shift_x_) >> 10};

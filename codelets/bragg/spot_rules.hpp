@@ -76,7 +76,7 @@ struct SpotWorkspace {
   std::int32_t* thresholds;
   std::int64_t* means;
   std::uint32_t* flags;   // A bit for each pixel, on a GPU.
-  std::int32_t* counts;   // Of those bits in every 1024.
+  std::int32_t* counts;   // Of those bits in every 1024; then of the bits before them.
   std::uint32_t* strong;  // The strong pixels in ascending order.
   std::uint32_t* parents;
   Group* groups;
@@ -126,24 +126,62 @@ EWALD_HOST_DEVICE inline int search_back(const std::uint32_t* strong, int end, s
   return low;
 }
 
-template <class Team>
-EWALD_TEAM void join_neighbours(const Team& team, const SpotWorkspace& work, int count, std::uint32_t width,
-                                In<PanelGeometry> panels) {
-  for (int i = team.rank(); i < count; i += team.size()) {
-    work.parents[i] = i;
-    work.groups[i] = {0, 0, 0, 0, panel_at(panels, work.strong[i] % width, work.strong[i] / width)};
+/// The steps from a frame's list of strong pixels to its spots. All of the team ends one before any starts the next.
+struct Extraction {
+  SpotWorkspace work;
+  int count;  // Of the strong pixels.
+  std::uint32_t width;
+  In<PanelGeometry> panels;
+
+  template <class Team>
+  EWALD_TEAM void start_groups(const Team& team) const {
+    for (int i = team.rank(); i < count; i += team.size()) {
+      work.parents[i] = i;
+      work.groups[i] = {0, 0, 0, 0, panel_at(panels, work.strong[i] % width, work.strong[i] / width)};
+    }
   }
-  team.sync();
-  for (int i = team.rank(); i < count; i += team.size()) {
-    const std::uint32_t pixel = work.strong[i];
-    const PanelGeometry& panel = panels[work.groups[i].panel];
-    const int x = static_cast<int>(pixel % width) - panel.image_x, y = static_cast<int>(pixel / width) - panel.image_y;
-    if (x > 0 && i > 0 && work.strong[i - 1] == pixel - 1) join(team, work.parents, i, i - 1);
-    if (y == 0) continue;
-    const std::uint32_t first = pixel - width - (x > 0 ? 1 : 0), last = pixel - width + (x + 1 < panel.width ? 1 : 0);
-    for (int j = search_back(work.strong, i, first); work.strong[j] <= last; ++j) join(team, work.parents, i, j);
+
+  template <class Team>
+  EWALD_TEAM void join_neighbours(const Team& team) const {
+    for (int i = team.rank(); i < count; i += team.size()) {
+      const std::uint32_t pixel = work.strong[i];
+      const PanelGeometry& panel = panels[work.groups[i].panel];
+      const int x = static_cast<int>(pixel % width) - panel.image_x,
+                y = static_cast<int>(pixel / width) - panel.image_y;
+      if (x > 0 && i > 0 && work.strong[i - 1] == pixel - 1) join(team, work.parents, i, i - 1);
+      if (y == 0) continue;
+      const std::uint32_t first = pixel - width - (x > 0 ? 1 : 0), last = pixel - width + (x + 1 < panel.width ? 1 : 0);
+      for (int j = search_back(work.strong, i, first); work.strong[j] <= last; ++j) join(team, work.parents, i, j);
+    }
   }
-  team.sync();
+
+  template <class Team>
+  EWALD_TEAM void add_up_groups(const Team& team, const std::int32_t* image, const std::uint16_t* ring_map) const {
+    for (int i = team.rank(); i < count; i += team.size()) {
+      const std::uint32_t root = find_root(work.parents, i), pixel = work.strong[i], first = work.strong[root];
+      team.lower(work.parents[i], root);
+      Group& group = work.groups[root];
+      team.add(group.pixels, 1);
+      const int dx = static_cast<int>(pixel % width - first % width),
+                dy = static_cast<int>(pixel / width - first / width);
+      if (image[pixel] == saturated_pixel || std::abs(dx) > 1000 || dy > 1000) continue;
+      const std::int64_t weight = std::int64_t{image[pixel]} * weight_unit - work.means[ring_map[pixel]];
+      team.add(group.weight, weight);
+      team.add(group.moment_x, weight * dx);
+      team.add(group.moment_y, weight * dy);
+    }
+  }
+
+  template <class Team>
+  EWALD_TEAM void list_spots(const Team& team, const FindSpots::Params& params, Spot* spots, FrameState& frame) const;
+};
+
+/// A frame with more strong pixels than there is room for has none listed.
+EWALD_HOST_DEVICE inline Extraction extraction_of(const FindSpots::Params& params, const SpotWorkspace& work,
+                                                  const FrameState& frame, In<PanelGeometry> panels) {
+  const int count = frame.needed.strong_pixels;
+  return {work, count > params.capacity.strong_pixels ? 0 : count, static_cast<std::uint32_t>(params.shape.width),
+          panels};
 }
 
 /// From the 90th percentile of the spots' sizes.
@@ -156,30 +194,9 @@ EWALD_TEAM Radii radii_for(const Team& team, const float* sizes, int count) {
   return {disc, disc + 2, disc + 7};
 }
 
-/// `count` strong pixels were found; the workspace lists them if they fit.
 template <class Team>
-EWALD_TEAM void extract_spots(const Team& team, const FindSpots::Params& params, const SpotWorkspace& work, int count,
-                              const std::int32_t* image, const std::uint16_t* ring_map, In<PanelGeometry> panels,
-                              Spot* spots, FrameState& frame) {
-  if (team.rank() == 0) frame.needed.strong_pixels = count;
-  if (count > params.capacity.strong_pixels) return;
-  const std::uint32_t width = params.shape.width;
-  join_neighbours(team, work, count, width, panels);
-  for (int i = team.rank(); i < count; i += team.size()) {
-    const std::uint32_t root = find_root(work.parents, i), pixel = work.strong[i], first = work.strong[root];
-    team.lower(work.parents[i], root);
-    Group& group = work.groups[root];
-    team.add(group.pixels, 1);
-    const int dx = static_cast<int>(pixel % width - first % width),
-              dy = static_cast<int>(pixel / width - first / width);
-    if (image[pixel] == saturated_pixel || std::abs(dx) > 1000 || dy > 1000) continue;
-    const std::int64_t weight = std::int64_t{image[pixel]} * weight_unit - work.means[ring_map[pixel]];
-    team.add(group.weight, weight);
-    team.add(group.moment_x, weight * dx);
-    team.add(group.moment_y, weight * dy);
-  }
-  team.sync();
-
+EWALD_TEAM void Extraction::list_spots(const Team& team, const FindSpots::Params& params, Spot* spots,
+                                       FrameState& frame) const {
   const auto is_spot = [&](int i) {
     return work.groups[i].pixels >= 3 && work.groups[i].pixels <= 1000 && work.groups[i].weight > 0;
   };

@@ -21,6 +21,12 @@ struct Atomics {
   }
 };
 
+/// The blocks of one row of a grid. It has no collective calls: each step is a launch of its own.
+struct RowTeam : Atomics {
+  __device__ static int rank() { return thread_index(); }
+  __device__ static int size() { return gridDim.x * blockDim.x; }
+};
+
 struct WarpTeam : Atomics {
   __device__ static int rank() { return threadIdx.x % 32; }
   __device__ static constexpr int size() { return 32; }
@@ -41,6 +47,7 @@ struct WarpTeam : Atomics {
     for (int step = 16; step > 0; step /= 2) value = std::max(value, __shfl_xor_sync(whole_warp, value, step));
     return value;
   }
+  __device__ static bool any(bool value) { return __any_sync(whole_warp, value) != 0; }
   template <class T>
   __device__ static T inclusive_sum(T value) {
     for (int step = 1; step < 32; step *= 2) {

@@ -34,6 +34,7 @@ struct SerialTeam {
   static T max(T value) {
     return value;
   }
+  static bool any(bool value) { return value; }
   /// The sum over the members of lower rank. Adds the sum over all of them to `total`, from which it counts.
   static int offset(int count, int& total) {
     total += count;

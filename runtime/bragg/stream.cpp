@@ -31,7 +31,7 @@ void Integrator::stream(std::size_t count, const Reader& read, const Receiver& r
   const std::size_t cores = workers.cpu + workers.host_only, gpus = workers.cuda;
   const std::size_t group_size = gpus > 0 ? most_frames_in_batch : 1;
   const std::size_t most_reads = gpus > 0 ? group_size + cores : cores,
-                    most_groups = gpus > 0 ? 3 * gpus : 2 * cores - 1;
+                    most_groups = gpus > 0 ? 4 * gpus : 2 * cores - 1;
 
   Reads reads;
   std::deque<Group> groups;

@@ -45,6 +45,26 @@ TEST_P(Flux, HasTheBitsOfTheReference) {
     EXPECT_EQ(rlp, expected);
   }
 }
+
+TEST_P(Flux, DividesExactlyWhereAReciprocalWouldRoundTheOtherWay) {
+  Random random(9);
+  Words starts{0};
+  Floats rlp, expected;
+  std::vector<double> flux;
+  int traps = 0;
+  for (int f = 0; f < 2000; ++f) {
+    std::uniform_real_distribution<float> any(1, 2);
+    const float scale = f % 2 == 0 ? 1 : 1e-40F, value = scale * any(random), below = scale * any(random);
+    flux.push_back(value / ((double{below} + std::nextafter(below, 9.0F)) / 2));
+    rlp.insert(rlp.end(), 8, value);
+    expected.insert(expected.end(), 8, static_cast<float>(value / flux.back()));
+    traps += static_cast<float>(value * (1 / flux.back())) != expected.back() ? 1 : 0;
+    starts.push_back(rlp.size());
+  }
+  ASSERT_GT(traps, 100);
+  run_on<DivideByFlux>(GetParam(), {0}, starts, flux, rlp);
+  EXPECT_EQ(rlp, expected);
+}
 EWALD_ON_ALL_BACKENDS(Flux);
 
 class Merging : public ewald::testing::BackendTest {
