@@ -25,9 +25,9 @@ void score_directions(const Search& search, const float* table, int directions, 
   }
 }
 
-void score_turns(const SearchTerm* terms, int count, const float* cosines, float* scores) {
+void score_turns(const SearchTerm* terms, int count, const float* cosines, int steps, float* scores) {
   const op::ScalableTag<float> d;
-  for (int i = 0; i < Index::turn_steps; i += op::Lanes(d)) {
+  for (int i = 0; i < steps; i += op::Lanes(d)) {
     const auto cosine = op::LoadU(d, cosines + i), sine = op::LoadU(d, cosines + Index::turn_steps + i);
     op::StoreU(score<false>(d, terms, count, cosine, sine, sine), d, scores + i);
   }
@@ -70,10 +70,11 @@ void Index::cpu(const Params& params, In<float> table, In<PanelGeometry> panels,
                 Scratch<std::byte> scratch, InOut<FrameState> frames) {
   const SerialTeam team;
   IndexWorkspace work(params, Carver(scratch.data));
+  const int steps = steps_to_try(params.target);
   const auto best_step = [&](const SearchTerm* terms, int count, float& best) {
     float scores[turn_steps];
-    HWY_DYNAMIC_DISPATCH(score_turns)(terms, count, table.data + 3 * params.directions, scores);
-    const float* const where = std::max_element(scores, scores + turn_steps);
+    HWY_DYNAMIC_DISPATCH(score_turns)(terms, count, table.data + 3 * params.directions, steps, scores);
+    const float* const where = std::max_element(scores, scores + steps);
     best = *where;
     return static_cast<int>(where - scores);
   };
@@ -85,7 +86,7 @@ void Index::cpu(const Params& params, In<float> table, In<PanelGeometry> panels,
       HWY_DYNAMIC_DISPATCH(score_directions)(*work.search, table.data, params.directions, work.scores);
       choose_directions(team, params, work, table.data);
       SearchTerm terms[2 * search_spots];
-      for (int trial = 0; trial < trial_cells; ++trial)
+      for (int trial = 0; trial < trial_cells(params.target); ++trial)
         try_cell(team, params, work, table.data, trial, terms, best_step);
       refine_and_accept(team, params, work, frames[i]);
     }

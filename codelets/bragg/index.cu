@@ -10,7 +10,6 @@ namespace op = thread_ops;
 #include "codelets/bragg/index_math.inc"
 
 constexpr int threads = 256, wide_threads = 1024;
-constexpr int trial_threads = 288;  // A fifth of a turn's steps.
 
 /// Every kernel takes the frame from blockIdx.y.
 struct Batch {
@@ -51,18 +50,18 @@ __global__ void __launch_bounds__(wide_threads) keep_best_directions(const __gri
   if (work.search->is_open) choose_directions(BlockTeam<wide_threads>{}, batch.params, work, batch.table);
 }
 
-__global__ void __launch_bounds__(trial_threads, 2) try_cells(const __grid_constant__ Batch batch) {
+__global__ void __launch_bounds__(threads, 2) try_cells(const __grid_constant__ Batch batch) {
   __shared__ SearchTerm shared_terms[2 * Index::search_spots];
   __shared__ float scores[Index::turn_steps];
   const IndexWorkspace work = batch.work();
   if (!work.search->is_open) return;
-  const BlockTeam<trial_threads> team;
+  const BlockTeam<threads> team;
   const float* const cosines = batch.table + 3 * batch.params.directions;
   const auto best_step = [&](const SearchTerm* terms, int count, float& best) {
-    const int step = max(0, position_of_greatest(team, Index::turn_steps, [&](int i) {
-                           return scores[i] = score<false>(op::Tag<float>{}, terms, count, cosines[i],
-                                                           cosines[Index::turn_steps + i], 0.0F);
-                         }));
+    const auto score_of = [&](int i) {
+      return scores[i] = score<false>(op::Tag<float>{}, terms, count, cosines[i], cosines[Index::turn_steps + i], 0.0F);
+    };
+    const int step = max(0, position_of_greatest(team, steps_to_try(batch.params.target), score_of));
     best = scores[step];
     return step;
   };
@@ -94,7 +93,7 @@ void Index::cuda(Stream stream, const Params& params, In<float> table, In<PanelG
     open_round<<<grid(1), threads, 0, stream>>>(batch, round);
     score_directions<<<grid(params.directions / threads), threads, 0, stream>>>(batch);
     keep_best_directions<<<grid(1), wide_threads, 0, stream>>>(batch);
-    try_cells<<<grid(trial_cells), trial_threads, 0, stream>>>(batch);
+    try_cells<<<grid(trial_cells(params.target)), threads, 0, stream>>>(batch);
     refine_best_cells<<<grid(1), threads, 0, stream>>>(batch);
   }
 }

@@ -16,6 +16,9 @@ struct IndexTarget {
   Mat3 to_conventional;  // Times the primitive axes.
   Mat3 strains[6];       // Orthonormal changes of the cell that keep its symmetry, then zeros.
   char centring;
+  /// The lattice may make some trials the same as others: the second half of a turn about the shortest axis, and the
+  /// turn about its opposite.
+  bool is_half_turn_enough, is_one_sign_enough;
 };
 
 /// Finds crystals of a known cell on each hit that has none yet, and refines their orientation and cell.

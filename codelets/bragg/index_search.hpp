@@ -9,7 +9,14 @@
 
 namespace ewald::bragg {
 
-inline constexpr int best_directions = 16, trial_cells = 2 * best_directions, leading_directions = 1024;
+inline constexpr int best_directions = 16, leading_directions = 1024;
+
+EWALD_HOST_DEVICE inline int trial_cells(const IndexTarget& target) {
+  return (target.is_one_sign_enough ? 1 : 2) * best_directions;
+}
+EWALD_HOST_DEVICE inline int steps_to_try(const IndexTarget& target) {
+  return Index::turn_steps / (target.is_half_turn_enough ? 2 : 1);
+}
 
 struct alignas(16) SearchTerm {
   float a, b, c;
@@ -27,7 +34,7 @@ struct Search {
   int spots[Index::search_spots];
   SearchTerm terms[Index::search_spots];  // Their q, times the length of the shortest axis.
   int directions[best_directions];
-  TrialCell cells[trial_cells];
+  TrialCell cells[2 * best_directions];
 };
 
 struct IndexWorkspace {
@@ -171,8 +178,8 @@ EWALD_TEAM void try_cell(const Team& team, const Index::Params& params, const In
                          int trial, SearchTerm* terms, const BestStep& best_step) {
   const Search& search = *work.search;
   const Mat3& primitive = params.target.primitive;
-  const Vec3 start = length(primitive.row[0]) * direction_of(params, table, search.directions[trial / 2]);
-  const Vec3 axis = (trial % 2 == 0 ? 1.0 : -1.0) * polish_axis(team, work, start);
+  const Vec3 start = length(primitive.row[0]) * direction_of(params, table, search.directions[trial % best_directions]);
+  const Vec3 axis = (trial < best_directions ? 1.0 : -1.0) * polish_axis(team, work, start);
   const auto basis_along = [](Vec3 v) {
     return from_columns(unit(v), perpendicular(v), cross(unit(v), perpendicular(v)));
   };
@@ -210,10 +217,10 @@ EWALD_TEAM void try_cell(const Team& team, const Index::Params& params, const In
 
 /// Of the eight cells that score best, the one that predicts most search spots.
 template <class Team>
-EWALD_TEAM Mat3 choose_cell(const Team& team, const Search& search) {
-  const int winner = position_of_greatest(team, trial_cells, [&](int i) {
+EWALD_TEAM Mat3 choose_cell(const Team& team, const Search& search, int trials) {
+  const int winner = position_of_greatest(team, trials, [&](int i) {
     int place = 0;
-    for (int j = 0; j < trial_cells; ++j) {
+    for (int j = 0; j < trials; ++j) {
       place +=
           search.cells[j].score > search.cells[i].score || (search.cells[j].score == search.cells[i].score && j < i)
               ? 1
@@ -239,7 +246,7 @@ EWALD_TEAM void refine_and_accept(const Team& team, const Index::Params& params,
   const SpotFit& fit = work.fit;
   const IndexTarget& target = params.target;
   const int free_spots = work.search->free_spots, crystals = frame.crystals;
-  Pose pose{choose_cell(team, *work.search), inverse(target.primitive)};
+  Pose pose{choose_cell(team, *work.search, trial_cells(target)), inverse(target.primitive)};
   for (int cycle = 0; cycle <= refinement_cycles; ++cycle) {
     const Selection selection = select_spots(team, fit, pose.axes(), radius_of_cycle(team, fit, free_spots, cycle));
     if (selection.kept < 5 || cycle == refinement_cycles) break;

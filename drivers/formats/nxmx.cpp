@@ -8,14 +8,14 @@
 #include <array>
 #include <fstream>
 
+#include "drivers/formats/lz4_filters.hpp"
+
 namespace ewald::formats {
 namespace {
 
 namespace fs = std::filesystem;
 using bragg::DamagedFrame;
 using hdf5::Id;
-
-constexpr H5Z_filter_t bitshuffle_filter = 32008, lz4_filter = 32004;
 
 /// The text that an HDF5 function of the form f(buffer, size) gives.
 std::string text_of(const auto& function) {
@@ -81,11 +81,10 @@ class NxmxFile::Source {
       const bool is_ours = filter == lz4_filter || (filter == bitshuffle_filter && values[4] == 2);
       if (is_ours && filters == 1 && has_frame_chunks_ && H5Tequal(stored_type.get(), type_.get()) > 0) {
         packing_.encoding = filter == lz4_filter ? bragg::Encoding::lz4 : bragg::Encoding::bitshuffle_lz4;
-      } else if (H5Zfilter_avail(filter) <= 0) {
-        file_.fail(part.dataset,
-                   fmt::format("filter {} is not supported here; use bitshuffle-LZ4 or LZ4 with one frame in "
-                               "each chunk, gzip, or none",
-                               filter));
+      } else if (!is_ours && (filter == bitshuffle_filter || H5Zfilter_avail(filter) <= 0)) {
+        file_.fail(
+            part.dataset,
+            fmt::format("its filter {} is not supported; those that are: bitshuffle with LZ4, LZ4 and gzip", filter));
       }
     }
     const Id creation(H5Fget_create_plist(file_.id()));
@@ -142,6 +141,7 @@ class NxmxFile::Source {
 };
 
 NxmxFile::NxmxFile(const fs::path& master) : path_(master), master_(std::make_unique<hdf5::Reader>(master)) {
+  register_lz4_filters();
   std::vector<std::string> names = master_->children("/entry/data");
   if (std::find(names.begin(), names.end(), "data") != names.end()) {
     names = {"data"};
@@ -232,9 +232,6 @@ void NxmxFile::read_mask() {
     if (master_->size(name) != pixels)
       master_->fail(name, fmt::format("expected {} x {} pixels, as in a frame", width_, height_));
     std::vector<std::uint8_t> bad(pixels);
-    const Id dataset(H5Dopen2(master_->id(), name, H5P_DEFAULT)), properties(H5Dget_create_plist(dataset.get()));
-    if (H5Pall_filters_avail(properties.get()) <= 0)
-      master_->fail(name, "the mask is compressed with a filter that HDF5 lacks; set HDF5_PLUGIN_PATH");
     const std::vector<std::int64_t> flags = master_->read<std::int64_t>(name);
     std::transform(flags.begin(), flags.end(), bad.begin(), [](std::int64_t flag) { return flag != 0 ? 1 : 0; });
     bad_pixels_ = std::make_shared<const std::vector<std::uint8_t>>(std::move(bad));

@@ -99,6 +99,11 @@ IndexTarget to_target(const KnownCell& known) {
   target.to_conventional = axes * inverse(target.primitive);
   for (Vec3& row : target.to_conventional.row) row = rounded(row);
   target.centring = known.space_group.centring();
+  const auto is_square = [&](int i, int j) {
+    return std::abs(dot(unit(target.primitive.row[i]), unit(target.primitive.row[j]))) < 1e-9;
+  };
+  target.is_half_turn_enough = is_square(0, 1) && is_square(0, 2);
+  target.is_one_sign_enough = is_square(1, 2) && (is_square(0, 1) || is_square(0, 2));
 
   // A strain keeps the symmetry if the group's rotations leave it alone, as they do the mean of its images.
   std::fill_n(target.strains, 6, zero_matrix);

@@ -145,6 +145,30 @@ TEST_P(Decoding, MarksOnlyTheDamagedFrames) {
   for (int i = 0; i < 5; ++i) EXPECT_EQ(states_[i].is_damaged, i < 4 ? 1 : 0) << "frame " << i;
   EXPECT_TRUE(std::equal(image.begin(), image.end(), &images[4 * shape_.stride()]));
 }
+
+TEST_P(Decoding, KeepsCorruptBytesFromHarmingTheNextFrame) {
+  const Image image = noise(40, 18);
+  for (int round = 0; round < 12; ++round) {
+    const auto encoding = static_cast<Encoding>(1 + round % 3);
+    params_ = {shape_, 0, INT32_MIN + 1, INT32_MAX - 1}, stored_ = {}, table_ = {};
+    const Bytes whole = synthetic::pack(image, encoding, 4, 2048);
+    while (params_.frames < most_frames_in_batch - 1) {
+      Bytes bytes = whole;
+      for (int i = 0; i <= round; ++i)
+        bytes[random_() % bytes.size()] = random_() % 2 == 0 ? random_() : 0x80 + round % 2 * 0x7F;
+      try {
+        add(bytes, encoding);
+      } catch (const DamagedFrame&) {
+        continue;  // The host found it first.
+      }
+    }
+    add(whole, encoding);
+    const Image images = decode();
+    EXPECT_TRUE(
+        std::any_of(states_.begin(), states_.end(), [](const FrameState& state) { return state.is_damaged != 0; }));
+    EXPECT_TRUE(std::equal(image.begin(), image.end(), &images[15 * shape_.stride()]));
+  }
+}
 EWALD_ON_ALL_BACKENDS(Decoding);
 
 /// A crowded frame on two panels, with a gap, overloads and a powder ring; then a bright one, and one about zero.

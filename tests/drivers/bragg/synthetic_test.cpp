@@ -61,8 +61,10 @@ class OwnFrames : public BraggDrivers {
       file.close();
       output.commit();
     };
-    write("data_1.h5", [](hdf5::Writer& file) { write_chunks(file, {0, 1}, bragg::Encoding::bitshuffle_lz4); });
-    write("data_2.h5", [](hdf5::Writer& file) { write_chunks(file, {2}, bragg::Encoding::lz4); });
+    write("data_1.h5", [](hdf5::Writer& file) {
+      write_chunks(file, "/frames", {images()[0], images()[1]}, bragg::Encoding::bitshuffle_lz4);
+    });
+    write("data_2.h5", [](hdf5::Writer& file) { write_chunks(file, "/frames", {images()[2]}, bragg::Encoding::lz4); });
     write("master.h5", [](hdf5::Writer& file) {
       const model::Panel& panel = setup.detector.panels[0];
       for (const auto& [name, value] : {std::pair{"beam/incident_wavelength", 1.0},
@@ -80,17 +82,18 @@ class OwnFrames : public BraggDrivers {
     return at("master.h5");
   }
 
-  static void write_chunks(const hdf5::Writer& file, const std::vector<int>& frames, bragg::Encoding encoding) {
-    const hsize_t shape[] = {frames.size(), 407, 487}, chunk[] = {1, 407, 487};
+  static void write_chunks(const hdf5::Writer& file, const char* name, const std::vector<synthetic::Image>& chunks,
+                           bragg::Encoding encoding) {
+    const hsize_t chunk[] = {chunks[0].size() / 407 / 487, 407, 487}, shape[] = {chunk[0] * chunks.size(), 407, 487};
     const unsigned options[] = {0, 0, 2, 0, 2};
     const hdf5::Id space(H5Screate_simple(3, shape, nullptr)), properties(H5Pcreate(H5P_DATASET_CREATE));
     H5Pset_chunk(properties.get(), 3, chunk);
     H5Pset_filter(properties.get(), encoding == bragg::Encoding::lz4 ? 32004 : 32008, H5Z_FLAG_OPTIONAL, 5, options);
     const hdf5::Id dataset(
-        H5Dcreate2(file.id(), "/frames", H5T_NATIVE_UINT16, space.get(), H5P_DEFAULT, properties.get(), H5P_DEFAULT));
-    for (hsize_t i = 0; i < frames.size(); ++i) {
-      const std::vector<std::uint8_t> bytes = synthetic::pack(images()[frames[i]], encoding, 2);
-      const hsize_t start[] = {i, 0, 0};
+        H5Dcreate2(file.id(), name, H5T_NATIVE_UINT16, space.get(), H5P_DEFAULT, properties.get(), H5P_DEFAULT));
+    for (hsize_t i = 0; i < chunks.size(); ++i) {
+      const std::vector<std::uint8_t> bytes = synthetic::pack(chunks[i], encoding, 2);
+      const hsize_t start[] = {i * chunk[0], 0, 0};
       ASSERT_GE(H5Dwrite_chunk(dataset.get(), H5P_DEFAULT, 0, start, bytes.size(), bytes.data()), 0);
     }
   }
@@ -141,6 +144,69 @@ TEST_F(OwnFrames, GiveTheSameSpotsFromCbfGzipAndHdf5) {
   EXPECT_EQ(column(at("cbf.csv"), "x"), column(at("hdf5.csv"), "x"));
   std::filesystem::remove(at("data_2.h5"));
   expect_refusal(integrate + Words{at("master.h5")}, {"master.h5", "data_2.h5", "missing"});
+}
+
+TEST_F(OwnFrames, TakeModulesAndTheirTransformationsFromNxmx) {
+  const model::Panel& panel = setup.detector.panels[0];
+  OutputFile output(at("modules.nxs"));
+  hdf5::Writer file(output);
+  const auto step = [&](const std::string& name, double value, const char* units, Vec3 vector, const char* depends_on) {
+    const std::string path = "/entry/instrument/detector/" + name;
+    file.write<double>(path, {&value, 1});
+    file.attribute(path, "units", units);
+    file.attribute(path, "depends_on", depends_on);
+    file.attribute(path, "transformation_type", units == std::string("deg") ? "rotation" : "translation");
+    const hsize_t three = 3;
+    const hdf5::Id space(H5Screate_simple(1, &three, nullptr));
+    const hdf5::Id attribute(H5Acreate_by_name(file.id(), path.c_str(), "vector", H5T_NATIVE_DOUBLE, space.get(),
+                                               H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT));
+    H5Awrite(attribute.get(), H5T_NATIVE_DOUBLE, &vector);
+  };
+  // The modules are described a quarter turn back, which the chain undoes.
+  step("distance", 6.5, "cm", {0, 0, 1}, ".");
+  step("roll", 90, "deg", {0, 0, 1}, "distance");
+  for (const auto& [name, row, rows] : {std::tuple<std::string, int, int>{"lower", 200, 207}, {"upper", 0, 200}}) {
+    const Vec3 corner = panel.position(0, row);
+    step(name + "/offset", 1, "mm", {corner.y, corner.x, 0}, "/entry/instrument/detector/roll");
+    step(name + "/fast_pixel_direction", 172, "um", {0, 1, 0}, "offset");
+    step(name + "/slow_pixel_direction", 172, "um", {-1, 0, 0}, "offset");
+    file.write<int>("/entry/instrument/detector/" + name + "/data_origin", std::vector{row, 0});
+    file.write<int>("/entry/instrument/detector/" + name + "/data_size", std::vector{rows, 487});
+  }
+  file.write<int>("/entry/definition", std::vector{0});
+  file.write<double>("/entry/instrument/beam/incident_wavelength", std::vector{0.1});
+  file.attribute("/entry/instrument/beam/incident_wavelength", "units", "nm");
+  // One chunk of two frames, and a mask of the first rows: HDF5 unpacks both.
+  synthetic::Image both = images()[1], mask(images()[1].size());
+  both.insert(both.end(), images()[2].begin(), images()[2].end());
+  std::fill_n(mask.begin(), 50 * 487, 4);
+  file.write<int>("/entry/data/unrelated", std::vector{0});
+  write_chunks(file, "/entry/data/data", {both}, bragg::Encoding::bitshuffle_lz4);
+  write_chunks(file, "/entry/instrument/detector/pixel_mask", {mask}, bragg::Encoding::lz4);
+  file.close();
+  output.commit();
+
+  succeed(integrate + known_cell +
+          Words{at("modules.nxs"), "--no-refine-detector", "--expt", at("r.expt"), "--spots", at("s.csv")});
+  const formats::Experiment written = formats::read_expt(at("r.expt")).at(0);
+  const model::Panel& lower = written.detector->panels.at(0);
+  EXPECT_NEAR(length(lower.position(400, 100) - panel.position(400, 300)), 0, 1e-9);
+  EXPECT_NEAR(written.beam.wavelength, 1, 1e-12);
+  succeed(integrate + Words{frames_[0], "--mask-rectangle", "0,0,487,50", "--spots", at("cbf.csv")});
+  EXPECT_EQ(column(at("s.csv"), "x").front(), column(at("cbf.csv"), "x").front());
+  EXPECT_EQ(column(at("s.csv"), "intensity").back(), column(at("cbf.csv"), "intensity").back());
+}
+
+TEST_F(OwnFrames, NeedNoMoreMemoryWhenThereAreTenTimesAsMany) {
+  const auto peak_bytes = [&](std::size_t count) {
+    succeed(integrate + Words(count, frames_[0]) +
+            Words{"--experiment", at("r.expt"), "--cpus", "1", "--gpus", "0", "-o", at("r.h5"), "--csv", at("r.csv"),
+                  "--refl", at("r.refl"), "--stats", at("stats.json")});
+    const std::string statistics = read_text(at("stats.json"));
+    return std::stod(statistics.substr(statistics.find(':', statistics.find("peak_host_bytes")) + 1));
+  };
+  succeed(integrate + known_cell + Words{frames_[0], "--expt", at("r.expt")});
+  EXPECT_LT(peak_bytes(400), peak_bytes(40) + 5e6);  // The further frames hold 70 MB, and their reflections 15.
 }
 
 TEST_F(OwnFrames, HaveNoSpotsWhereTheyAreMasked) {
