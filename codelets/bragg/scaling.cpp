@@ -1,9 +1,103 @@
 #include "codelets/bragg/scaling.hpp"
 
+#include <vector>
+
 #include "codelets/bragg/merge_steps.hpp"
 #include "codelets/bragg/scaling_steps.hpp"
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "codelets/bragg/scaling.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "codelets/core/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ewald::bragg::HWY_NAMESPACE {
+
+namespace op = hwy::HWY_NAMESPACE;
+#include "codelets/bragg/scaling_math.inc"
+
+using Floats = op::ScalableTag<float>;
+constexpr std::size_t lanes = op::MaxLanes(Floats{});
+/// Terms and merged intensities lie in another order than the observations, so each is fetched this far ahead.
+constexpr std::size_t ahead = 24;
+
+/// A vector of samples. Lanes that are never set add nothing to a refinement.
+struct Samples {
+  Samples() { std::fill_n(own.sigma, lanes, 1.0F); }
+
+  void set(std::size_t lane, const Sample<float>& s) {
+    own.value[lane] = s.value, own.sigma[lane] = s.sigma, own.length[lane] = s.length,
+    own.partiality[lane] = s.partiality;
+    own.tau[lane] = s.tau, own.tau_rates[0][lane] = s.tau_rates[0], own.tau_rates[1][lane] = s.tau_rates[1];
+  }
+  HWY_INLINE Sample<op::Vec<Floats>> load() const {
+    const Floats d;
+    return {op::LoadU(d, own.value),  op::LoadU(d, own.sigma),
+            op::LoadU(d, own.length), op::LoadU(d, own.partiality),
+            op::LoadU(d, own.tau),    {op::LoadU(d, own.tau_rates[0]), op::LoadU(d, own.tau_rates[1])}};
+  }
+
+  Sample<float[lanes]> own{};
+  float merged[lanes] = {};
+};
+
+HWY_FLATTEN void apply_scale(const ApplyScales::Params& params, const Columns& columns, const CrystalScale& crystal,
+                             In<std::uint32_t> ranks, Term* terms) {
+  const Floats d;
+  Samples vector;
+  for (std::size_t first = crystal.first; first < crystal.end; first += lanes) {
+    const std::size_t count = std::min(lanes, crystal.end - first);
+    Sample<float> samples[lanes];
+    for (std::size_t i = 0; i < count; ++i) {
+      __builtin_prefetch(terms + ranks[std::min(first + i + ahead, ranks.size - 1)], 1);
+      vector.set(i, samples[i] = sample_of(params.reciprocal, columns, crystal, first + i));
+    }
+    const auto model = model_at(d, crystal, vector.load());
+    float scales[lanes], partialities[lanes];
+    op::StoreU(model.scale, d, scales);
+    op::StoreU(model.partiality, d, partialities);
+    for (std::size_t i = 0; i < count; ++i)
+      terms[ranks[first + i]] = term_of(params, columns, crystal, samples[i], scales[i], partialities[i]);
+  }
+}
+
+HWY_FLATTEN CrystalScale refine_crystal(const RefineScales::Params& params, const Columns& columns,
+                                        const CrystalScale& before, In<std::uint32_t> ranks, const float* others) {
+  const Floats d;
+  std::vector<Samples> vectors((before.end - before.first + lanes - 1) / lanes);
+  std::size_t count = 0;
+  for (std::size_t i = before.first; i < before.end; ++i) {
+    __builtin_prefetch(others + ranks[std::min(i + ahead, ranks.size - 1)]);
+    const float merged = ranks[i] < params.merged_terms ? others[ranks[i]] : NAN;
+    const Sample<float> sample = sample_of(params.reciprocal, columns, before, i);
+    if (!is_refined_against(sample, merged)) continue;
+    vectors[count / lanes].set(count % lanes, sample);
+    vectors[count / lanes].merged[count % lanes] = merged;
+    ++count;
+  }
+  vectors.resize((count + lanes - 1) / lanes);
+  return refine_scale(params, before, [&](const CrystalScale& crystal, bool moves_curve) HWY_ATTR {
+    op::Vec<Floats> sums[27];
+    for (auto& sum : sums) sum = op::Zero(d);
+    for (const Samples& vector : vectors)
+      add_to_refinement(d, crystal, moves_curve, vector.load(), op::LoadU(d, vector.merged), sums);
+    NormalEquations<6> equations;
+    for (int k = 0; k < 27; ++k) equations.values[k] = op::ReduceSum(d, sums[k]);
+    return equations;
+  });
+}
+
+}  // namespace ewald::bragg::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace ewald::bragg {
+
+HWY_EXPORT(apply_scale);
+HWY_EXPORT(refine_crystal);
 
 void Reindex::cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<Known> reference,
                   Out<Hkl> reindexed, Out<std::int32_t> choices) {
@@ -21,8 +115,9 @@ void StartScales::cpu(const Params& params, EWALD_OBSERVATION_VIEWS, InOut<Cryst
 void ApplyScales::cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<std::uint32_t> ranks,
                       Out<Term> terms) {
   const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
-  for (const CrystalScale& crystal : crystals)
-    apply_scale(SerialTeam{}, params, columns, crystal, ranks.data, terms.data);
+  for (const CrystalScale& crystal : crystals) {
+    HWY_DYNAMIC_DISPATCH(apply_scale)(params, columns, crystal, ranks, terms.data);
+  }
 }
 
 void MergeTerms::cpu(const Params& params, In<std::uint32_t> starts, InOut<Term> terms, Out<MergedSums> merged,
@@ -38,7 +133,7 @@ void RefineScales::cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<Crystal
   const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
   for (std::size_t i = 0; i < refined.size; ++i) {
     refined[i] =
-        refine_scale(SerialTeam{}, params, columns, crystals[params.first_crystal + i], ranks.data, others.data);
+        HWY_DYNAMIC_DISPATCH(refine_crystal)(params, columns, crystals[params.first_crystal + i], ranks, others.data);
   }
 }
 
@@ -49,3 +144,4 @@ void CentreScales::cpu(const Params& /*unused*/, Many<In<CrystalScale>> parts, O
 }
 
 }  // namespace ewald::bragg
+#endif

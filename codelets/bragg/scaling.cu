@@ -2,9 +2,13 @@
 #include "codelets/bragg/scaling.hpp"
 #include "codelets/bragg/scaling_steps.hpp"
 #include "codelets/bragg/team.cuh"
+#include "codelets/core/thread_ops.hpp"
 
 namespace ewald::bragg {
 namespace {
+
+namespace op = thread_ops;
+#include "codelets/bragg/scaling_math.inc"
 
 template <class Step>
 __global__ void __launch_bounds__(128) take_steps(std::size_t count, const __grid_constant__ Step step) {
@@ -43,7 +47,12 @@ struct ApplyStep {
   const std::uint32_t* ranks;
   Term* terms;
   __device__ void operator()(std::size_t i) const {
-    apply_scale(WarpTeam{}, params, columns, CrystalScale(crystals[i]), ranks, terms);
+    const CrystalScale crystal = crystals[i];
+    for (std::size_t j = crystal.first + WarpTeam::rank(); j < crystal.end; j += 32) {
+      const Sample<float> sample = sample_of(params.reciprocal, columns, crystal, j);
+      const Modelled<float> model = model_at(op::Tag<float>{}, crystal, sample);
+      terms[ranks[j]] = term_of(params, columns, crystal, sample, model.scale, model.partiality);
+    }
   }
 };
 
@@ -68,8 +77,20 @@ struct RefineStep {
   const float* others;
   CrystalScale* refined;
   __device__ void operator()(std::size_t i) const {
-    const CrystalScale crystal =
-        refine_scale(WarpTeam{}, params, columns, crystals[params.first_crystal + i], ranks, others);
+    const auto equations_at = [&](const CrystalScale& crystal, bool moves_curve) {
+      float sums[27] = {};
+      for (std::size_t j = crystal.first + WarpTeam::rank(); j < crystal.end; j += 32) {
+        const float merged = ranks[j] < params.merged_terms ? others[ranks[j]] : NAN;
+        const Sample<float> sample = sample_of(params.reciprocal, columns, crystal, j);
+        if (is_refined_against(sample, merged))
+          add_to_refinement(op::Tag<float>{}, crystal, moves_curve, sample, merged, sums);
+      }
+      NormalEquations<6> equations;
+#pragma unroll
+      for (int k = 0; k < 27; ++k) equations.values[k] = WarpTeam::sum(double{sums[k]});
+      return equations;
+    };
+    const CrystalScale crystal = refine_scale(params, crystals[params.first_crystal + i], equations_at);
     if (WarpTeam::rank() == 0) refined[i] = crystal;
   }
 };

@@ -88,7 +88,7 @@ struct ApplyScales {
   struct Params : ScaleParams {
     bool scales;  // Otherwise K is 1.
   };
-  static Cost cost(const Params& params) { return Cost{4e-8, 1e-10} * (1.0 * params.observations); }
+  static Cost cost(const Params& params) { return Cost{2e-8, 2e-10} * (1.0 * params.observations); }
   static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<std::uint32_t> ranks,
                   Out<Term> terms);
   static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
@@ -120,7 +120,7 @@ struct RefineScales {
     bool post_refines;
     double step;  // The share of the change in G and B to take: with few frames, each moves the others' mean.
   };
-  static Cost cost(const Params& params) { return Cost{3e-7, 3e-10} * (1.0 * params.observations); }
+  static Cost cost(const Params& params) { return Cost{4e-8, 2e-10} * (1.0 * params.observations); }
   static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<std::uint32_t> ranks,
                   In<float> others, Out<CrystalScale> refined);
   static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,

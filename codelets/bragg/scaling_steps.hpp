@@ -16,35 +16,37 @@ struct Columns {
   In<Hkl> hkl;
   In<float> intensity, sigma, rlp, partiality, dpsi;
 
-  EWALD_HOST_DEVICE double correction(std::size_t i) const { return rlp.empty() ? 1 : rlp[i]; }
-  EWALD_HOST_DEVICE double stored_partiality(std::size_t i) const { return partiality.empty() ? 1 : partiality[i]; }
+  EWALD_HOST_DEVICE float correction(std::size_t i) const { return rlp.empty() ? 1 : rlp[i]; }
+  EWALD_HOST_DEVICE float stored_partiality(std::size_t i) const { return partiality.empty() ? 1 : partiality[i]; }
 };
 
-/// The model at one observation.
-struct ScaleModel {
-  EWALD_HOST_DEVICE ScaleModel(const Mat3& reciprocal, const Columns& columns, const CrystalScale& crystal,
-                               std::size_t i) {
-    const Vec3 q = reciprocal * columns.hkl[i].vector();
-    length = ewald::length(q);
-    scale = std::exp(crystal.log_scale - 0.5 * crystal.b_factor * length * length);
-    if (!crystal.has_rocking_curve) {
-      partiality = columns.stored_partiality(i);
-      return;
-    }
-    const double x = dot(q, crystal.axes[0]), y = dot(q, crystal.axes[1]),
-                 lever = length / std::sqrt(x * x + y * y + 1e-30);
-    tau_rates[0] = -y * lever;
-    tau_rates[1] = x * lever;
-    inverse_width = 1 / (crystal.sigma0 + crystal.eta * length);
-    widths =
-        (columns.dpsi[i] * length + crystal.turns[0] * tau_rates[0] + crystal.turns[1] * tau_rates[1]) * inverse_width;
-    partiality = std::exp(-0.5 * widths * widths);
-  }
-
-  double length, scale, partiality;
-  double widths = 0, inverse_width = 0;  // tau / sigma, and 1 / sigma.
-  double tau_rates[2] = {};
+/// What the model needs of one observation, or of a vector of them.
+template <class V>
+struct Sample {
+  V value, sigma;  // With rlp.
+  V length, partiality;
+  V tau, tau_rates[2];  // Before the crystal's turns, and for each radian of them.
 };
+
+EWALD_HOST_DEVICE inline Sample<float> sample_of(const Mat3& reciprocal, const Columns& columns,
+                                                 const CrystalScale& crystal, std::size_t i) {
+  const Vec3 q = reciprocal * columns.hkl[i].vector();
+  Sample<float> sample{columns.intensity[i] * columns.correction(i), columns.sigma[i] * columns.correction(i),
+                       std::sqrt(static_cast<float>(dot(q, q))), columns.stored_partiality(i)};
+  if (!crystal.has_rocking_curve) return sample;
+  const auto x = static_cast<float>(dot(q, crystal.axes[0])), y = static_cast<float>(dot(q, crystal.axes[1]));
+  const float lever = sample.length / std::sqrt(x * x + y * y + 1e-20F);
+  sample.tau = columns.dpsi[i] * sample.length;
+  sample.tau_rates[0] = -y * lever;
+  sample.tau_rates[1] = x * lever;
+  return sample;
+}
+
+/// `merged` is its intensity from the other frames.
+EWALD_HOST_DEVICE inline bool is_refined_against(const Sample<float>& sample, float merged) {
+  return std::isfinite(sample.value + sample.sigma + sample.partiality + sample.tau + merged) &&
+         sample.sigma * sample.sigma > 0;
+}
 
 template <class Team>
 EWALD_TEAM void reindex_crystal(const Team& team, const Reindex::Params& params, const Columns& columns,
@@ -105,56 +107,30 @@ EWALD_TEAM void start_scale(const Team& team, const Mat3& reciprocal, const Colu
   if (team.rank() == 0) stored = crystal;
 }
 
-template <class Team>
-EWALD_TEAM void apply_scale(const Team& team, const ApplyScales::Params& params, const Columns& columns,
-                            const CrystalScale& crystal, const std::uint32_t* ranks, Term* terms) {
-  for (std::size_t i = crystal.first + team.rank(); i < crystal.end; i += team.size()) {
-    double k = 1, partiality = columns.stored_partiality(i);
-    if (params.scales) {
-      const ScaleModel model(params.reciprocal, columns, crystal, i);
-      partiality = model.partiality;
-      k = model.scale * partiality;
-    }
-    const double factor = columns.correction(i) / k, sigma = columns.sigma[i] * factor;
-    const bool has_model_error = params.scales || !columns.partiality.empty();
-    Term term{static_cast<float>(columns.intensity[i] * factor), static_cast<float>(sigma * sigma),
-              static_cast<float>(k * k),
-              has_model_error ? static_cast<float>(model_error / std::fmax(partiality, 1e-6)) : 0, crystal.frame};
-    if (!std::isfinite(term.value + term.variance) || !(term.variance > 0) ||
-        (params.scales && !(partiality >= least_partiality))) {
-      term = {0, INFINITY, 0, 0, crystal.frame};
-    }
-    terms[ranks[i]] = term;
-  }
+/// `scale` and `partiality` are the model's.
+EWALD_HOST_DEVICE inline Term term_of(const ApplyScales::Params& params, const Columns& columns,
+                                      const CrystalScale& crystal, const Sample<float>& sample, float scale,
+                                      float partiality) {
+  const float k = params.scales ? scale * partiality : 1, sigma = sample.sigma / k;
+  const bool has_model_error = params.scales || !columns.partiality.empty();
+  const Term term{sample.value / k, sigma * sigma, k * k,
+                  has_model_error ? static_cast<float>(model_error) / (partiality > 1e-6F ? partiality : 1e-6F) : 0,
+                  crystal.frame};
+  const bool is_merged = std::isfinite(term.value + term.variance + sample.tau) && term.variance > 0 &&
+                         (!params.scales || partiality >= least_partiality);
+  return is_merged ? term : Term{0, INFINITY, 0, 0, crystal.frame};
 }
 
 /// Gauss-Newton steps on the Huber loss. Each takes its weights from the one before, so that a crystal gains nothing
-/// by raising its own error bars.
-template <class Team>
-EWALD_TEAM CrystalScale refine_scale(const Team& team, const RefineScales::Params& params, const Columns& columns,
-                                     const CrystalScale& before, const std::uint32_t* ranks, const float* others) {
-  constexpr double huber = 1.5;
+/// by raising its own error bars. `equations_at(crystal, moves_curve)` adds up its observations.
+template <class Equations>
+EWALD_TEAM CrystalScale refine_scale(const RefineScales::Params& params, const CrystalScale& before,
+                                     const Equations& equations_at) {
   CrystalScale crystal = before;
   for (int iteration = 0; iteration < 8; ++iteration) {
     // The rocking curve waits until the scale is roughly right.
     const bool moves_curve = params.post_refines && crystal.has_rocking_curve && iteration >= 2;
-    NormalEquations<6> equations;
-    for (std::size_t i = crystal.first + team.rank(); i < crystal.end; i += team.size()) {
-      if (ranks[i] >= params.merged_terms) continue;
-      const ScaleModel model(params.reciprocal, columns, crystal, i);
-      const double full = model.scale * others[ranks[i]], expected = full * model.partiality;
-      const double sigma = columns.sigma[i] * columns.correction(i), error = full > 0 ? model_error * full : 0;
-      const double variance = sigma * sigma + error * error,
-                   miss = columns.intensity[i] * columns.correction(i) - expected;
-      if (!std::isfinite(miss) || !(variance > 0)) continue;
-      const double of_tau = moves_curve ? -expected * model.widths * model.inverse_width : 0,
-                   of_width = -of_tau * model.widths;
-      equations.add(
-          {expected, -0.5 * model.length * model.length * expected, of_width, of_width * model.length,
-           of_tau * model.tau_rates[0], of_tau * model.tau_rates[1]},
-          miss, (miss * miss > huber * huber * variance ? huber * std::sqrt(variance) / std::abs(miss) : 1) / variance);
-    }
-    team.sum_each(equations.values);
+    NormalEquations<6> equations = equations_at(crystal, moves_curve);
     const double width = crystal.has_rocking_curve ? crystal.sigma0 + 0.3 * crystal.eta : 1;
     equations.restrain(0, -crystal.log_scale, 3);  // Matters only for a crystal that shares next to no reflections.
     equations.restrain(1, -crystal.b_factor, 20);
@@ -163,7 +139,7 @@ EWALD_TEAM CrystalScale refine_scale(const Team& team, const RefineScales::Param
     equations.restrain(3, 0, crystal.eta <= 0 && equations.at(6, 3) < 0 ? 1e-12 : width);
     for (int j = 0; j < 2; ++j) equations.restrain(4 + j, moves_curve ? -crystal.turns[j] : 0, 2e-3);
     double x[6];
-    if (!equations.solve(x)) break;
+    if (!equations.solve(x) || !std::isfinite(x[0])) break;
     const double size =
         std::fmax(std::fmax(std::abs(x[0]), std::abs(x[1]) / 20),
                   (2 * std::abs(x[2]) + 0.6 * std::abs(x[3]) + 0.3 * (std::abs(x[4]) + std::abs(x[5]))) / width);

@@ -234,6 +234,23 @@ std::vector<Experiment> read_list(const Node& root, const std::filesystem::path&
   return experiments;
 }
 
+/// Python writes NaN and Infinity, which JSON lacks, as DIALS does for a covariance that it could not estimate.
+std::string with_nulls(std::string_view text) {
+  std::string strict;
+  strict.reserve(text.size());
+  for (bool is_quoted = false; !text.empty();) {
+    std::size_t taken = is_quoted && text[0] == '\\' ? std::min<std::size_t>(2, text.size()) : 1;
+    std::string_view piece = text.substr(0, taken);
+    is_quoted = is_quoted != (text[0] == '"');
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (!is_quoted && text[0] == word[0] && text.starts_with(word)) piece = "null", taken = word.size();
+    }
+    strict += piece;
+    text.remove_prefix(taken);
+  }
+  return strict;
+}
+
 Json to_json(Vec3 v) { return {v.x, v.y, v.z}; }
 
 Json to_json(const model::Beam& beam) {
@@ -311,7 +328,7 @@ Json to_json(const ImageName& image) {
 std::vector<Experiment> read_expt(const std::filesystem::path& file) {
   const std::string text = plain_text(read_decompressed(file));
   try {
-    const Json root = Json::parse(text);
+    const Json root = Json::parse(with_nulls(text));
     return read_list(Node(root, ""), file.parent_path());
   } catch (const Json::exception& error) {
     const std::string cause = error.what();

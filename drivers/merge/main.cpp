@@ -163,7 +163,12 @@ int run_merge(cli::Run& run, const Options& options) {
   inputs.clear();
 
   bragg::MergeResult result;
-  run.measure([&] { result = bragg::merge(run.engine(), observations, settings); });
+  try {
+    run.measure([&] { result = bragg::merge(run.engine(), observations, settings); });
+  } catch (const InputError& error) {
+    throw InputError(
+        fmt::format("{}{}: {}", run.arguments()[0], run.arguments().size() > 1 ? " and others" : "", error.what()));
+  }
   if (edges.size() == 1) edges = bragg::equal_volume_edges(result.reflections, static_cast<int>(edges[0]));
   const std::vector<bragg::ShellStatistics> shells = bragg::merging_statistics(result.reflections, settings, edges);
 
@@ -181,6 +186,8 @@ int run_merge(cli::Run& run, const Options& options) {
   run.say(fmt::format("{} observations of {} crystals in {}: {} unique reflections, {} outliers rejected",
                       observations.hkl.size(), observations.crystals.size(), settings.space_group.name(),
                       result.reflections.size(), result.rejected));
+  if (result.unusable > 0)
+    run.say(fmt::format("{} observations have no usable intensity, sigma or indices", result.unusable));
   if (!settings.reference.empty()) {
     run.say(fmt::format("{} crystals reindexed; {} left out for too few reflections in common with the reference",
                         result.reindexed_crystals, result.unmatched_crystals));

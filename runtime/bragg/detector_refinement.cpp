@@ -1,5 +1,6 @@
 #include "runtime/bragg/detector_refinement.hpp"
 
+#include <algorithm>
 #include <array>
 #include <deque>
 
@@ -126,6 +127,43 @@ void refine(std::deque<Member>& members, const FrameResult& first_hit, DetectorM
   }
 }
 
+/// The first crystal of each hit, if it has one.
+std::vector<std::vector<FoundCrystal>> index_all(const Integrator& indexer, std::span<const FrameResult> hits,
+                                                 const DetectorMove& move) {
+  std::vector<Future<std::vector<FoundCrystal>>> searches;
+  for (const FrameResult& hit : hits)
+    searches.push_back(indexer.index(hit.beam, move.apply(*hit.detector), hit.spots.span()));
+  std::vector<std::vector<FoundCrystal>> found(hits.size());
+  for (std::size_t i = 0; i < hits.size(); ++i) found[i] = searches[i].get();
+  return found;
+}
+
+/// Indexing bears an error of about 1.5 % in the distance, or 3 pixels in the beam centre. This tries a grid of such
+/// steps, the nearest first, until half of a few hits are indexed, and else takes the start that indexes most spots.
+DetectorMove find_start(const Integrator& indexer, std::span<const FrameResult> all_hits) {
+  const std::span<const FrameResult> hits = all_hits.first(std::min<std::size_t>(all_hits.size(), 6));
+  std::vector<Vec3> steps;
+  for (int i = 0; i < 5 * 5 * 7; ++i) steps.push_back(model::to_vector({i % 5 - 2, i / 5 % 5 - 2, i / 25 - 3}));
+  std::stable_sort(steps.begin(), steps.end(), [](Vec3 a, Vec3 b) { return dot(a, a) < dot(b, b); });
+  const model::Panel& panel = hits[0].detector->panels[0];
+  const Vec3 beam = hits[0].beam.direction, across = perpendicular(beam);
+  const Mat3 step_size = from_columns(3 * panel.pixel_fast * across, 3 * panel.pixel_fast * cross(beam, across),
+                                      0.015 * panel.distance() * beam);
+  DetectorMove best;
+  int most_spots = 0;
+  for (const Vec3& step : steps) {
+    const DetectorMove move{{}, step_size * step};
+    std::size_t crystals = 0;
+    int spots = 0;
+    for (const std::vector<FoundCrystal>& found : index_all(indexer, hits, move)) {
+      if (!found.empty()) ++crystals, spots += found[0].indexed_spots;
+    }
+    if (2 * crystals >= hits.size()) return move;
+    if (spots > most_spots) most_spots = spots, best = move;
+  }
+  return best;
+}
+
 }  // namespace
 
 model::Detector DetectorMove::apply(model::Detector detector) const {
@@ -139,6 +177,7 @@ model::Detector DetectorMove::apply(model::Detector detector) const {
 
 std::optional<DetectorRefinement> refine_detector(Engine& engine, const KnownCell& known,
                                                   std::span<const FrameResult> hits) {
+  if (hits.empty()) return std::nullopt;
   const IndexTarget target = to_target(known);
   Settings settings{.known_cell = known};
   settings.known_cell->most_crystals = 1;
@@ -146,14 +185,12 @@ std::optional<DetectorRefinement> refine_detector(Engine& engine, const KnownCel
   const Integrator indexer(engine, settings);
 
   std::optional<DetectorRefinement> result;
-  DetectorMove move;
+  DetectorMove move = find_start(indexer, hits);
   for (int round = 0; round < 2; ++round) {  // The second has the hits that only the better geometry indexes.
-    std::vector<Future<std::vector<FoundCrystal>>> searches;
-    for (const FrameResult& hit : hits)
-      searches.push_back(indexer.index(hit.beam, move.apply(*hit.detector), hit.spots.span()));
+    const std::vector<std::vector<FoundCrystal>> crystals = index_all(indexer, hits, move);
     std::deque<Member> members;
     for (std::size_t i = 0; i < hits.size(); ++i) {
-      for (const FoundCrystal& found : searches[i].get()) members.emplace_back(hits[i], target, found.crystal.axes);
+      for (const FoundCrystal& found : crystals[i]) members.emplace_back(hits[i], target, found.crystal.axes);
     }
     if (members.empty()) break;
     refine(members, hits[0], move);

@@ -154,6 +154,7 @@ class Merger {
     item.finish().get();
     keys_ = keys_.slice(0, count[0] - (keys_[count[0] - 1] == Keying::none ? 1 : 0));
     starts_ = starts_.slice(0, keys_.size() + 1);
+    result_.unusable = size_ - starts_[keys_.size()];
     if (keys_.empty()) throw InputError("no observation has a finite intensity and a positive sigma");
   }
 

@@ -57,6 +57,7 @@ struct MergeResult {
   std::vector<CrystalScale> scales;
   std::size_t reindexed_crystals = 0;
   std::size_t unmatched_crystals = 0;  // Left out, since they share too few reflections with the reference.
+  std::size_t unusable = 0;            // Their observations, and those without a finite intensity and a positive sigma.
   std::size_t rejected = 0;
 };
 

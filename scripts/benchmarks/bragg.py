@@ -57,7 +57,9 @@ class Thaumatin:
         """Checks the five frames against DIALS's results, and that the repeated ones give as many reflections."""
         bench, spots, reflections = self.bench, self.folder / "spots.csv", self.folder / "reflections.csv"
         frames = map(self.frame, (*HITS, BLANK))
-        once = bench.drive(setup, 1, "ewald-integrate", *frames, *self.options(work), "--spots", spots, "--csv", reflections)
+        once = bench.drive(
+            setup, 1, "ewald-integrate", *frames, *self.options(work), "--spots", spots, "--csv", reflections
+        )
         if work == "blank":
             bench.compare("bragg", "spots", spots, self.data / "spots.csv.gz")
         else:
@@ -95,7 +97,9 @@ def time_dials(frames: Thaumatin, programs: Path) -> dict[str, float]:
     return {
         "find_spots": stage("dials.find_spots", "imported.expt"),
         "index": stage("dials.ssx_index", "imported.expt", "strong.refl", *cell),
-        "integrate": stage("dials.ssx_integrate", "indexed.expt", "indexed.refl", "algorithm=stills", "prediction.d_min=1.8"),
+        "integrate": stage(
+            "dials.ssx_integrate", "indexed.expt", "indexed.refl", "algorithm=stills", "prediction.d_min=1.8"
+        ),
     }
 
 

@@ -22,7 +22,9 @@ def truth(hkl: NDArray[np.int64]) -> NDArray[np.float64]:
     return np.asarray(np.random.default_rng(1).exponential(1000, 1 << 22)[key])
 
 
-def predict(random: np.random.Generator) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32], list[int]]:
+def predict(
+    random: np.random.Generator,
+) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32], list[int]]:
     """Indices, dpsi and its size in rocking widths, to 1.8 Å at a wavelength of 1 Å, and each orientation's count."""
     hkl = np.mgrid[-32:33, -32:33, -83:84].reshape(3, -1).T
     length = np.linalg.norm(hkl / CELL, axis=1)
@@ -51,9 +53,16 @@ def write_observations(path: Path, size: int) -> None:
         file["crystals/observations"] = np.tile(counts, rounds)
         file["crystals/wavelength"] = np.ones(frames)
         file["crystals/axes"] = np.tile(np.diag(CELL).ravel(), (frames, 1))
-        fixed = {"hkl": hkl.astype(np.int16), "dpsi": dpsi, "partiality": np.exp(-(widths**2) / 2), "rlp": np.ones_like(dpsi)}
+        fixed = {
+            "hkl": hkl.astype(np.int16),
+            "dpsi": dpsi,
+            "partiality": np.exp(-(widths**2) / 2),
+            "rlp": np.ones_like(dpsi),
+        }
         for i in range(rounds):
-            flux, scale, narrowing = np.repeat(random.lognormal(0, [[0.3], [0.4], [0.2]], (3, ORIENTATIONS)).astype(np.float32), counts, axis=1)
+            flux, scale, narrowing = np.repeat(
+                random.lognormal(0, [[0.3], [0.4], [0.2]], (3, ORIENTATIONS)).astype(np.float32), counts, axis=1
+            )
             mean = flux * scale * intensities * np.exp(-narrowing * widths**2 / 2)
             sigma = np.sqrt(mean + 100)
             noisy = mean + sigma * random.standard_normal(len(mean), np.float32)
@@ -83,11 +92,15 @@ def run_merge(bench: Bench) -> None:
 
     def whole_process(setup: str) -> float:
         start = time.perf_counter()
-        statistics = bench.drive(setup, 1, "ewald-merge", observations, "--csv", merged, "--mtz", merged.with_suffix(".mtz"))
+        statistics = bench.drive(
+            setup, 1, "ewald-merge", observations, "--csv", merged, "--mtz", merged.with_suffix(".mtz")
+        )
         seconds = time.perf_counter() - start
         check_merged(merged)
         each = statistics["peak_host_bytes"] / statistics["observations"]
-        print(f"  {statistics['seconds']:.2f} s of it in the graph; {each:.0f} bytes of host memory for each observation")
+        print(
+            f"  {statistics['seconds']:.2f} s of it in the graph; {each:.0f} bytes of host memory for each observation"
+        )
         return seconds
 
     for setup in bench.setups:

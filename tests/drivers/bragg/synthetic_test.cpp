@@ -266,7 +266,8 @@ TEST_F(OwnFrames, AreRefusedWithTheCause) {
 
 TEST_F(BraggDrivers, ReadPanelsRelativeToTheirHierarchy) {
   const std::string text =
-      R"({"experiment": [{"beam": 0, "detector": 0}], "beam": [{"direction": [0, 0, 2], "wavelength": 1}],
+      R"({"experiment": [{"beam": 0, "detector": 0, "identifier": "\"NaN", "other": [NaN, -Infinity]}],
+    "beam": [{"direction": [0, 0, 2], "wavelength": 1}],
     "detector": [{"panels": [{"fast_axis": [1, 0, 0], "slow_axis": [0, -1, 0], "origin": [3, 0, 0], "image_size": [9, 9],
                               "pixel_size": [0.1, 0.1], "trusted_range": [-1, 99]}],
       "hierarchy": {"fast_axis": [0, 1, 0], "slow_axis": [-1, 0, 0], "origin": [0, 0, -100],
@@ -276,6 +277,7 @@ TEST_F(BraggDrivers, ReadPanelsRelativeToTheirHierarchy) {
   EXPECT_EQ(panel.origin, (Vec3{-3, 10, -100}));
   EXPECT_EQ(panel.fast, (Vec3{-1, 0, 0}));
   EXPECT_EQ(panel.trusted_min, 0);
+  EXPECT_EQ(experiment.identifier, "\"NaN");
   EXPECT_EQ(experiment.beam.direction, (Vec3{0, 0, -1}));
 }
 

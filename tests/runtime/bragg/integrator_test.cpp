@@ -173,7 +173,7 @@ TEST(DetectorRefinement, FindsTheTrueGeometryFromAWrongHeader) {
   synthetic::Random random(12);
   const reference::Setup header = synthetic::flat_setup(1475, 1679, 250);
   reference::Setup truth = header;
-  truth.detector = DetectorMove{rotation({0.004, -0.003, 0}), {-0.5, -1.2, 4}}.apply(header.detector);
+  truth.detector = DetectorMove{rotation({0.004, -0.003, 0}), {-0.3, -1.2, 10}}.apply(header.detector);
   std::vector<FrameResult> hits;
   for (int i = 0; i < 6; ++i) {
     const std::vector<Spot> spots = synthetic::spots_of(
