@@ -6,15 +6,15 @@
 
 namespace ewald::bragg {
 
-void Classify::cpu(const Params& params, In<Hkl> hkl, In<float> intensity, In<float> sigma,
-                   Scratch<std::uint64_t> scratch, Out<std::uint32_t> ranks, Out<std::uint32_t> starts,
-                   Out<std::uint32_t> keys, Out<std::uint32_t> count) {
+void Classify::cpu(const Params& params, EWALD_OBSERVATION_VIEWS, Out<std::uint64_t> scratch, Out<std::uint32_t> ranks,
+                   Out<std::uint32_t> starts, Out<std::uint32_t> keys, Out<std::uint32_t> count) {
+  const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
   // A radix sort of the keys, each with its observation in the low half.
   constexpr int digit = 11, passes = 3, bins = 1 << digit;
   std::uint64_t *from = scratch.data, *to = from + hkl.size;
   std::array<std::array<std::uint32_t, bins>, passes> places{};
   for (std::size_t i = 0; i < hkl.size; ++i) {
-    const std::uint32_t key = key_of(params.keying, hkl[i], intensity[i], sigma[i]);
+    const std::uint32_t key = key_of(params.keying, columns, i);
     from[i] = std::uint64_t{key} << 32 | i;
     for (int pass = 0; pass < passes; ++pass) ++places[pass][key >> digit * pass & (bins - 1)];
   }

@@ -9,11 +9,11 @@
 namespace ewald::bragg {
 namespace {
 
-__global__ void make_keys(const __grid_constant__ Keying keying, In<Hkl> hkl, const float* intensity,
-                          const float* sigma, std::uint32_t* keys, std::uint32_t* order) {
+__global__ void make_keys(const __grid_constant__ Keying keying, Columns columns, std::uint32_t* keys,
+                          std::uint32_t* order) {
   const std::size_t i = thread_index();
-  if (i >= hkl.size) return;
-  keys[i] = key_of(keying, hkl[i], intensity[i], sigma[i]);
+  if (i >= columns.hkl.size) return;
+  keys[i] = key_of(keying, columns, i);
   order[i] = i;
 }
 
@@ -32,16 +32,16 @@ __global__ void finish(const std::uint32_t* sorted, const std::uint32_t* order, 
 
 }  // namespace
 
-void Classify::cuda(Stream stream, const Params& params, In<Hkl> hkl, In<float> intensity, In<float> sigma,
-                    Scratch<std::uint64_t> scratch, Out<std::uint32_t> ranks, Out<std::uint32_t> starts,
-                    Out<std::uint32_t> keys, Out<std::uint32_t> count) {
+void Classify::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, Out<std::uint64_t> scratch,
+                    Out<std::uint32_t> ranks, Out<std::uint32_t> starts, Out<std::uint32_t> keys,
+                    Out<std::uint32_t> count) {
+  const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
   const int n = static_cast<int>(hkl.size);
   auto* const words = reinterpret_cast<std::uint32_t*>(scratch.data);
   cub::DoubleBuffer<std::uint32_t> sorted(words, words + hkl.size), order(words + 2 * hkl.size, words + 3 * hkl.size);
   void* const rest = scratch.data + 2 * hkl.size;
   std::size_t rest_bytes = (scratch.size - 2 * hkl.size) * sizeof(std::uint64_t);
-  make_keys<<<blocks_for(n, 256), 256, 0, stream>>>(params.keying, hkl, intensity.data, sigma.data, sorted.Current(),
-                                                    order.Current());
+  make_keys<<<blocks_for(n, 256), 256, 0, stream>>>(params.keying, columns, sorted.Current(), order.Current());
   check_cuda(cub::DeviceRadixSort::SortPairs(rest, rest_bytes, sorted, order, n, 0, 32, stream),
              "sorting observations");
   check_cuda(cub::DeviceSelect::If(rest, rest_bytes, thrust::counting_iterator<std::uint32_t>(0), starts.data,

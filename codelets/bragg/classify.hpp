@@ -4,16 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "codelets/bragg/observation_columns.hpp"
 #include "codelets/core/cost.hpp"
-#include "codelets/core/linear.hpp"
-#include "codelets/core/view.hpp"
 
 namespace ewald::bragg {
-
-struct Hkl {
-  std::int16_t h, k, l;
-  EWALD_HOST_DEVICE Vec3 vector() const { return {1.0 * h, 1.0 * k, 1.0 * l}; }
-};
 
 /// Gives equivalent indices one number: twice the place of the greatest of them in a box, plus 1 for a Friedel mate
 /// that is kept apart.
@@ -49,15 +43,15 @@ struct Keying {
   }
 };
 
-/// An observation without a finite intensity and a positive sigma, or of 000, has no key.
-EWALD_HOST_DEVICE inline std::uint32_t key_of(const Keying& keying, Hkl hkl, float intensity, float sigma) {
-  const std::uint32_t key = keying.key(hkl.h, hkl.k, hkl.l);
-  return key > 1 && std::isfinite(intensity) && std::isfinite(sigma) && sigma > 0 ? key : Keying::none;
+EWALD_HOST_DEVICE inline std::uint32_t key_of(const Keying& keying, const Columns& columns, std::size_t i) {
+  const Hkl hkl = columns.hkl[i];
+  return columns.is_usable(i) ? keying.key(hkl.h, hkl.k, hkl.l) : Keying::none;
 }
 
 /// Sorts the observations by key, and keeps the stored order within each. `ranks` gets each observation's place in
 /// that order. `starts` gets the first place of every key, `keys` the key, and `count` how many keys there are; the
 /// observations without one come last, under Keying::none. `starts` has room for one more, which is the end.
+/// `scratch` is an output so that a later stage can take over its memory.
 struct Classify {
   static constexpr char name[] = "bragg.classify";
   struct Params {
@@ -68,12 +62,11 @@ struct Classify {
   static std::size_t scratch_words(const Params& params) {
     return 2 * params.observations + params.observations / 8 + (1 << 17);
   }
-  static void cpu(const Params& params, In<Hkl> hkl, In<float> intensity, In<float> sigma,
-                  Scratch<std::uint64_t> scratch, Out<std::uint32_t> ranks, Out<std::uint32_t> starts,
-                  Out<std::uint32_t> keys, Out<std::uint32_t> count);
-  static void cuda(Stream stream, const Params& params, In<Hkl> hkl, In<float> intensity, In<float> sigma,
-                   Scratch<std::uint64_t> scratch, Out<std::uint32_t> ranks, Out<std::uint32_t> starts,
-                   Out<std::uint32_t> keys, Out<std::uint32_t> count);
+  static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, Out<std::uint64_t> scratch, Out<std::uint32_t> ranks,
+                  Out<std::uint32_t> starts, Out<std::uint32_t> keys, Out<std::uint32_t> count);
+  static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, Out<std::uint64_t> scratch,
+                   Out<std::uint32_t> ranks, Out<std::uint32_t> starts, Out<std::uint32_t> keys,
+                   Out<std::uint32_t> count);
 };
 
 }  // namespace ewald::bragg

@@ -33,17 +33,67 @@ struct Batch {
   __device__ void mark_damaged() const { frames[blockIdx.y].is_damaged = 1; }
 };
 
-/// The first token at or after `position`. A byte starts a token if no escape before it could reach over it, whether
-/// or not that escape is itself a token, so parsing can start at the nearest such byte. -1 if there is none nearby,
-/// which takes thousands of bytes that all look like overlapping escapes.
-__device__ std::int64_t first_token(const std::uint8_t* bytes, std::int64_t size, std::int64_t position) {
-  std::int64_t sure = position;
-  for (std::int64_t i = position - 1; i >= 0 && sure - i <= 14; --i) {
-    if (bytes[i] == byte_offset_escape && i + read_token(bytes + i, size - i).bytes > sure) sure = i;
-    if (position - sure > 16384) return -1;
+EWALD_HOST_DEVICE unsigned tiles_of(const Packing& packing) {
+  return packing.encoding == Encoding::byte_offset ? packing.size / byte_offset_tile + 2 : 0;
+}
+
+/// A frame's byte offsets, cut into tiles at aligned addresses.
+struct Tokens {
+  __device__ explicit Tokens(const Batch& batch)
+      : bytes(batch.stored[blockIdx.y] + batch.packing().start),
+        size(batch.packing().size),
+        entries(batch.own_scratch<std::uint64_t>() + tiles_of(batch.packing())) {}
+
+  __device__ std::int64_t segment_start(std::int64_t i) const {
+    return i * segment - static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(bytes) % segment);
   }
-  while (sure < position) sure += read_token(bytes + sure, size - sure).bytes;
-  return sure;
+  __device__ std::int64_t tile_start(std::int64_t tile) const {
+    return min(max(segment_start(tile * threads), std::int64_t{0}), size);
+  }
+
+  /// A byte starts a token if no escape before it could reach over it, whether or not that escape is itself a token.
+  /// This is the nearest such byte up to `position`, or -1 if there is none from `earliest` on.
+  __device__ std::int64_t sure_token(std::int64_t position, std::int64_t earliest) const {
+    for (std::int64_t i = position - 1; i >= 0 && position - i <= 14; --i) {
+      if (bytes[i] == byte_offset_escape && i + read_token(bytes + i, size - i).bytes > position) position = i;
+      if (position < earliest) return -1;
+    }
+    return position;
+  }
+
+  /// The first token at or after `position`, parsing from the token `at`.
+  __device__ std::int64_t parse_to(std::int64_t at, std::int64_t position) const {
+    while (at < position) at += read_token(bytes + at, size - at).bytes;
+    return at;
+  }
+
+  const std::uint8_t* bytes;
+  std::int64_t size;
+  std::uint64_t* entries;  // How far into each tile its first token starts: 0 to 14 bytes.
+};
+
+/// A tile's entry usually follows from the few bytes before it. After a whole tile of bytes that all look like
+/// overlapping escapes it depends on the entry of that tile: four bits then hold the answer for each of the fifteen.
+__global__ void __launch_bounds__(1024) find_entries(const __grid_constant__ Batch batch) {
+  constexpr std::uint64_t is_dependent = std::uint64_t{1} << 63;
+  const Tokens tokens(batch);
+  const unsigned tiles = tiles_of(batch.packing());
+  std::uint64_t* const answers = tokens.entries + tiles;
+  for (std::int64_t tile = threadIdx.x; tile < tiles; tile += blockDim.x) {
+    const std::int64_t start = tokens.tile_start(tile), before = tokens.tile_start(tile - 1);
+    const std::int64_t sure = tokens.sure_token(start, before);
+    std::uint64_t answer = sure < 0 ? is_dependent : tokens.parse_to(sure, start) - start;
+    for (int entry = 0; entry < 15 && sure < 0; ++entry)
+      answer |= (tokens.parse_to(before + entry, start) - start) << 4 * entry;
+    answers[tile] = answer;
+  }
+  __syncthreads();
+  for (unsigned tile = threadIdx.x; tile < tiles; tile += blockDim.x) {
+    if (answers[tile] >= is_dependent) continue;
+    std::uint64_t entry = tokens.entries[tile] = answers[tile];
+    for (unsigned next = tile + 1; next < tiles && answers[next] >= is_dependent; ++next)
+      tokens.entries[next] = entry = answers[next] >> 4 * entry & 15;
+  }
 }
 
 __device__ bool has_escape(uint4 words) {
@@ -57,18 +107,17 @@ class Segment {
  public:
   __device__ explicit Segment(const Batch& batch)
       : bytes_(batch.stored[blockIdx.y] + batch.packing().start), size_(batch.packing().size) {
-    first_ = static_cast<std::int64_t>(thread_index() * segment) - reinterpret_cast<std::uintptr_t>(bytes_) % segment;
+    const Tokens tokens(batch);
+    first_ = tokens.segment_start(thread_index());
     end_ = min(first_ + segment, size_);
     if (first_ >= segment && first_ + segment <= size_) {
       words_ = __ldg(reinterpret_cast<const uint4*>(bytes_ + first_));
       is_plain_ = !has_escape(words_) && !has_escape(__ldg(reinterpret_cast<const uint4*>(bytes_ + first_) - 1));
     }
     if (is_plain_ || first_ >= size_) return;
-    first_ = first_token(bytes_, size_, max(first_, std::int64_t{0}));
-    if (first_ < 0) {
-      batch.mark_damaged();
-      first_ = end_;
-    }
+    const std::int64_t position = max(first_, std::int64_t{0}), tile = tokens.tile_start(blockIdx.x);
+    const std::int64_t sure = tokens.sure_token(position, tile);
+    first_ = tokens.parse_to(sure >= 0 ? sure : tile + tokens.entries[blockIdx.x], position);
   }
 
   /// Returns false if the stream ends within a token.
@@ -103,10 +152,6 @@ class Segment {
   uint4 words_{};
   bool is_plain_ = false;
 };
-
-EWALD_HOST_DEVICE unsigned tiles_of(const Packing& packing) {
-  return packing.encoding == Encoding::byte_offset ? packing.size / byte_offset_tile + 2 : 0;
-}
 
 __global__ void total_tiles(const __grid_constant__ Batch batch) {
   if (blockIdx.x >= tiles_of(batch.packing())) return;
@@ -268,6 +313,7 @@ void Decode::cuda(Stream stream, const Params& params, Many<In<std::uint8_t>> st
   }
   const auto grid = [&](unsigned x, unsigned z = 1) { return dim3(x, params.frames, z); };
   if (tiles > 0) {
+    find_entries<<<grid(1), 1024, 0, stream>>>(batch);
     total_tiles<<<grid(tiles), threads, 0, stream>>>(batch);
     scan_tiles<<<grid(1), threads, 0, stream>>>(batch);
     expand_tiles<<<grid(tiles), threads, 0, stream>>>(batch);

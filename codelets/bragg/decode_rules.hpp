@@ -69,13 +69,13 @@ EWALD_HOST_DEVICE inline std::uint64_t transpose_bits(std::uint64_t x) {
   return x ^ t ^ t << 28;
 }
 
-/// One frame's share of the scratch: the unpacked bytes of LZ4, or a count and a sum for each tile of byte offsets.
+/// One frame's share of the scratch: the unpacked bytes of LZ4, or three words for each tile of byte offsets.
 inline std::size_t decode_scratch_stride(const Decode::Params& params) {
   std::size_t bytes = 0;
   for (int i = 0; i < params.frames; ++i) {
     const Packing& packing = params.packings[i];
     if (packing.encoding == Encoding::byte_offset) {
-      bytes = std::max(bytes, (packing.size / byte_offset_tile + 2) * 8);
+      bytes = std::max(bytes, (packing.size / byte_offset_tile + 2) * 24);
     } else if (packing.encoding != Encoding::raw) {
       bytes = std::max(bytes, params.shape.stride() * packing.element_bytes);
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codelets/bragg/flux.cpp"
@@ -27,7 +28,8 @@ struct Strand {
   double sum = 0;
   std::size_t skipped = 0;
 
-  void add_up_to(const float* values, std::size_t end) {
+  template <class Real>
+  void add_up_to(const Real* values, std::size_t end) {
     for (; at < end; ++at) {
       if (std::isfinite(values[at])) {
         sum += values[at];
@@ -38,27 +40,32 @@ struct Strand {
   }
 };
 
+using Pair = op::FixedTag<double, 2>;
+HWY_INLINE op::Vec<Pair> load_pair(const double* from) { return op::LoadU(Pair{}, from); }
+HWY_INLINE op::Vec<Pair> load_pair(const float* from) {
+  return op::PromoteTo(Pair{}, op::LoadU(op::Rebind<float, Pair>{}, from));
+}
+
 /// Adds `count` values, an even number, to every strand. Each lane of a vector holds one strand's sum.
-void add_side_by_side(const float* values, std::size_t count, Strand (&all)[strands]) {
-  const op::FixedTag<double, 2> d;
-  const op::Rebind<float, decltype(d)> narrow;
+template <class Real>
+void add_side_by_side(const Real* values, std::size_t count, Strand (&all)[strands]) {
+  const Pair d;
   op::Vec<decltype(d)> sums[strands / 2];
-  const float* from[strands];
+  const Real* from[strands];
   for (std::size_t s = 0; s < strands; ++s) from[s] = values + all[s].at;
   for (std::size_t s = 0; s < strands; s += 2)
     sums[s / 2] = op::InterleaveLower(d, op::Set(d, all[s].sum), op::Set(d, all[s + 1].sum));
   for (std::size_t i = 0; i < count; i += 2) {
     hwy::Prefetch(values + all[i / 2 % strands].at + i + 256);
     for (std::size_t s = 0; s < strands; s += 2) {
-      const auto a = op::PromoteTo(d, op::LoadU(narrow, from[s] + i)),
-                 b = op::PromoteTo(d, op::LoadU(narrow, from[s + 1] + i));
+      const auto a = load_pair(from[s] + i), b = load_pair(from[s + 1] + i);
       sums[s / 2] = op::Add(op::Add(sums[s / 2], op::InterleaveLower(d, a, b)), op::InterleaveUpper(d, a, b));
     }
   }
   alignas(16) double results[strands];
   for (std::size_t s = 0; s < strands; s += 2) op::Store(sums[s / 2], d, results + s);
   for (std::size_t s = 0; s < strands; ++s) {
-    if (std::isfinite(results[s])) {  // Finite floats cannot overflow a double, so all of them were.
+    if (std::isfinite(results[s])) {  // Then so was every value.
       all[s].sum = results[s];
       all[s].at += count;
     } else {
@@ -67,9 +74,8 @@ void add_side_by_side(const float* values, std::size_t count, Strand (&all)[stra
   }
 }
 
-}  // namespace
-
-void mean_backgrounds(In<std::uint32_t> starts, const float* values, Out<double> means) {
+template <class Real>
+void mean_backgrounds(In<std::uint32_t> starts, const Real* values, Out<double> means) {
   const auto finish_frame = [&](Strand& strand) {
     strand.add_up_to(values, starts[strand.frame + 1]);
     const std::size_t count = starts[strand.frame + 1] - starts[strand.frame] - strand.skipped;
@@ -97,10 +103,29 @@ void mean_backgrounds(In<std::uint32_t> starts, const float* values, Out<double>
   }
 }
 
+}  // namespace
+
+void mean_of_floats(In<std::uint32_t> starts, const float* values, Out<double> means) {
+  mean_backgrounds(starts, values, means);
+}
+void mean_of_doubles(In<std::uint32_t> starts, const double* values, Out<double> means) {
+  mean_backgrounds(starts, values, means);
+}
+
+void divide_doubles(In<std::uint32_t> starts, const double* flux, double* rlp) {
+  const op::ScalableTag<double> d;
+  for (std::size_t frame = 0; frame + 1 < starts.size; ++frame) {
+    for (std::size_t i = starts[frame]; i < starts[frame + 1]; i += op::Lanes(d)) {
+      const std::size_t left = starts[frame + 1] - i;
+      op::StoreN(op::Div(op::LoadN(d, rlp + i, left), op::Set(d, flux[frame])), d, rlp + i, left);
+    }
+  }
+}
+
 /// A core divides more slowly than it reads. The product with the reciprocal is within 3 units of the last place of
 /// the quotient, so both round to the same float unless they lie at a tie between two floats, or among the subnormal
 /// ones. Only those few are divided.
-void divide_by_flux(In<std::uint32_t> starts, const double* flux, float* rlp) {
+void divide_floats(In<std::uint32_t> starts, const double* flux, float* rlp) {
   const op::ScalableTag<double> d;
   const op::RebindToUnsigned<decltype(d)> bits;
   const op::Rebind<float, decltype(d)> narrow;
@@ -130,12 +155,19 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ewald::bragg {
 
-HWY_EXPORT(mean_backgrounds);
-HWY_EXPORT(divide_by_flux);
+HWY_EXPORT(mean_of_floats);
+HWY_EXPORT(mean_of_doubles);
+HWY_EXPORT(divide_floats);
+HWY_EXPORT(divide_doubles);
 
-void MeanBackgrounds::cpu(const Params& /*unused*/, In<std::uint32_t> starts, In<float> backgrounds,
-                          Out<double> means) {
-  HWY_DYNAMIC_DISPATCH(mean_backgrounds)(starts, backgrounds.data, means);
+template <class Real>
+void MeanBackgrounds<Real>::cpu(const Params& /*unused*/, In<std::uint32_t> starts, In<Real> backgrounds,
+                                Out<double> means) {
+  if constexpr (std::is_same_v<Real, float>) {
+    HWY_DYNAMIC_DISPATCH(mean_of_floats)(starts, backgrounds.data, means);
+  } else {
+    HWY_DYNAMIC_DISPATCH(mean_of_doubles)(starts, backgrounds.data, means);
+  }
 }
 
 void RelativeFlux::cpu(const Params& /*unused*/, Many<In<double>> means, Out<double> flux) {
@@ -148,9 +180,19 @@ void RelativeFlux::cpu(const Params& /*unused*/, Many<In<double>> means, Out<dou
   for (double& mean : flux) mean = mean > 0 ? mean / (sum / count) : 1;
 }
 
-void DivideByFlux::cpu(const Params& params, In<std::uint32_t> starts, In<double> flux, InOut<float> rlp) {
-  HWY_DYNAMIC_DISPATCH(divide_by_flux)(starts, flux.data + params.first_frame, rlp.data);
+template <class Real>
+void DivideByFlux<Real>::cpu(const Params& params, In<std::uint32_t> starts, In<double> flux, InOut<Real> rlp) {
+  if constexpr (std::is_same_v<Real, float>) {
+    HWY_DYNAMIC_DISPATCH(divide_floats)(starts, flux.data + params.first_frame, rlp.data);
+  } else {
+    HWY_DYNAMIC_DISPATCH(divide_doubles)(starts, flux.data + params.first_frame, rlp.data);
+  }
 }
+
+template struct MeanBackgrounds<float>;
+template struct MeanBackgrounds<double>;
+template struct DivideByFlux<float>;
+template struct DivideByFlux<double>;
 
 }  // namespace ewald::bragg
 #endif

@@ -7,8 +7,9 @@ namespace {
 constexpr int warps = 4, frames_per_warp = 8, tile = 128;
 
 /// A warp reads eight frames, a tile of each at a time, and one lane adds up each frame.
+template <class Real>
 __global__ void __launch_bounds__(32 * warps)
-    mean_backgrounds(In<std::uint32_t> starts, const float* __restrict__ values, Out<double> means) {
+    mean_backgrounds(In<std::uint32_t> starts, const Real* __restrict__ values, Out<double> means) {
   __shared__ double tiles[warps][frames_per_warp][tile + 1];
   auto& own = tiles[threadIdx.x / 32];
   const unsigned lane = WarpTeam::rank();
@@ -16,11 +17,11 @@ __global__ void __launch_bounds__(32 * warps)
   const bool adds = lane < frames_per_warp && frame < means.size;
   const std::uint32_t start = adds ? starts[frame] : 0, size = adds ? starts[frame + 1] - start : 0;
   const std::uint32_t longest = WarpTeam::max(size);
-  float next[frames_per_warp][tile / 32];
+  Real next[frames_per_warp][tile / 32];
   const auto load = [&](std::uint32_t first) {
 #pragma unroll
     for (int f = 0; f < frames_per_warp; ++f) {
-      const float* const from = values + __shfl_sync(whole_warp, start, f);
+      const Real* const from = values + __shfl_sync(whole_warp, start, f);
       const std::uint32_t end = __shfl_sync(whole_warp, size, f);
 #pragma unroll
       for (int j = 0; j < tile / 32; ++j)
@@ -81,24 +82,26 @@ __global__ void __launch_bounds__(block) relative_flux(Out<double> flux) {
   for (std::size_t i = threadIdx.x; i < flux.size; i += block) flux[i] = flux[i] > 0 ? flux[i] / mean : 1;
 }
 
-__global__ void divide_by_flux(const std::uint32_t* starts, const double* flux, float* rlp) {
+template <class Real>
+__global__ void divide_by_flux(const std::uint32_t* starts, const double* flux, Real* rlp) {
   const double divisor = flux[blockIdx.x];
   const std::uint32_t end = starts[blockIdx.x + 1];
   for (std::uint32_t first = starts[blockIdx.x] + threadIdx.x; first < end; first += 4 * blockDim.x) {
-    float values[4];
+    Real values[4];
 #pragma unroll
     for (int j = 0; j < 4; ++j) values[j] = first + j * blockDim.x < end ? rlp[first + j * blockDim.x] : 1;
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      if (first + j * blockDim.x < end) rlp[first + j * blockDim.x] = static_cast<float>(values[j] / divisor);
+      if (first + j * blockDim.x < end) rlp[first + j * blockDim.x] = static_cast<Real>(values[j] / divisor);
     }
   }
 }
 
 }  // namespace
 
-void MeanBackgrounds::cuda(Stream stream, const Params& /*unused*/, In<std::uint32_t> starts, In<float> backgrounds,
-                           Out<double> means) {
+template <class Real>
+void MeanBackgrounds<Real>::cuda(Stream stream, const Params& /*unused*/, In<std::uint32_t> starts,
+                                 In<Real> backgrounds, Out<double> means) {
   mean_backgrounds<<<blocks_for(means.size, warps * frames_per_warp), 32 * warps, 0, stream>>>(starts, backgrounds.data,
                                                                                                means);
 }
@@ -114,10 +117,16 @@ void RelativeFlux::cuda(Stream stream, const Params& /*unused*/, Many<In<double>
   relative_flux<<<1, block, 0, stream>>>(flux);
 }
 
-void DivideByFlux::cuda(Stream stream, const Params& params, In<std::uint32_t> starts, In<double> flux,
-                        InOut<float> rlp) {
+template <class Real>
+void DivideByFlux<Real>::cuda(Stream stream, const Params& params, In<std::uint32_t> starts, In<double> flux,
+                              InOut<Real> rlp) {
   if (starts.size > 1)
     divide_by_flux<<<starts.size - 1, 128, 0, stream>>>(starts.data, flux.data + params.first_frame, rlp.data);
 }
+
+template struct MeanBackgrounds<float>;
+template struct MeanBackgrounds<double>;
+template struct DivideByFlux<float>;
+template struct DivideByFlux<double>;
 
 }  // namespace ewald::bragg

@@ -18,6 +18,9 @@ struct PanelGeometry {
   std::int32_t trusted_min, trusted_max;
   std::int32_t width, height, image_x, image_y;
   bool parallax;
+
+  /// Only an integrating detector trusts values below no photons.
+  EWALD_HOST_DEVICE bool has_read_noise() const { return trusted_min < pedestal; }
 };
 
 struct Point {

@@ -196,7 +196,7 @@ HWY_FLATTEN void integrate_frame(const IntegrationFrame& frame) {
   tour.visit(frame.radii.outer, [&](int i) HWY_ATTR {
     const Shoebox box(frame, i);
     const int count = gather_background(frame, box, values);
-    frame.sums[i] = boxsum(frame, sum_disc(frame, box, i),
+    frame.sums[i] = boxsum(team, frame, i, box, sum_disc(frame, box, i),
                            [&](std::int32_t cut) HWY_ATTR { return sum_up_to(values, count, cut); });
     if (is_radial) {
       add_radial_background(team, frame, box, frame.sums[i], window);

@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(threads) sum_boxes(const __grid_constant__ Bat
   const WarpTeam team;
   for_each_reflection(frame, [&](int index) {
     const Shoebox box(frame, index);
-    const BoxSum sum = boxsum(frame, sum_disc(team, frame, box, index), [&](std::int32_t cut) {
+    const BoxSum sum = boxsum(team, frame, index, box, sum_disc(team, frame, box, index), [&](std::int32_t cut) {
       PixelSums own;
       for_each_background_pixel(team, frame, box, cut, [&](int /*i*/, int /*j*/, std::int32_t v) {
         own = {own.sum + v, own.count + 1, max(own.greatest, v)};

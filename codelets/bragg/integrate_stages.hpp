@@ -82,23 +82,46 @@ EWALD_TEAM DiscSums sum_disc(const Team& team, const IntegrationFrame& frame, co
           team.any(own.has_foreign)};
 }
 
-/// `background_up_to(cut)` returns the PixelSums of the background pixels that do not exceed the cut.
-template <class Background>
-EWALD_TEAM BoxSum boxsum(const IntegrationFrame& frame, const DiscSums& disc, const Background& background_up_to) {
+template <class Team>
+EWALD_TEAM double scatter_of_background(const Team& team, const IntegrationFrame& frame, const Shoebox& box,
+                                        std::int32_t cut, const PixelSums& sums) {
+  if (sums.count < 2) return 0;
+  constexpr std::int64_t most = 1 << 23;  // Keeps the sum within 64 bits.
+  const std::int64_t near_mean = sums.sum / sums.count;
+  std::int64_t squares = 0;
+  for_each_background_pixel(team, frame, box, cut, [&](int /*i*/, int /*j*/, std::int32_t v) {
+    const std::int64_t miss = v - near_mean;
+    squares += miss > most || miss < -most ? most * most : miss * miss;
+  });
+  const auto rest = static_cast<double>(sums.sum - near_mean * sums.count);
+  return (static_cast<double>(team.sum(squares)) - rest * rest / sums.count) / (sums.count - 1);
+}
+
+/// `background_up_to(cut)` returns the PixelSums of the background pixels that do not exceed the cut. With read noise,
+/// their scatter stands for their mean wherever it is larger.
+template <class Team, class Background>
+EWALD_TEAM BoxSum boxsum(const Team& team, const IntegrationFrame& frame, int index, const Shoebox& box,
+                         const DiscSums& disc, const Background& background_up_to) {
+  const bool is_noisy = frame.panels[frame.reflections[index].panel].has_read_noise();
   std::int32_t cut = saturated_pixel - 1;
   PixelSums background = background_up_to(cut);
   const std::int32_t greatest = background.greatest;
   const auto mean = [&] { return background.count > 0 ? static_cast<double>(background.sum) / background.count : 0; };
+  double scatter = is_noisy ? scatter_of_background(team, frame, box, cut, background) : 0;
   for (int pass = 0; pass < 2; ++pass) {
     const double b = mean(), positive = b > 0 ? b : 0;
     const std::int32_t before = cut;
-    cut = floor_to_pixel((frame.params.radial_bins > 0 ? b + positive : b) + 4 * std::sqrt(positive) + 3);
+    cut = floor_to_pixel((frame.params.radial_bins > 0 ? b + positive : b) +
+                         4 * std::sqrt(positive > scatter ? positive : scatter) + 3);
     if (cut == before || (cut >= greatest && before >= greatest)) break;
     background = background_up_to(cut);
+    if (is_noisy) scatter = scatter_of_background(team, frame, box, cut, background);
   }
 
-  BoxSum result{mean(),           0, disc.sum, disc.pixels, background.count, cut, disc.has_masked, disc.has_saturated,
-                !disc.has_foreign};
+  BoxSum result{
+      mean(), 0, disc.sum, disc.pixels, background.count, cut, disc.has_masked, disc.has_saturated, !disc.has_foreign,
+      0};
+  if (is_noisy) result.read_variance = static_cast<float>(std::fmax(scatter - result.positive_background(), 0.0));
   if (background.count > 0) result.background_variance = result.positive_background() / background.count;
   return result;
 }

@@ -51,8 +51,7 @@ EWALD_TEAM int worst_outlier(const Team& team, const Term* terms, int count, con
 }
 
 template <class Team>
-EWALD_TEAM void leave_each_frame_out(const Team& team, const Term* terms, int count, const WeightedMean& mean,
-                                     float* others) {
+EWALD_TEAM void leave_each_frame_out(const Team& team, Term* terms, int count, const WeightedMean& mean) {
   for (int first = team.rank(); first < count; first += team.size()) {
     if (first > 0 && terms[first - 1].frame == terms[first].frame) continue;
     WeightedMean rest = mean;
@@ -61,13 +60,12 @@ EWALD_TEAM void leave_each_frame_out(const Team& team, const Term* terms, int co
       const double weight = weight_of(terms[end], mean.basis);
       if (weight > 0) rest = {rest.weights - weight, rest.weighted - weight * terms[end].value, rest.count - 1, 0};
     }
-    for (int i = first; i < end; ++i) others[i] = rest.count > 0 ? static_cast<float>(rest.value()) : NAN;
+    for (int i = first; i < end; ++i) terms[i].others = rest.count > 0 ? static_cast<float>(rest.value()) : NAN;
   }
 }
 
 template <class Team>
-EWALD_TEAM MergedSums merge_terms(const Team& team, const MergeTerms::Params& params, Term* terms, int count,
-                                  float* others) {
+EWALD_TEAM MergedSums merge_terms(const Team& team, const MergeTerms::Params& params, Term* terms, int count) {
   WeightedMean mean = weighted_mean(team, terms, count, params.weighs_spread);
   int rejected = 0;
   for (; params.rejects && mean.count >= 3; ++rejected) {
@@ -78,7 +76,7 @@ EWALD_TEAM MergedSums merge_terms(const Team& team, const MergeTerms::Params& pa
     team.sync();
     mean = weighted_mean(team, terms, count, params.weighs_spread);
   }
-  if (others != nullptr) leave_each_frame_out(team, terms, count, mean, others);
+  if (params.sets_others) leave_each_frame_out(team, terms, count, mean);
 
   double sums[7] = {};
   for (int i = team.rank(); i < count; i += team.size()) {
@@ -89,10 +87,11 @@ EWALD_TEAM MergedSums merge_terms(const Team& team, const MergeTerms::Params& pa
     sums[3] += even, sums[4] += even * terms[i].value, sums[5] += odd, sums[6] += odd * terms[i].value;
   }
   team.sum_each(sums);
-  return {mean.value(),
+  const double plain_mean = mean.value() + sums[1] / mean.count;
+  return {mean.count == 1 ? plain_mean : mean.value(),  // A lone observation keeps its bits.
           1 / std::sqrt(mean.weights),
           sums[0],
-          mean.value() + sums[1] / mean.count,
+          plain_mean,
           mean.count > 1 ? (sums[2] - sums[1] * sums[1] / mean.count) / (mean.count - 1) : 0,
           {sums[4] / sums[3], sums[6] / sums[5]},
           static_cast<std::int32_t>(mean.count),

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "codelets/bragg/merge_steps.hpp"
+#include "codelets/bragg/reindex_steps.hpp"
 #include "codelets/bragg/scaling_steps.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -50,28 +51,27 @@ HWY_FLATTEN void apply_scale(const ApplyScales::Params& params, const Columns& c
   Samples vector;
   for (std::size_t first = crystal.first; first < crystal.end; first += lanes) {
     const std::size_t count = std::min(lanes, crystal.end - first);
-    Sample<float> samples[lanes];
     for (std::size_t i = 0; i < count; ++i) {
       __builtin_prefetch(terms + ranks[std::min(first + i + ahead, ranks.size - 1)], 1);
-      vector.set(i, samples[i] = sample_of(params.reciprocal, columns, crystal, first + i));
+      vector.set(i, sample_of(params.reciprocal, columns, crystal, first + i));
     }
     const auto model = model_at(d, crystal, vector.load());
     float scales[lanes], partialities[lanes];
     op::StoreU(model.scale, d, scales);
     op::StoreU(model.partiality, d, partialities);
     for (std::size_t i = 0; i < count; ++i)
-      terms[ranks[first + i]] = term_of(params, columns, crystal, samples[i], scales[i], partialities[i]);
+      terms[ranks[first + i]] = term_of(params, columns, crystal, first + i, scales[i], partialities[i]);
   }
 }
 
 HWY_FLATTEN CrystalScale refine_crystal(const RefineScales::Params& params, const Columns& columns,
-                                        const CrystalScale& before, In<std::uint32_t> ranks, const float* others) {
+                                        const CrystalScale& before, In<std::uint32_t> ranks, const Term* terms) {
   const Floats d;
   std::vector<Samples> vectors((before.end - before.first + lanes - 1) / lanes);
   std::size_t count = 0;
   for (std::size_t i = before.first; i < before.end; ++i) {
-    __builtin_prefetch(others + ranks[std::min(i + ahead, ranks.size - 1)]);
-    const float merged = ranks[i] < params.merged_terms ? others[ranks[i]] : NAN;
+    __builtin_prefetch(&terms[ranks[std::min(i + ahead, ranks.size - 1)]].others);
+    const float merged = ranks[i] < params.merged_terms ? terms[ranks[i]].others : NAN;
     const Sample<float> sample = sample_of(params.reciprocal, columns, before, i);
     if (!is_refined_against(sample, merged)) continue;
     vectors[count / lanes].set(count % lanes, sample);
@@ -100,7 +100,7 @@ HWY_EXPORT(apply_scale);
 HWY_EXPORT(refine_crystal);
 
 void Reindex::cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<Known> reference,
-                  Out<Hkl> reindexed, Out<std::int32_t> choices) {
+                  Out<Hkl> reindexed, Out<Choice> choices) {
   const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
   for (std::size_t i = 0; i < crystals.size; ++i) {
     reindex_crystal(SerialTeam{}, params, columns, crystals[i], reference, reindexed.data, choices[i]);
@@ -120,20 +120,18 @@ void ApplyScales::cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalS
   }
 }
 
-void MergeTerms::cpu(const Params& params, In<std::uint32_t> starts, InOut<Term> terms, Out<MergedSums> merged,
-                     Out<float> others) {
+void MergeTerms::cpu(const Params& params, In<std::uint32_t> starts, InOut<Term> terms, Out<MergedSums> merged) {
   for (std::size_t i = 0; i < merged.size; ++i) {
-    merged[i] = merge_terms(SerialTeam{}, params, terms.data + starts[i], static_cast<int>(starts[i + 1] - starts[i]),
-                            others.empty() ? nullptr : others.data + starts[i]);
+    merged[i] = merge_terms(SerialTeam{}, params, terms.data + starts[i], static_cast<int>(starts[i + 1] - starts[i]));
   }
 }
 
 void RefineScales::cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
-                       In<std::uint32_t> ranks, In<float> others, Out<CrystalScale> refined) {
+                       In<std::uint32_t> ranks, In<Term> terms, Out<CrystalScale> refined) {
   const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
   for (std::size_t i = 0; i < refined.size; ++i) {
     refined[i] =
-        HWY_DYNAMIC_DISPATCH(refine_crystal)(params, columns, crystals[params.first_crystal + i], ranks, others.data);
+        HWY_DYNAMIC_DISPATCH(refine_crystal)(params, columns, crystals[params.first_crystal + i], ranks, terms.data);
   }
 }
 

@@ -1,4 +1,5 @@
 #include "codelets/bragg/merge_steps.hpp"
+#include "codelets/bragg/reindex_steps.hpp"
 #include "codelets/bragg/scaling.hpp"
 #include "codelets/bragg/scaling_steps.hpp"
 #include "codelets/bragg/team.cuh"
@@ -27,7 +28,7 @@ struct ReindexStep {
   const CrystalScale* crystals;
   In<Reindex::Known> reference;
   Hkl* reindexed;
-  std::int32_t* choices;
+  Reindex::Choice* choices;
   __device__ void operator()(std::size_t i) const {
     reindex_crystal(WarpTeam{}, params, columns, crystals[i], reference, reindexed, choices[i]);
   }
@@ -51,7 +52,7 @@ struct ApplyStep {
     for (std::size_t j = crystal.first + WarpTeam::rank(); j < crystal.end; j += 32) {
       const Sample<float> sample = sample_of(params.reciprocal, columns, crystal, j);
       const Modelled<float> model = model_at(op::Tag<float>{}, crystal, sample);
-      terms[ranks[j]] = term_of(params, columns, crystal, sample, model.scale, model.partiality);
+      terms[ranks[j]] = term_of(params, columns, crystal, j, model.scale, model.partiality);
     }
   }
 };
@@ -61,10 +62,8 @@ struct MergeStep {
   const std::uint32_t* starts;
   Term* terms;
   MergedSums* merged;
-  float* others;
   __device__ void operator()(std::size_t i) const {
-    const MergedSums sums = merge_terms(WarpTeam{}, params, terms + starts[i], starts[i + 1] - starts[i],
-                                        others == nullptr ? nullptr : others + starts[i]);
+    const MergedSums sums = merge_terms(WarpTeam{}, params, terms + starts[i], starts[i + 1] - starts[i]);
     if (WarpTeam::rank() == 0) merged[i] = sums;
   }
 };
@@ -74,13 +73,13 @@ struct RefineStep {
   Columns columns;
   const CrystalScale* crystals;
   const std::uint32_t* ranks;
-  const float* others;
+  const Term* terms;
   CrystalScale* refined;
   __device__ void operator()(std::size_t i) const {
     const auto equations_at = [&](const CrystalScale& crystal, bool moves_curve) {
       float sums[27] = {};
       for (std::size_t j = crystal.first + WarpTeam::rank(); j < crystal.end; j += 32) {
-        const float merged = ranks[j] < params.merged_terms ? others[ranks[j]] : NAN;
+        const float merged = ranks[j] < params.merged_terms ? terms[ranks[j]].others : NAN;
         const Sample<float> sample = sample_of(params.reciprocal, columns, crystal, j);
         if (is_refined_against(sample, merged))
           add_to_refinement(op::Tag<float>{}, crystal, moves_curve, sample, merged, sums);
@@ -102,7 +101,7 @@ __global__ void __launch_bounds__(1024) centre(Out<CrystalScale> crystals) {
 }  // namespace
 
 void Reindex::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
-                   In<Known> reference, Out<Hkl> reindexed, Out<std::int32_t> choices) {
+                   In<Known> reference, Out<Hkl> reindexed, Out<Choice> choices) {
   const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
   for_each(stream, crystals.size, ReindexStep{params, columns, crystals.data, reference, reindexed.data, choices.data});
 }
@@ -119,15 +118,14 @@ void ApplyScales::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VI
 }
 
 void MergeTerms::cuda(Stream stream, const Params& params, In<std::uint32_t> starts, InOut<Term> terms,
-                      Out<MergedSums> merged, Out<float> others) {
-  for_each(stream, merged.size,
-           MergeStep{params, starts.data, terms.data, merged.data, others.empty() ? nullptr : others.data});
+                      Out<MergedSums> merged) {
+  for_each(stream, merged.size, MergeStep{params, starts.data, terms.data, merged.data});
 }
 
 void RefineScales::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
-                        In<std::uint32_t> ranks, In<float> others, Out<CrystalScale> refined) {
+                        In<std::uint32_t> ranks, In<Term> terms, Out<CrystalScale> refined) {
   const Columns columns{hkl, intensity, sigma, rlp, partiality, dpsi};
-  for_each(stream, refined.size, RefineStep{params, columns, crystals.data, ranks.data, others.data, refined.data});
+  for_each(stream, refined.size, RefineStep{params, columns, crystals.data, ranks.data, terms.data, refined.data});
 }
 
 void CentreScales::cuda(Stream stream, const Params& /*unused*/, Many<In<CrystalScale>> parts,

@@ -12,11 +12,19 @@
 
 namespace ewald::bragg {
 
+/// Whether a crystal is merged. Dividing by the scale of one without signal would only magnify its noise.
+enum class Standing : std::uint8_t {
+  merged,
+  blank,  // Its intensities do not differ from zero.
+  faint,  // Its scale is far below the others', and does not differ from zero. Each cycle decides this anew.
+};
+
 /// One crystal's observations, which are consecutive, and its parameters.
 struct CrystalScale {
   std::uint32_t first, end;
   std::uint32_t frame;             // Twice the frame's position, plus 1 if its number is odd.
   bool has_rocking_curve = false;  // Without one, the stored partialities stand.
+  Standing standing = Standing::merged;
   double log_scale = 0, b_factor = 0;
   double sigma0 = 0, eta = 0;
   double turns[2] = {};  // About two axes across the beam, in radians.
@@ -25,11 +33,12 @@ struct CrystalScale {
 
 /// An observation on the common scale, in its place among those of its unique reflection.
 struct Term {
-  float value;     // y / K
-  float variance;  // (s / K)², or infinity if it is not merged.
+  double value;     // y / K
+  double variance;  // (s / K)², or infinity if it is not merged.
   float k_squared;
   float spread;  // The model's error, relative to J.
   std::uint32_t frame;
+  float others;  // The intensity that the other frames give, or NaN.
 };
 
 /// A unique reflection, with the sums that its statistics need.
@@ -41,31 +50,33 @@ struct MergedSums {
   std::int32_t count, rejected;
 };
 
-/// The columns of the observations; `rlp`, `partiality` and `dpsi` may be empty.
-#define EWALD_OBSERVATION_VIEWS \
-  In<Hkl> hkl, In<float> intensity, In<float> sigma, In<float> rlp, In<float> partiality, In<float> dpsi
-
-/// Writes each crystal's indices in the one of `changes` with which they correlate best with a reference.
+/// Writes each crystal's indices in the one of `changes` with which they agree best with a reference.
 struct Reindex {
   static constexpr char name[] = "bragg.reindex";
   static constexpr int most_changes = 24;
   struct Params {
     Keying keying;
+    Mat3 reciprocal;
     int count;
     Mat3 changes[most_changes];  // Indices go to hkl * change.
     std::size_t observations;
   };
   struct Known {
     std::uint32_t key;
-    float intensity;
+    float rank;  // Of its intensity among those of like resolution, from -0.5 to 0.5.
+  };
+  struct Choice {
+    std::int32_t change;  // -1 unless the lead is at least 1; the crystal's indices then become 000.
+    /// Over the next best change, in the standard deviations that a reference without bearing on the choice would give.
+    /// NaN if under five reflections are in the reference under every change.
+    float lead;
   };
   static Cost cost(const Params& params) { return Cost{2e-7, 2e-10} * (1.0 * params.observations * params.count); }
-  /// `reference` is sorted by key. `choices` gets -1 for a crystal that shares too few reflections with it, whose
-  /// indices become 000.
+  /// `reference` is sorted by key.
   static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<Known> reference,
-                  Out<Hkl> reindexed, Out<std::int32_t> choices);
+                  Out<Hkl> reindexed, Out<Choice> choices);
   static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
-                   In<Known> reference, Out<Hkl> reindexed, Out<std::int32_t> choices);
+                   In<Known> reference, Out<Hkl> reindexed, Out<Choice> choices);
 };
 
 struct ScaleParams {
@@ -73,8 +84,8 @@ struct ScaleParams {
   std::size_t observations;  // In this task, for its cost.
 };
 
-/// Recovers each crystal's beam direction and rocking width from its indices, dpsi and partialities, so that
-/// post-refinement needs no other model.
+/// Finds the blank crystals. Given dpsi and partialities, it recovers from them each crystal's beam direction and
+/// rocking width, so that post-refinement needs no other model.
 struct StartScales {
   static constexpr char name[] = "bragg.start_scales";
   using Params = ScaleParams;
@@ -95,20 +106,19 @@ struct ApplyScales {
                    In<std::uint32_t> ranks, Out<Term> terms);
 };
 
-/// Merges each unique reflection. `others`, unless it is empty, gets for each term the intensity that the other frames
-/// give, or NaN.
+/// Merges each unique reflection.
 struct MergeTerms {
   static constexpr char name[] = "bragg.merge";
   struct Params {
     std::size_t observations;
     bool weighs_spread;  // Whether the model's error enters the weights, and not only the test for outliers.
     bool rejects;
+    bool sets_others;
   };
   static Cost cost(const Params& params) { return Cost{2e-8, 1e-10} * (1.0 * params.observations); }
-  static void cpu(const Params& params, In<std::uint32_t> starts, InOut<Term> terms, Out<MergedSums> merged,
-                  Out<float> others);
+  static void cpu(const Params& params, In<std::uint32_t> starts, InOut<Term> terms, Out<MergedSums> merged);
   static void cuda(Stream stream, const Params& params, In<std::uint32_t> starts, InOut<Term> terms,
-                   Out<MergedSums> merged, Out<float> others);
+                   Out<MergedSums> merged);
 };
 
 /// Fits each of some crystals to the other frames.
@@ -122,12 +132,12 @@ struct RefineScales {
   };
   static Cost cost(const Params& params) { return Cost{4e-8, 2e-10} * (1.0 * params.observations); }
   static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals, In<std::uint32_t> ranks,
-                  In<float> others, Out<CrystalScale> refined);
+                  In<Term> terms, Out<CrystalScale> refined);
   static void cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<CrystalScale> crystals,
-                   In<std::uint32_t> ranks, In<float> others, Out<CrystalScale> refined);
+                   In<std::uint32_t> ranks, In<Term> terms, Out<CrystalScale> refined);
 };
 
-/// Joins the parts, and subtracts the means of ln G and of B.
+/// Joins the parts, and subtracts the means of ln G and of B over the merged crystals.
 struct CentreScales {
   static constexpr char name[] = "bragg.centre_scales";
   struct Params {};

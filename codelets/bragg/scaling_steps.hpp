@@ -12,14 +12,6 @@ namespace ewald::bragg {
 
 inline constexpr double model_error = 0.2, least_partiality = 0.2;
 
-struct Columns {
-  In<Hkl> hkl;
-  In<float> intensity, sigma, rlp, partiality, dpsi;
-
-  EWALD_HOST_DEVICE float correction(std::size_t i) const { return rlp.empty() ? 1 : rlp[i]; }
-  EWALD_HOST_DEVICE float stored_partiality(std::size_t i) const { return partiality.empty() ? 1 : partiality[i]; }
-};
-
 /// What the model needs of one observation, or of a vector of them.
 template <class V>
 struct Sample {
@@ -31,8 +23,9 @@ struct Sample {
 EWALD_HOST_DEVICE inline Sample<float> sample_of(const Mat3& reciprocal, const Columns& columns,
                                                  const CrystalScale& crystal, std::size_t i) {
   const Vec3 q = reciprocal * columns.hkl[i].vector();
-  Sample<float> sample{columns.intensity[i] * columns.correction(i), columns.sigma[i] * columns.correction(i),
-                       std::sqrt(static_cast<float>(dot(q, q))), columns.stored_partiality(i)};
+  Sample<float> sample{static_cast<float>(columns.corrected_intensity(i)),
+                       static_cast<float>(columns.corrected_sigma(i)), std::sqrt(static_cast<float>(dot(q, q))),
+                       columns.stored_partiality(i)};
   if (!crystal.has_rocking_curve) return sample;
   const auto x = static_cast<float>(dot(q, crystal.axes[0])), y = static_cast<float>(dot(q, crystal.axes[1]));
   const float lever = sample.length / std::sqrt(x * x + y * y + 1e-20F);
@@ -48,48 +41,34 @@ EWALD_HOST_DEVICE inline bool is_refined_against(const Sample<float>& sample, fl
          sample.sigma * sample.sigma > 0;
 }
 
+/// Few weak observations may well add up to nothing, so this takes twenty.
 template <class Team>
-EWALD_TEAM void reindex_crystal(const Team& team, const Reindex::Params& params, const Columns& columns,
-                                const CrystalScale& crystal, In<Reindex::Known> reference, Hkl* reindexed,
-                                std::int32_t& choice) {
-  const auto changed = [&](std::size_t i, int change) {
-    const Vec3 hkl = rounded(columns.hkl[i].vector() * params.changes[change]);
-    return Hkl{static_cast<std::int16_t>(hkl.x), static_cast<std::int16_t>(hkl.y), static_cast<std::int16_t>(hkl.z)};
-  };
-  int best = -1;
-  double best_correlation = -2;
-  for (int change = 0; change < params.count; ++change) {
-    double sums[6] = {};
-    for (std::size_t i = crystal.first + team.rank(); i < crystal.end; i += team.size()) {
-      const std::uint32_t key = key_of(params.keying, changed(i, change), columns.intensity[i], columns.sigma[i]);
-      std::size_t low = 0;
-      for (std::size_t count = reference.size; count > 1; count -= count / 2)
-        low += reference[low + count / 2].key <= key ? count / 2 : 0;
-      if (reference.empty() || reference[low].key != key) continue;
-      const double x = reference[low].intensity * columns.stored_partiality(i),
-                   y = columns.intensity[i] * columns.correction(i);
-      if (std::isfinite(x + y))
-        sums[0] += 1, sums[1] += x, sums[2] += y, sums[3] += x * x, sums[4] += y * y, sums[5] += x * y;
-    }
-    team.sum_each(sums);
-    const double correlation =
-        (sums[0] * sums[5] - sums[1] * sums[2]) /
-        std::sqrt((sums[0] * sums[3] - sums[1] * sums[1]) * (sums[0] * sums[4] - sums[2] * sums[2]));
-    if (sums[0] >= 5 && correlation > best_correlation) best = change, best_correlation = correlation;
+EWALD_TEAM bool is_blank(const Team& team, const Columns& columns, const CrystalScale& crystal) {
+  double sums[3] = {};
+  for (std::size_t i = crystal.first + team.rank(); i < crystal.end; i += team.size()) {
+    const double p = columns.stored_partiality(i);
+    if (!columns.is_usable(i) || !(p > 0)) continue;
+    sums[0] += 1, sums[1] += p * p, sums[2] += p * columns.corrected_intensity(i) / columns.corrected_sigma(i);
   }
-  for (std::size_t i = crystal.first + team.rank(); i < crystal.end; i += team.size())
-    reindexed[i] = best < 0 ? Hkl{} : changed(i, best);
-  if (team.rank() == 0) choice = best;
+  team.sum_each(sums);
+  return sums[0] >= 20 && sums[2] < 4 * std::sqrt(sums[1]);
 }
 
 template <class Team>
 EWALD_TEAM void start_scale(const Team& team, const Mat3& reciprocal, const Columns& columns, CrystalScale& stored) {
   CrystalScale crystal = stored;
+  team.sync();
+  if (is_blank(team, columns, crystal)) {
+    if (team.rank() == 0) stored.standing = Standing::blank;
+    return;
+  }
+  if (columns.partiality.empty() || columns.dpsi.empty()) return;
   NormalEquations<3> sphere;  // Every q nearly has s0 . q = -|q|² / 2.
   NormalEquations<2> rocking;
   for (std::size_t i = crystal.first + team.rank(); i < crystal.end; i += team.size()) {
     const Vec3 q = reciprocal * columns.hkl[i].vector();
     const double p = columns.partiality[i], tau = std::abs(columns.dpsi[i]) * length(q);
+    if (!columns.is_usable(i)) continue;
     sphere.add({q.x, q.y, q.z}, -0.5 * dot(q, q));
     if (p > 0.005 && p < 0.95 && tau > 0) rocking.add({1, length(q)}, tau / std::sqrt(-2 * std::log(p)));
   }
@@ -109,16 +88,20 @@ EWALD_TEAM void start_scale(const Team& team, const Mat3& reciprocal, const Colu
 
 /// `scale` and `partiality` are the model's.
 EWALD_HOST_DEVICE inline Term term_of(const ApplyScales::Params& params, const Columns& columns,
-                                      const CrystalScale& crystal, const Sample<float>& sample, float scale,
-                                      float partiality) {
-  const float k = params.scales ? scale * partiality : 1, sigma = sample.sigma / k;
+                                      const CrystalScale& crystal, std::size_t i, float scale, float partiality) {
+  const float k = params.scales ? scale * partiality : 1;
+  const double sigma = columns.corrected_sigma(i) / k;
   const bool has_model_error = params.scales || !columns.partiality.empty();
-  const Term term{sample.value / k, sigma * sigma, k * k,
+  const Term term{columns.corrected_intensity(i) / k,
+                  sigma * sigma,
+                  k * k,
                   has_model_error ? static_cast<float>(model_error) / (partiality > 1e-6F ? partiality : 1e-6F) : 0,
-                  crystal.frame};
-  const bool is_merged = std::isfinite(term.value + term.variance + sample.tau) && term.variance > 0 &&
-                         (!params.scales || partiality >= least_partiality);
-  return is_merged ? term : Term{0, INFINITY, 0, 0, crystal.frame};
+                  crystal.frame,
+                  NAN};
+  const bool is_merged = std::isfinite(term.value + term.variance) && term.variance > 0 &&
+                         (!crystal.has_rocking_curve || std::isfinite(columns.dpsi[i])) &&
+                         crystal.standing == Standing::merged && (!params.scales || partiality >= least_partiality);
+  return is_merged ? term : Term{0, INFINITY, 0, 0, crystal.frame, NAN};
 }
 
 /// Gauss-Newton steps on the Huber loss. Each takes its weights from the one before, so that a crystal gains nothing
@@ -127,10 +110,15 @@ template <class Equations>
 EWALD_TEAM CrystalScale refine_scale(const RefineScales::Params& params, const CrystalScale& before,
                                      const Equations& equations_at) {
   CrystalScale crystal = before;
+  if (crystal.standing == Standing::blank) return crystal;
   for (int iteration = 0; iteration < 8; ++iteration) {
     // The rocking curve waits until the scale is roughly right.
     const bool moves_curve = params.post_refines && crystal.has_rocking_curve && iteration >= 2;
     NormalEquations<6> equations = equations_at(crystal, moves_curve);
+    // The first element is the square of how many sigmas the model lies above zero.
+    const bool is_faint = equations.at(0, 0) < 25 + 0.02 * (crystal.end - crystal.first) &&
+                          crystal.log_scale + crystal.b_factor * equations.at(1, 0) / equations.at(0, 0) < -2;
+    crystal.standing = is_faint ? Standing::faint : Standing::merged;
     const double width = crystal.has_rocking_curve ? crystal.sigma0 + 0.3 * crystal.eta : 1;
     equations.restrain(0, -crystal.log_scale, 3);  // Matters only for a crystal that shares next to no reflections.
     equations.restrain(1, -crystal.b_factor, 20);
@@ -160,13 +148,15 @@ EWALD_TEAM CrystalScale refine_scale(const RefineScales::Params& params, const C
 
 template <class Team>
 EWALD_TEAM void centre_scales(const Team& team, Out<CrystalScale> crystals) {
-  double sums[2] = {};
-  for (std::size_t i = team.rank(); i < crystals.size; i += team.size())
-    sums[0] += crystals[i].log_scale, sums[1] += crystals[i].b_factor;
-  team.sum_each(sums);
+  double sums[3] = {};
   for (std::size_t i = team.rank(); i < crystals.size; i += team.size()) {
-    crystals[i].log_scale -= sums[0] / static_cast<double>(crystals.size);
-    crystals[i].b_factor -= sums[1] / static_cast<double>(crystals.size);
+    if (crystals[i].standing == Standing::merged)
+      sums[0] += 1, sums[1] += crystals[i].log_scale, sums[2] += crystals[i].b_factor;
+  }
+  team.sum_each(sums);
+  for (std::size_t i = team.rank(); i < crystals.size && sums[0] > 0; i += team.size()) {
+    crystals[i].log_scale -= sums[1] / sums[0];
+    crystals[i].b_factor -= sums[2] / sums[0];
   }
 }
 

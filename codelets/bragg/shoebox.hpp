@@ -34,10 +34,13 @@ struct BoxSum {
   std::int32_t pixels, background_pixels;
   std::int32_t cut;  // The greatest value that counts as background.
   bool has_masked, has_saturated, owns_disc;
+  float read_variance;  // What the scatter of the background has beyond that of counting.
 
   EWALD_HOST_DEVICE bool is_usable() const { return background_pixels >= 20 && !has_saturated; }
   /// Stands for the background in every variance, so that sigma is positive on an empty one.
-  EWALD_HOST_DEVICE double positive_background() const { return std::fmax(background, 1.0 / background_pixels); }
+  EWALD_HOST_DEVICE double positive_background() const {
+    return std::fmax(background, 1.0 / background_pixels) + read_variance;
+  }
 };
 
 struct Learning {

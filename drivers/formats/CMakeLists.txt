@@ -8,9 +8,10 @@ ewald_library(ewald_text_table SOURCES text_table.cpp PRIVATE ewald_compressed_f
 ewald_library(ewald_png SOURCES png.cpp PUBLIC ewald_output_file PRIVATE PNG::PNG ZLIB::ZLIB)
 ewald_library(ewald_structure_factor_file SOURCES structure_factor_file.cpp
   PRIVATE ewald_compressed_file ewald_spelling fmt::fmt gemmi::headers)
-ewald_library(ewald_frames SOURCES cbf.cpp lz4_filters.cpp nxmx.cpp nxmx_geometry.cpp
+ewald_library(ewald_frames SOURCES cbf.cpp lz4_filters.cpp nxmx.cpp nxmx_geometry.cpp nxmx_source.cpp
   PUBLIC ewald_bragg ewald_hdf5 PRIVATE ewald_compressed_file fmt::fmt PkgConfig::lz4 PkgConfig::md)
 ewald_library(ewald_observations
-  SOURCES dials_output.cpp frame_csv.cpp merged_output.cpp mtz_output.cpp observation_file.cpp observation_input.cpp
-          refl_input.cpp
-  PUBLIC ewald_expt ewald_frames PRIVATE ewald_compressed_file ewald_text_table fmt::fmt gemmi::headers msgpack::headers)
+  SOURCES csv_input.cpp dials_output.cpp frame_csv.cpp merged_output.cpp mtz_output.cpp observation_file.cpp
+          observation_input.cpp refl_input.cpp
+  PUBLIC ewald_expt ewald_frames
+  PRIVATE ewald_compressed_file ewald_spelling ewald_text_table fmt::fmt gemmi::headers msgpack::headers)

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <charconv>
 #include <cstring>
@@ -43,6 +45,23 @@ Array<std::uint8_t> read_whole(Engine& engine, const std::filesystem::path& file
   return bytes.slice(0, filled);
 }
 
+/// MIME's names and values match in any letter case.
+std::size_t position_of(std::string_view part, std::string_view text) {
+  if (const std::size_t exact = text.find(part); exact != std::string_view::npos) return exact;
+  const auto is_alike = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
+  const auto* const found = std::search(text.begin(), text.end(), part.begin(), part.end(), is_alike);
+  return found == text.end() ? std::string_view::npos : found - text.begin();
+}
+
+bool holds(std::string_view text, std::string_view part) { return position_of(part, text) != std::string_view::npos; }
+
+/// A damaged header may hold anything.
+std::string printable(std::string_view text) {
+  std::string shown(text.substr(0, 40));
+  std::replace_if(shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return shown;
+}
+
 std::string base64(const std::uint8_t (&digest)[MD5_DIGEST_LENGTH]) {
   constexpr char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string text;
@@ -75,18 +94,23 @@ void CbfFile::parse() {
   const std::string_view start = as_text(image_.bytes).substr(0, longest_header);
   if (start.substr(0, 256).find("###CBF") == std::string_view::npos) throw DamagedFrame("not a CBF or HDF5 file");
   const std::size_t marker = start.find("\x0C\x1A\x04\xD5");
-  if (marker == std::string_view::npos) throw DamagedFrame("the file ends before its pixels");
+  if (marker == std::string_view::npos) {
+    throw DamagedFrame(holds(start, "Content-Transfer-Encoding: BASE64") ? "its pixels are in BASE64; only binary CBF is supported" : "the file ends before its pixels");
+  }
   header_ = start.substr(0, marker);
 
   const std::string_view conversions = find("conversions=").value_or("none");
-  if (conversions.find("x-CBF_BYTE_OFFSET") == std::string_view::npos) {
+  if (!holds(conversions, "x-CBF_BYTE_OFFSET")) {
     throw InputError(
-        fmt::format("its pixels have the conversion {:.40}; only x-CBF_BYTE_OFFSET is supported", conversions));
+        fmt::format("its pixels have the conversion {}; only x-CBF_BYTE_OFFSET is supported", printable(conversions)));
   }
   const std::string_view type = find("X-Binary-Element-Type:").value_or("");
-  if (type.find("\"signed 32-bit integer") == std::string_view::npos) {
+  if (!holds(type, "\"signed 32-bit integer")) {
     throw InputError(
-        fmt::format("its X-Binary-Element-Type is{:.40}; only signed 32-bit integers are supported", type));
+        fmt::format("its X-Binary-Element-Type is{}; only signed 32-bit integers are supported", printable(type)));
+  }
+  if (holds(find("X-Binary-Element-Byte-Order:").value_or(""), "BIG_ENDIAN")) {
+    throw InputError("its X-Binary-Element-Byte-Order is BIG_ENDIAN, which is not supported");
   }
   const auto count = [&](std::string_view key, double most) {
     const double value = number(key).value_or(0);
@@ -120,7 +144,7 @@ void CbfFile::check_digest() const {
 }
 
 std::optional<std::string_view> CbfFile::find(std::string_view key) const {
-  const std::size_t at = header_.find(key);
+  const std::size_t at = position_of(key, header_);
   if (at == std::string_view::npos) return std::nullopt;
   const std::string_view rest = header_.substr(at + key.size());
   return rest.substr(0, rest.find_first_of("\r\n"));
@@ -165,11 +189,11 @@ CbfGeometry CbfFile::geometry() const {
   panel.pixel_slow = millimetres("# Pixel_size", 1);
   panel.origin = {-required("# Beam_xy", 0, false) * panel.pixel_fast,
                   required("# Beam_xy", 1, false) * panel.pixel_slow, -millimetres("# Detector_distance", 0)};
-  panel.trusted_max = number("# Count_cutoff").value_or(panel.trusted_max);
+  if (find("# Count_cutoff")) panel.trusted_max = required("# Count_cutoff", 0, true);
   constexpr std::string_view sensor = " sensor, thickness";
   if (const std::size_t end = header_.find(sensor); end != std::string_view::npos && number(sensor).value_or(0) > 0) {
     const std::size_t first = header_.find_last_of("# \n", end - 1) + 1;
-    panel.material = header_.substr(first, end - first);
+    panel.material = printable(header_.substr(first, end - first));
     if (panel.material == "Silicon") panel.material = "Si";
     panel.thickness = millimetres(sensor, 0);
     panel.mu = model::attenuation(panel.material, beam.wavelength);

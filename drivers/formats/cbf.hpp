@@ -17,7 +17,7 @@ struct CbfGeometry {
   model::Detector detector;
 };
 
-/// A frame, with its pixels still packed. Errors do not name the file. One that only this file has is a DamagedFrame.
+/// A frame, with its pixels still packed. Errors do not name the file.
 class CbfFile {
  public:
   /// The file may be compressed with gzip or bzip2. A plain one is checked against its Content-MD5 only on request,

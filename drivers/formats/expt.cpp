@@ -15,6 +15,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr std::size_t largest_file = std::size_t{1} << 30, most_images = 1 << 21;
+constexpr int deepest_nesting = 100;
+
 /// A value and the way to it, for messages.
 class Node {
  public:
@@ -25,7 +28,7 @@ class Node {
   }
   bool has(const char* key) const { return value_->is_object() && value_->contains(key) && !(*value_)[key].is_null(); }
   Node operator[](const char* key) const {
-    if (!has(key)) fail(std::string("the key '") + key + "' is missing");
+    if (!has(key)) fail(std::string("the key '") + key + "' is missing" + misspelling_of(key));
     return {(*value_)[key], place_.empty() ? key : place_ + "." + key};
   }
   std::size_t size() const {
@@ -70,6 +73,13 @@ class Node {
   }
 
  private:
+  std::string misspelling_of(const std::string& key) const {
+    for (auto other = value_->begin(); value_->is_object() && other != value_->end(); ++other) {
+      if (other.key() != key && !suggestion(other.key(), {&key, 1}).empty()) return "; is '" + other.key() + "' meant for it?";
+    }
+    return "";
+  }
+
   const Json* value_;
   std::string place_;
 };
@@ -157,6 +167,7 @@ void place_panels(const Node& node, const Mat3& turn, Vec3 shift, model::Detecto
 
 model::Detector read_detector(const Node& node) {
   model::Detector detector;
+  if (node["panels"].size() > 4096) node.fail("the detector must have 1 to 4096 panels");
   for (std::size_t i = 0; i < node["panels"].size(); ++i) detector.panels.push_back(read_panel(node["panels"].at(i)));
   std::vector<bool> placed(detector.panels.size());
   if (node.has("hierarchy")) place_panels(node["hierarchy"], Mat3{}, Vec3{}, detector, placed, 0);
@@ -177,7 +188,6 @@ bool turns(const Node& scan) {
 std::vector<ImageName> read_sequence(const Node& imageset, const Node& scan, const std::filesystem::path& folder) {
   const std::string pattern = imageset["template"].text();
   const int first = scan["image_range"].at(0).integer(), last = scan["image_range"].at(1).integer(first);
-  if (last - first > 1000000) scan["image_range"].fail("more than a million images");
   const std::size_t end = pattern.rfind('#') + 1;
   const std::size_t start = end == 0 ? 0 : pattern.find_last_not_of('#', end - 1) + 1;
   std::vector<ImageName> images;
@@ -207,9 +217,26 @@ std::vector<ImageName> read_set(const Node& imageset, const std::filesystem::pat
   return images;
 }
 
+/// Experiments share imagesets, so a small file can name any number.
+void limit_images(const Node& root) {
+  std::size_t images = 0;
+  for (std::size_t i = 0; i < root["experiment"].size(); ++i) {
+    const Node entry = root["experiment"].at(i);
+    if (!entry.has("imageset")) continue;
+    const Node imageset = root["imageset"].at(entry["imageset"].integer());
+    if (imageset.has("template")) {
+      const Node range = root["scan"].at(entry["scan"].integer())["image_range"];
+      images += range.at(1).integer(range.at(0).integer()) - range.at(0).integer() + 1;
+    }
+    for (const char* key : {"images", "single_file_indices"}) images += imageset.has(key) ? imageset[key].size() : 0;
+    if (images > most_images) entry.fail("the experiments name more than 2 million images");
+  }
+}
+
 std::vector<Experiment> read_list(const Node& root, const std::filesystem::path& folder) {
   if (!root.has("experiment")) root.fail("not a DIALS experiment list: it has no 'experiment' key");
   if (root["experiment"].size() == 0) root.fail("it holds no experiment");
+  limit_images(root);
   std::map<int, std::shared_ptr<const model::Detector>> detectors;
   std::vector<Experiment> experiments(root["experiment"].size());
   for (std::size_t i = 0; i < experiments.size(); ++i) {
@@ -235,13 +262,17 @@ std::vector<Experiment> read_list(const Node& root, const std::filesystem::path&
 }
 
 /// Python writes NaN and Infinity, which JSON lacks, as DIALS does for a covariance that it could not estimate.
+/// This also refuses a nesting that would take long to parse.
 std::string with_nulls(std::string_view text) {
   std::string strict;
   strict.reserve(text.size());
+  int depth = 0;
   for (bool is_quoted = false; !text.empty();) {
     std::size_t taken = is_quoted && text[0] == '\\' ? std::min<std::size_t>(2, text.size()) : 1;
     std::string_view piece = text.substr(0, taken);
     is_quoted = is_quoted != (text[0] == '"');
+    if (!is_quoted) depth += text[0] == '[' || text[0] == '{' ? 1 : text[0] == ']' || text[0] == '}' ? -1 : 0;
+    if (depth > deepest_nesting) throw InputError("it is nested more than 100 levels deep");
     for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
       if (!is_quoted && text[0] == word[0] && text.starts_with(word)) piece = "null", taken = word.size();
     }
@@ -326,7 +357,7 @@ Json to_json(const ImageName& image) {
 }  // namespace
 
 std::vector<Experiment> read_expt(const std::filesystem::path& file) {
-  const std::string text = plain_text(read_decompressed(file));
+  const std::string text = plain_text(read_decompressed(file, largest_file));
   try {
     const Json root = Json::parse(with_nulls(text));
     return read_list(Node(root, ""), file.parent_path());

@@ -11,6 +11,7 @@ std::string format_mtz(std::span<const bragg::MergedReflection> reflections, con
   const model::UnitCell cell = settings.space_group.symmetrized(settings.cell);
   gemmi::Mtz mtz(true);
   mtz.title = "Merged by Ewald";
+  mtz.history = {"From ewald-merge, MTZ layout 1"};
   mtz.spacegroup = gemmi::find_spacegroup_by_name(settings.space_group.name());
   mtz.add_dataset("ewald").wavelength = wavelength;
   mtz.set_cell_for_all({cell.a, cell.b, cell.c, cell.alpha, cell.beta, cell.gamma});

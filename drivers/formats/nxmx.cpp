@@ -1,14 +1,14 @@
 #include "drivers/formats/nxmx.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <map>
 
 #include "drivers/formats/lz4_filters.hpp"
+#include "drivers/formats/nxmx_source.hpp"
 
 namespace ewald::formats {
 namespace {
@@ -16,6 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 using bragg::DamagedFrame;
 using hdf5::Id;
+
+constexpr std::size_t most_frames = std::size_t{1} << 22;
 
 /// The text that an HDF5 function of the form f(buffer, size) gives.
 std::string text_of(const auto& function) {
@@ -38,6 +40,35 @@ std::optional<std::pair<std::size_t, std::size_t>> whole_frames(const Id& space,
   return std::pair{first[0], count};
 }
 
+/// Empty unless the name is an external link.
+std::string linked_file(hid_t group, const char* name) {
+  std::array<char, 8192> link{};
+  const char *file = "", *object = nullptr;
+  H5L_info_t info{};
+  if (H5Lget_info(group, name, &info, H5P_DEFAULT) >= 0 && info.type == H5L_TYPE_EXTERNAL &&
+      H5Lget_val(group, name, link.data(), link.size() - 1, H5P_DEFAULT) >= 0) {
+    H5Lunpack_elink_val(link.data(), link.size(), nullptr, &file, &object);
+  }
+  return file;
+}
+
+/// The number after the prefix, or -1.
+long number_after(std::string_view prefix, const std::string& name) {
+  const bool fits = name.starts_with(prefix) && name.size() > prefix.size() && name.size() < prefix.size() + 10 &&
+                    name.find_first_not_of("0123456789", prefix.size()) == std::string::npos;
+  return fits ? std::stol(name.substr(prefix.size())) : -1;
+}
+
+bool has_every_chunk(const Id& dataset, const Id& properties, const hdf5::Shape& shape) {
+  if (H5Pget_layout(properties.get()) != H5D_CHUNKED) return H5Dget_storage_size(dataset.get()) > 0;
+  std::array<hsize_t, H5S_MAX_RANK> chunk{};
+  H5Pget_chunk(properties.get(), chunk.size(), chunk.data());
+  hsize_t expected = 1, stored = 0;
+  for (std::size_t i = 0; i < shape.size(); ++i) expected *= (shape[i] + chunk[i] - 1) / chunk[i];
+  H5Dget_num_chunks(dataset.get(), Id(H5Dget_space(dataset.get())).get(), &stored);
+  return stored >= expected;
+}
+
 }  // namespace
 
 std::mutex& hdf5_mutex() {
@@ -51,171 +82,162 @@ bool is_hdf5(const fs::path& file) {
   return start == std::array{'\x89', 'H', 'D', 'F'};
 }
 
-/// An open dataset of frames. It is made, used and destroyed under the mutex, but for read_stored.
-class NxmxFile::Source {
- public:
-  Source(const Part& part, int width, int height)
-      : file_(part.file), dataset_(H5Dopen2(file_.id(), part.dataset.c_str(), H5P_DEFAULT)) {
-    const hdf5::Shape shape = file_.shape(part.dataset);
-    if (shape.size() != 3 || shape[0] < part.first_in_dataset + part.count || std::cmp_not_equal(shape[1], height) ||
-        std::cmp_not_equal(shape[2], width)) {
-      file_.fail(part.dataset, fmt::format("expected {} frames of {} x {} pixels", part.first_in_dataset + part.count,
-                                           width, height));
-    }
-    const Id stored_type(H5Dget_type(dataset_.get())), properties(H5Dget_create_plist(dataset_.get()));
-    if (H5Tget_class(stored_type.get()) != H5T_INTEGER) file_.fail(part.dataset, "the pixels must be integers");
-    const std::size_t bytes = H5Tget_size(stored_type.get());
-    packing_.is_signed = H5Tget_sign(stored_type.get()) == H5T_SGN_2 || bytes > 4;
-    packing_.element_bytes = std::min<std::size_t>(bytes, 4);
-    type_ = Id(bytes > 4 ? H5Tcopy(H5T_NATIVE_INT32) : H5Tget_native_type(stored_type.get(), H5T_DIR_ASCEND));
-    std::array<hsize_t, 3> chunk{};
-    has_frame_chunks_ = H5Pget_layout(properties.get()) == H5D_CHUNKED &&
-                        H5Pget_chunk(properties.get(), 3, chunk.data()) == 3 &&
-                        chunk == std::array<hsize_t, 3>{1, shape[1], shape[2]};
-    const int filters = H5Pget_nfilters(properties.get());
-    for (int i = 0; i < filters; ++i) {
-      std::array<unsigned, 8> values{};
-      std::size_t count = values.size();
-      const H5Z_filter_t filter =
-          H5Pget_filter2(properties.get(), i, nullptr, &count, values.data(), 0, nullptr, nullptr);
-      const bool is_ours = filter == lz4_filter || (filter == bitshuffle_filter && values[4] == 2);
-      if (is_ours && filters == 1 && has_frame_chunks_ && H5Tequal(stored_type.get(), type_.get()) > 0) {
-        packing_.encoding = filter == lz4_filter ? bragg::Encoding::lz4 : bragg::Encoding::bitshuffle_lz4;
-      } else if (!is_ours && (filter == bitshuffle_filter || H5Zfilter_avail(filter) <= 0)) {
-        file_.fail(
-            part.dataset,
-            fmt::format("its filter {} is not supported; those that are: bitshuffle with LZ4, LZ4 and gzip", filter));
-      }
-    }
-    const Id creation(H5Fget_create_plist(file_.id()));
-    hsize_t user_block = 0;
-    H5Pget_userblock(creation.get(), &user_block);
-    // HDF5 finds a chunk's address by walking through all of them, which only pays while they are few.
-    if (user_block == 0 && shape[0] <= 2048) descriptor_ = open(part.file.c_str(), O_RDONLY | O_CLOEXEC);
-  }
-  ~Source() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-
-  /// Returns the address of a chunk that is left for read_stored, so that several threads can read at once.
-  std::optional<haddr_t> read(Engine& engine, std::size_t index, bragg::StoredImage& image) const {
-    const std::array<hsize_t, 3> start{index, 0, 0},
-        extent{1, static_cast<hsize_t>(image.height), static_cast<hsize_t>(image.width)};
-    const std::size_t plain_bytes = extent[1] * extent[2] * packing_.element_bytes;
-    hsize_t size = 0;
-    if (has_frame_chunks_ && (H5Dget_chunk_storage_size(dataset_.get(), start.data(), &size) < 0 || size == 0)) {
-      throw DamagedFrame("the frame was never written");
-    }
-    image.packing = packing_;
-    image.packing.size = packing_.encoding == bragg::Encoding::raw ? plain_bytes : size;
-    if (packing_.encoding != bragg::Encoding::raw && size > 2 * plain_bytes + 1024)
-      throw DamagedFrame("its chunk is larger than an image");
-    image.bytes = engine.array<std::uint8_t>(image.packing.size);
-    std::optional<haddr_t> address;
-    herr_t status = 0;
-    unsigned skipped_filters = 0;
-    if (packing_.encoding == bragg::Encoding::raw) {
-      const Id memory(H5Screate_simple(3, extent.data(), nullptr)), space(H5Dget_space(dataset_.get()));
-      H5Sselect_hyperslab(space.get(), H5S_SELECT_SET, start.data(), nullptr, extent.data(), nullptr);
-      status = H5Dread(dataset_.get(), type_.get(), memory.get(), space.get(), H5P_DEFAULT, image.bytes.data());
-    } else if (descriptor_ >= 0) {
-      status = H5Dget_chunk_info_by_coord(dataset_.get(), start.data(), &skipped_filters, &address.emplace(), &size);
-    } else {
-      status = H5Dread_chunk(dataset_.get(), H5P_DEFAULT, start.data(), &skipped_filters, image.bytes.data());
-    }
-    if (status < 0) throw DamagedFrame("HDF5 cannot read its pixels");
-    if (skipped_filters != 0) image.packing.encoding = bragg::Encoding::raw;
-    return address;
-  }
-
-  bool read_stored(haddr_t address, const Array<std::uint8_t>& bytes) const {
-    return pread(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(address)) == std::ssize(bytes);
-  }
-
- private:
-  hdf5::Reader file_;
-  Id dataset_, type_;
-  bragg::Packing packing_;
-  bool has_frame_chunks_ = false;
-  int descriptor_ = -1;
-};
-
-NxmxFile::NxmxFile(const fs::path& master) : path_(master), master_(std::make_unique<hdf5::Reader>(master)) {
+NxmxFile::NxmxFile(const fs::path& master) : path_(master), files_{master}, master_(std::make_unique<hdf5::Reader>(master)) {
   register_lz4_filters();
-  std::vector<std::string> names = master_->children("/entry/data");
-  if (std::find(names.begin(), names.end(), "data") != names.end()) {
-    names = {"data"};
-  } else {
-    std::erase_if(names, [](const std::string& name) {
-      return !name.starts_with("data_") || name.find_first_not_of("0123456789", 5) != std::string::npos;
-    });
-    std::stable_sort(names.begin(), names.end(),
-                     [](const std::string& a, const std::string& b) { return a.size() < b.size(); });
+  std::optional<double> first_number;
+  for (const std::string& name : dataset_names()) {
+    // A detector's data files say which frames they hold, so one that ends early does not renumber the rest.
+    if (has_field(name) && master_->has_attribute(name, "image_nr_low")) {
+      const double number = master_->numbers_attribute(name, "image_nr_low")[0];
+      if (!first_number) first_number = number - static_cast<double>(frames_);
+      if (number > *first_number + static_cast<double>(frames_))
+        master_->fail(name, fmt::format("it starts at frame {}, but only {} frames come before it", number, frames_));
+    }
+    add_dataset(name);
   }
-  for (const std::string& name : names) add_dataset("/entry/data/" + name);
   if (frames_ == 0) master_->fail("/entry/data", "there are no frames in 'data' or 'data_000001'");
-  for (const Part& part : parts_) const Source checked(part, width_, height_);
-  read_mask();
+  for (const Part& part : parts_) {
+    const Source checked(part, width_, height_);
+    files_.insert(part.file);
+  }
+  list_linked_files();
+  read_masks();
 }
 
 NxmxFile::~NxmxFile() = default;
 
-void NxmxFile::add_dataset(const std::string& name) {
-  if (!master_->has(name)) {
-    std::array<char, 4096> link{};
-    const char *file = "", *object = nullptr;
-    if (H5Lget_val(master_->id(), name.c_str(), link.data(), link.size() - 1, H5P_DEFAULT) >= 0) {
-      H5Lunpack_elink_val(link.data(), link.size(), nullptr, &file, &object);
-    }
-    master_->fail(name, fmt::format("it links to the file '{}', which is missing or unreadable", file));
+bool NxmxFile::has_field(const std::string& name) const {
+  if (master_->has(name)) return true;
+  for (std::size_t end = name.size(); end > 0 && end != std::string::npos; end = name.rfind('/', end - 1)) {
+    const std::string link = name.substr(0, end);
+    if (H5Lexists(master_->id(), link.c_str(), H5P_DEFAULT) <= 0) continue;
+    if (master_->has(link)) break;
+    const std::string file = linked_file(master_->id(), link.c_str());
+    master_->fail(link, file.empty() ? "it links to something that is missing"
+                                     : fmt::format("it links to the file '{}', which is missing or unreadable", file));
   }
+  return false;
+}
+
+std::vector<std::string> NxmxFile::dataset_names() const {
+  std::map<long, std::string> numbered;
+  for (const std::string& name : master_->children("/entry/data")) {
+    if (name == "data") return {"/entry/data/data"};
+    if (const long number = number_after("data_", name); number >= 0) numbered[number] = "/entry/data/" + name;
+  }
+  std::vector<std::string> names;
+  long expected = numbered.contains(0) ? 0 : 1;
+  for (const auto& [number, name] : numbered) {
+    if (number != expected++) master_->fail("/entry/data", fmt::format("the link data_{:06} is missing", expected - 1));
+    names.push_back(name);
+  }
+  return names;
+}
+
+void NxmxFile::list_linked_files() {
+  const auto add = [](hid_t group, const char* name, const H5L_info_t* /*link*/, void* self) -> herr_t {
+    NxmxFile& own = *static_cast<NxmxFile*>(self);
+    if (const fs::path file = linked_file(group, name); !file.empty())
+      own.files_.insert({file, own.path_.parent_path() / file, own.path_.parent_path() / file.filename()});
+    return 0;
+  };
+  H5Lvisit(master_->id(), H5_INDEX_NAME, H5_ITER_NATIVE, add, this);
+}
+
+void NxmxFile::add_dataset(const std::string& name) {
   const hdf5::Shape shape = master_->shape(name);
   if (shape.size() != 3) master_->fail(name, "expected three dimensions: frames, rows and columns");
-  if (shape[0] > std::size_t{1} << 27 || std::max(shape[1], shape[2]) > 1 << 16 ||
+  if (shape[0] > most_frames - frames_ || std::max(shape[1], shape[2]) > 1 << 16 ||
       shape[1] * shape[2] > bragg::most_pixels || shape[1] * shape[2] == 0) {
-    master_->fail(name, "it must have at most 2^27 frames of 1 to 2^28 pixels, and at most 65536 each way");
+    master_->fail(name, "there must be at most 2^22 frames of 1 to 2^28 pixels, and at most 65536 each way");
   }
   if (parts_.empty()) width_ = static_cast<int>(shape[2]), height_ = static_cast<int>(shape[1]);
   Id dataset(H5Dopen2(master_->id(), name.c_str(), H5P_DEFAULT));
   const Id properties(H5Dget_create_plist(dataset.get()));
-  if (H5Pget_layout(properties.get()) != H5D_VIRTUAL || !add_virtual_sources(name, properties.get(), shape[0])) {
+  const bool is_virtual = H5Pget_layout(properties.get()) == H5D_VIRTUAL;
+  if (!is_virtual || !add_virtual_sources(name, properties.get(), shape[0])) {
     // The file and the name behind an external link.
     const fs::path file = text_of([&](char* text, std::size_t size) { return H5Fget_name(dataset.get(), text, size); });
     const std::string own =
         text_of([&](char* text, std::size_t size) { return H5Iget_name(dataset.get(), text, size); });
     dataset = Id();  // A file that a link has opened cannot be opened with other settings.
     parts_.push_back({file, hdf5::Reader(file).has(own) ? own : name, frames_, shape[0]});
+    if (is_virtual) require_whole(hdf5::Reader(file), parts_.back().dataset, 0);
   }
   frames_ += shape[0];
 }
 
-/// HDF5 would fill the frames of a missing source in silence. False if a source holds only parts of frames, which
-/// HDF5 must then put together.
+NxmxFile::Part NxmxFile::source_of(const hdf5::Reader& owner, const std::string& name, hid_t properties, std::size_t mapping) {
+  const fs::path folder = owner.path().parent_path();
+  const std::string file = text_of([&](char* text, std::size_t size) { return H5Pget_virtual_filename(properties, mapping, text, size); });
+  Part part{file == "." ? owner.path() : folder / file,
+            text_of([&](char* text, std::size_t size) { return H5Pget_virtual_dsetname(properties, mapping, text, size); })};
+  if (!fs::exists(part.file)) part.file = folder / part.file.filename();
+  if (!fs::exists(part.file)) owner.fail(name, fmt::format("its source file '{}' is missing", file));
+  files_.insert(part.file);
+  const hdf5::Reader source(part.file);
+  if (!source.has(part.dataset)) source.fail(part.dataset, "this source of the frames is missing, or links to a missing file");
+  const Id dataset(H5Dopen2(source.id(), part.dataset.c_str(), H5P_DEFAULT));
+  part.file = text_of([&](char* text, std::size_t size) { return H5Fget_name(dataset.get(), text, size); });
+  part.dataset = text_of([&](char* text, std::size_t size) { return H5Iget_name(dataset.get(), text, size); });
+  files_.insert(part.file);
+  return part;
+}
+
+/// For frames that HDF5 puts together: it would fill in whatever is missing, in silence.
+void NxmxFile::require_whole(const hdf5::Reader& file, const std::string& name, int depth) {
+  const hdf5::Shape shape = file.shape(name);
+  const Id dataset(H5Dopen2(file.id(), name.c_str(), H5P_DEFAULT)), properties(H5Dget_create_plist(dataset.get()));
+  if (H5Pget_layout(properties.get()) != H5D_VIRTUAL) {
+    if (!has_every_chunk(dataset, properties, shape)) file.fail(name, "a part of this source of the frames was never written");
+    return;
+  }
+  if (depth == 4) file.fail(name, "virtual datasets are nested more than four deep");
+  std::size_t mappings = 0;
+  H5Pget_virtual_count(properties.get(), &mappings);
+  std::set<std::pair<fs::path, std::string>> checked;
+  std::map<std::size_t, std::int64_t> steps{{0, 0}};  // Of the mapped pixels, from one frame to the next.
+  bool is_strided = false;
+  for (std::size_t i = 0; i < mappings; ++i) {
+    const Part part = source_of(file, name, properties.get(), i);
+    const hdf5::Reader source(part.file);
+    if (checked.emplace(part.file, part.dataset).second) require_whole(source, part.dataset, depth + 1);
+    const Id from(H5Pget_virtual_srcspace(properties.get(), i)), to(H5Pget_virtual_vspace(properties.get(), i));
+    const hssize_t points = H5Sget_select_npoints(to.get());
+    std::array<hsize_t, H5S_MAX_RANK> first{}, last{};
+    if (H5Sget_select_type(from.get()) != H5S_SEL_ALL) H5Sget_select_bounds(from.get(), first.data(), last.data());
+    if (points > 0 && (std::cmp_less(source.size(part.dataset), points) || last[0] >= std::max<std::size_t>(source.shape(part.dataset).at(0), 1)))
+      source.fail(part.dataset, "this source has fewer frames than are mapped from it");
+    if (points <= 0 || H5Sget_select_bounds(to.get(), first.data(), last.data()) < 0) continue;
+    std::array<hsize_t, H5S_MAX_RANK> start{}, stride{}, count{}, block{};
+    if (H5Sget_select_type(to.get()) == H5S_SEL_HYPERSLABS && H5Sis_regular_hyperslab(to.get()) > 0)
+      H5Sget_regular_hyperslab(to.get(), start.data(), stride.data(), count.data(), block.data());
+    is_strided = is_strided || (count[0] > 1 && stride[0] > block[0]);
+    const auto each = points / static_cast<std::int64_t>(last[0] - first[0] + 1);
+    steps[first[0]] += each, steps[last[0] + 1] -= each;
+  }
+  for (const auto& [frame, step] : steps) {  // With strides, a frame without a source shows by its fill value.
+    if (!is_strided && frame > 0 && frame < shape[0] && step != 0)
+      file.fail(name, fmt::format("its sources do not cover frames {} and {} alike, so a part of one is missing", frame, frame + 1));
+  }
+}
+
+/// False unless every source plainly holds whole frames.
 bool NxmxFile::add_virtual_sources(const std::string& name, hid_t properties, std::size_t count) {
   std::size_t mappings = 0;
   H5Pget_virtual_count(properties, &mappings);
+  const hdf5::Reader owner(linked_file(master_->id(), name.c_str()).empty() ? path_ : path_.parent_path() / linked_file(master_->id(), name.c_str()));
   std::vector<Part> parts;
   for (std::size_t i = 0; i < mappings; ++i) {
-    const std::string file =
-        text_of([&](char* text, std::size_t size) { return H5Pget_virtual_filename(properties, i, text, size); });
-    Part part{file == "." ? path_ : path_.parent_path() / file, text_of([&](char* text, std::size_t size) {
-                return H5Pget_virtual_dsetname(properties, i, text, size);
-              })};
-    if (!fs::exists(part.file)) part.file = path_.parent_path() / part.file.filename();
-    if (!fs::exists(part.file)) master_->fail(name, fmt::format("its source file '{}' is missing", file));
+    const Part part = source_of(owner, name, properties, i);
     const hdf5::Reader source(part.file);
-    if (!source.has(part.dataset))
-      source.fail(part.dataset, "this source of the frames is missing, or links to a missing file");
-    const Id dataset(H5Dopen2(source.id(), part.dataset.c_str(), H5P_DEFAULT)),
-        selection(H5Pget_virtual_srcspace(properties, i));
-    part.file = text_of([&](char* text, std::size_t size) { return H5Fget_name(dataset.get(), text, size); });
-    part.dataset = text_of([&](char* text, std::size_t size) { return H5Iget_name(dataset.get(), text, size); });
+    const Id dataset(H5Dopen2(source.id(), part.dataset.c_str(), H5P_DEFAULT)), selection(H5Pget_virtual_srcspace(properties, i));
+    if (H5Pget_layout(Id(H5Dget_create_plist(dataset.get())).get()) == H5D_VIRTUAL || source.shape(part.dataset).size() != 3) return false;
     const auto to = whole_frames(Id(H5Pget_virtual_vspace(properties, i)), width_, height_);
     const auto from = whole_frames(selection, width_, height_);
-    if (!to || (!from && H5Sget_select_type(selection.get()) != H5S_SEL_ALL)) continue;
+    if (!to || (!from && H5Sget_select_type(selection.get()) != H5S_SEL_ALL)) return false;
     parts.push_back({part.file, part.dataset, frames_ + to->first, to->second, from ? from->first : 0});
   }
-  if (parts.size() < mappings) return false;
   std::sort(parts.begin(), parts.end(), [](const Part& a, const Part& b) { return a.first < b.first; });
   std::size_t next = frames_;
   for (const Part& part : parts) next += part.first == next ? part.count : 0;
@@ -224,24 +246,41 @@ bool NxmxFile::add_virtual_sources(const std::string& name, hid_t properties, st
   return true;
 }
 
-void NxmxFile::read_mask() {
-  for (const char* name :
-       {"/entry/instrument/detector/pixel_mask", "/entry/instrument/detector/detectorSpecific/pixel_mask"}) {
-    if (!master_->has(name)) continue;
-    const std::size_t pixels = bragg::ImageShape{width_, height_}.pixels();
-    if (master_->size(name) != pixels)
-      master_->fail(name, fmt::format("expected {} x {} pixels, as in a frame", width_, height_));
-    std::vector<std::uint8_t> bad(pixels);
-    const std::vector<std::int64_t> flags = master_->read<std::int64_t>(name);
-    std::transform(flags.begin(), flags.end(), bad.begin(), [](std::int64_t flag) { return flag != 0 ? 1 : 0; });
-    bad_pixels_ = std::make_shared<const std::vector<std::uint8_t>>(std::move(bad));
-    return;
+void NxmxFile::read_masks() {
+  const std::string group = "/entry/instrument/detector";
+  std::vector<std::string> names{group + (has_field(group + "/pixel_mask") ? "/pixel_mask" : "/detectorSpecific/pixel_mask")};
+  for (const std::string& child : has_field(group) ? master_->children(group) : std::vector<std::string>{}) {
+    if (number_after("pixel_mask_", child) >= 0) names.push_back(fmt::format("{}/{}", group, child));
   }
+  std::vector<std::uint8_t> bad;
+  for (const std::string& name : names) {
+    if (!has_field(name)) continue;
+    hdf5::Shape shape = master_->shape(name);
+    if (shape.size() == 3 && shape[0] == 1) shape.erase(shape.begin());
+    const std::size_t rows = height_, columns = width_;
+    if (shape != hdf5::Shape{rows, columns} && shape != hdf5::Shape{rows * columns}) {
+      master_->fail(name, fmt::format("expected one mask of {} rows of {} pixels, as in a frame{}", rows, columns,
+                                      shape == hdf5::Shape{columns, rows} ? "; this one is transposed" : ""));
+    }
+    const std::vector<std::int64_t> flags = master_->read<std::int64_t>(name);
+    bad.resize(flags.size());
+    for (std::size_t i = 0; i < flags.size(); ++i) bad[i] |= flags[i] != 0 ? 1 : 0;
+  }
+  if (!bad.empty()) bad_pixels_ = std::make_shared<const std::vector<std::uint8_t>>(std::move(bad));
+}
+
+const NxmxFile::Part& NxmxFile::part_of(std::size_t index) const {
+  return *std::prev(std::upper_bound(parts_.begin(), parts_.end(), index, [](std::size_t i, const Part& other) { return i < other.first; }));
+}
+
+std::vector<std::int32_t> NxmxFile::signed_pixels(std::size_t index, int rows) const {
+  const Part& part = part_of(index);
+  const std::scoped_lock lock(hdf5_mutex());
+  return Source(part, width_, height_).signed_pixels(index - part.first + part.first_in_dataset, width_, rows);
 }
 
 bragg::StoredImage NxmxFile::read(Engine& engine, std::size_t index) const {
-  const Part& part = *std::prev(std::upper_bound(parts_.begin(), parts_.end(), index,
-                                                 [](std::size_t i, const Part& other) { return i < other.first; }));
+  const Part& part = part_of(index);
   bragg::StoredImage image{.width = width_, .height = height_};
   std::unique_lock lock(hdf5_mutex());
   auto entry = std::find_if(open_.begin(), open_.end(), [&](const auto& other) { return other.first == &part; });

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "drivers/formats/hdf5.hpp"
@@ -30,6 +31,11 @@ class NxmxFile {
   /// Null if there is no mask.
   const std::shared_ptr<const std::vector<std::uint8_t>>& bad_pixels() const { return bad_pixels_; }
   bool is_sweep() const;
+  /// The master, and every file that it links to or that holds some of its frames.
+  const std::set<std::filesystem::path>& files() const { return files_; }
+  bool states_least_value() const { return has_field("/entry/instrument/detector/underload_value"); }
+  /// The first rows of a frame, if its pixels are signed and can be read.
+  std::vector<std::int32_t> signed_pixels(std::size_t index, int rows) const;
 
   /// One for each frame, or one for all.
   std::vector<model::Beam> beams() const;
@@ -48,11 +54,20 @@ class NxmxFile {
   };
   class Source;
 
+  /// Throws if it is a link to something that is missing.
+  bool has_field(const std::string& name) const;
+  const Part& part_of(std::size_t index) const;
+  std::vector<std::string> dataset_names() const;
+  void list_linked_files();
+  /// The dataset that a mapping of a virtual dataset reads.
+  Part source_of(const hdf5::Reader& owner, const std::string& name, hid_t properties, std::size_t mapping);
+  void require_whole(const hdf5::Reader& file, const std::string& name, int depth);
   void add_dataset(const std::string& name);
   bool add_virtual_sources(const std::string& name, hid_t properties, std::size_t count);
-  void read_mask();
+  void read_masks();
 
   std::filesystem::path path_;
+  std::set<std::filesystem::path> files_;
   std::vector<Part> parts_;
   std::size_t frames_ = 0;
   int width_ = 0, height_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <numeric>
 
 #include "drivers/formats/nxmx.hpp"
 
@@ -37,13 +38,16 @@ double unit_of(const Reader& file, const std::string& object, const std::string&
 }
 
 std::vector<double> values_of(const Reader& file, const std::string& dataset) {
-  std::vector<double> values = file.read<double>(dataset, std::size_t{1} << 27);
+  std::vector<double> values = file.read<double>(dataset, std::size_t{1} << 22);
   if (values.empty()) file.fail(dataset, "this dataset is empty");
   return values;
 }
 
 double measure(const Reader& file, const std::string& dataset, std::string_view usual_unit = "") {
-  return values_of(file, dataset)[0] * unit_of(file, dataset, "units", usual_unit);
+  const std::vector<double> values = values_of(file, dataset);
+  const auto [least, most] = std::minmax_element(values.begin(), values.end());
+  if (*most - *least > 1e-3 * std::max(std::abs(*most), 1.0)) file.fail(dataset, "the detector moves from frame to frame, which is not supported");
+  return values[0] * unit_of(file, dataset, "units", usual_unit);
 }
 
 Vec3 vector_of(const Reader& file, const std::string& object, const std::string& attribute) {
@@ -108,17 +112,21 @@ model::Panel read_flat_detector(const Reader& file) {
                                                                 : panel.pixel_fast;
   const std::string distance =
       detector_group + (file.has(detector_group + "/detector_distance") ? "/detector_distance" : "/distance");
-  panel.origin = {-values_of(file, detector_group + "/beam_center_x")[0] * panel.pixel_fast,
-                  values_of(file, detector_group + "/beam_center_y")[0] * panel.pixel_slow,
+  const auto centre = [&](const std::string& name, double pixel) {
+    const bool is_in_pixels = !file.has_attribute(name, "units") || file.text_attribute(name, "units").starts_with("pix");
+    return is_in_pixels ? values_of(file, name)[0] * pixel : measure(file, name);
+  };
+  panel.origin = {-centre(detector_group + "/beam_center_x", panel.pixel_fast), centre(detector_group + "/beam_center_y", panel.pixel_slow),
                   -measure(file, distance, "m")};
   return panel;
 }
 
-std::optional<double> first_present(const Reader& file, std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (file.has(detector_group + name)) return values_of(file, detector_group + name)[0];
-  }
-  return std::nullopt;
+/// Some writers swap data_size.
+void fit_to_image(model::Detector& detector, int width, int height) {
+  if (detector.image_width() == width && detector.image_height() == height && !detector.panels_overlap_in_image()) return;
+  model::Detector swapped = detector;
+  for (model::Panel& panel : swapped.panels) std::swap(panel.width, panel.height);
+  if (swapped.image_width() == width && swapped.image_height() == height) detector = swapped;
 }
 
 }  // namespace
@@ -141,7 +149,14 @@ std::vector<model::Beam> NxmxFile::beams() const {
   std::string name = "/entry/instrument/beam/incident_wavelength";
   if (!master_->has(name) && master_->has("/entry/sample/beam/incident_wavelength"))
     name = "/entry/sample/beam/incident_wavelength";
-  const std::vector<double> wavelengths = values_of(*master_, name);
+  std::vector<double> wavelengths = values_of(*master_, name);
+  for (const char* ending : {"_weights", "_weight"}) {  // Then they are a spectrum, and not one for each frame.
+    if (!has_field(name + ending)) continue;
+    const std::vector<double> weights = values_of(*master_, name + ending);
+    if (weights.size() != wavelengths.size() || master_->shape(name).size() > 1)
+      master_->fail(name, "a spectrum that changes from frame to frame is not supported; give the beam with --experiment");
+    wavelengths = {std::inner_product(weights.begin(), weights.end(), wavelengths.begin(), 0.0) / std::reduce(weights.begin(), weights.end())};
+  }
   if (wavelengths.size() != 1 && wavelengths.size() != frames_)
     master_->fail(name, "expected one wavelength, or one for each frame");
   const double in_angstroms = unit_of(*master_, name, "units", "angstrom") / 1e-7;
@@ -168,22 +183,33 @@ model::Detector NxmxFile::detector() const {
                            size = file.read<int>(module + "/data_size", 2);
     if (first.size() != 2 || size.size() != 2)
       file.fail(module, "data_origin and data_size must hold two numbers each");
+    if (file.has(module + "/data_stride") && file.read<int>(module + "/data_stride", 2) != std::vector{1, 1})
+      file.fail(module, "a data_stride other than 1 is not supported");
+    if (std::min({first[0], first[1], size[0], size[1]}) < 0 || std::max({first[0], first[1], size[0], size[1]}) > 1 << 16)
+      file.fail(module, "data_origin and data_size must lie between 0 and 65536");
     panel.image_x = first[1], panel.image_y = first[0], panel.width = size[1], panel.height = size[0];
   }
   if (modules.empty()) detector.panels.push_back(read_flat_detector(file));
   if (modules.size() <= 1) detector.panels[0].width = width_, detector.panels[0].height = height_;
+  fit_to_image(detector, width_, height_);
+  const auto first_present = [&](std::initializer_list<const char*> names) -> std::optional<double> {
+    for (const char* name : names) {
+      if (has_field(detector_group + name)) return values_of(file, detector_group + name)[0];
+    }
+    return std::nullopt;
+  };
 
   const double wavelength = beams()[0].wavelength;
   for (model::Panel& panel : detector.panels) {
-    if (file.has(detector_group + "/sensor_material")) panel.material = file.text(detector_group + "/sensor_material");
+    if (has_field(detector_group + "/sensor_material")) panel.material = file.text(detector_group + "/sensor_material");
     if (panel.material == "Silicon") panel.material = "Si";
-    if (file.has(detector_group + "/sensor_thickness"))
+    if (has_field(detector_group + "/sensor_thickness"))
       panel.thickness = measure(file, detector_group + "/sensor_thickness", "m");
     panel.mu = model::attenuation(panel.material, wavelength);
     panel.parallax = panel.mu > 0 && panel.thickness > 0;
-    panel.trusted_min = first_present(file, {"/underload_value"}).value_or(0);
+    panel.trusted_min = first_present({"/underload_value"}).value_or(0);
     panel.trusted_max =
-        first_present(file, {"/saturation_value", "/detectorSpecific/countrate_correction_count_cutoff"})
+        first_present({"/saturation_value", "/detectorSpecific/countrate_correction_count_cutoff"})
             .value_or(panel.trusted_max);
   }
   try {

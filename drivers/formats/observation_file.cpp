@@ -150,6 +150,7 @@ ObservationInput open_observation_input(const std::filesystem::path& path) {
     file.fail("/", fmt::format("this Ewald reads version {} of the format; the file has another", format_version));
   }
   constexpr std::size_t most_crystals = std::size_t{1} << 24;
+  if (file.size("/observations/hkl") / 3 > bragg::most_observations) file.fail("/observations/hkl", "there are more than 2^31 observations");
   const std::vector<std::int64_t> frames = file.read<std::int64_t>("/crystals/frame", most_crystals);
   std::vector<std::uint32_t> counts(frames.size());
   std::vector<double> axes(9 * frames.size()), wavelengths(frames.size());
@@ -157,7 +158,7 @@ ObservationInput open_observation_input(const std::filesystem::path& path) {
   file.read_into<double>("/crystals/axes", axes);
   file.read_into<double>("/crystals/wavelength", wavelengths);
 
-  ObservationInput input;
+  ObservationInput input{.has_doubles = false};
   for (std::size_t i = 0; i < frames.size(); ++i) {
     const double* const a = &axes[9 * i];
     input.crystals.push_back({frames[i], counts[i], i > 0 && frames[i] == frames[i - 1]});
@@ -181,8 +182,8 @@ ObservationInput open_observation_input(const std::filesystem::path& path) {
   };
   int column = 0;
   for (const char* name : {"i_prf", "sigma_prf", "background", "rlp", "partiality", "dpsi"}) {
-    input.read[column++] = [path, name](std::span<float> out) {
-      hdf5::Reader(path).read_into(std::string("/observations/") + name, out);
+    input.read[column++] = [path, name](ObservationInput::Target target) {
+      std::visit([&](auto out) { hdf5::Reader(path).read_into(std::string("/observations/") + name, out); }, target);
     };
   }
   return input;

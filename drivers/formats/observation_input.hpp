@@ -6,6 +6,8 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
+#include <variant>
 #include <vector>
 
 #include "runtime/bragg/merge.hpp"
@@ -22,8 +24,14 @@ struct ObservationInput {
   std::optional<model::SpaceGroup> space_group;
   double wavelength = 0;
 
+  std::size_t unassigned_rows = 0;  // They belong to no crystal.
+  std::vector<std::string> notes;   // What the user should know of how the file was taken.
+
+  using Target = std::variant<std::span<float>, std::span<double>>;
+  bool has_doubles = true;
+  /// Each is called once, and may then free its column.
   std::function<void(std::span<bragg::Hkl>)> read_hkl;
-  std::array<std::function<void(std::span<float>)>, column_count> read;  // Empty for a column that the file lacks.
+  std::array<std::function<void(Target)>, column_count> read;  // Empty for a column that the file lacks.
 
   std::size_t size() const {
     std::size_t total = 0;
@@ -37,7 +45,7 @@ ObservationInput open_csv_input(const std::filesystem::path& file);
 /// `expt` may be empty; there are then no partialities, cell or space group.
 ObservationInput open_refl_input(const std::filesystem::path& file, const std::filesystem::path& expt);
 
-/// Gives a column that only some inputs have a value that changes nothing for the others.
+/// Keeps doubles if any input has them. Gives a column that only some inputs have a value that changes nothing for the others.
 bragg::Observations read_observations(Engine& engine, std::span<const ObservationInput> inputs);
 
 }  // namespace ewald::formats

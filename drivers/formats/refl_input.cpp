@@ -1,4 +1,7 @@
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -15,18 +18,48 @@
 namespace ewald::formats {
 namespace {
 
+/// A plain file is mapped, so that only the columns in use take memory.
+class FileBytes {
+ public:
+  explicit FileBytes(const std::filesystem::path& file) {
+    std::error_code failure;
+    size_ = std::filesystem::file_size(file, failure);
+    if (const int descriptor = failure ? -1 : open(file.c_str(), O_RDONLY | O_CLOEXEC); descriptor >= 0) {
+      mapping_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor, 0);
+      close(descriptor);
+    }
+    if (mapping_ != MAP_FAILED) view = {static_cast<const char*>(mapping_), size_};
+    if (view.empty() || is_compressed(view)) view = unpacked_ = read_decompressed(file);
+  }
+  ~FileBytes() {
+    if (mapping_ != MAP_FAILED) munmap(mapping_, size_);
+  }
+  FileBytes(const FileBytes&) = delete;
+  FileBytes& operator=(const FileBytes&) = delete;
+
+  void drop_pages() const {
+    if (mapping_ != MAP_FAILED) madvise(mapping_, size_, MADV_DONTNEED);
+  }
+
+  std::string_view view;
+
+ private:
+  void* mapping_ = MAP_FAILED;
+  std::size_t size_ = 0;
+  std::string unpacked_;
+};
+
 /// A reflection table, whose columns stay where they are in the file's bytes.
 class ReflTable {
  public:
-  explicit ReflTable(const std::filesystem::path& file) : file_(file), bytes_(read_decompressed(file)) {
-    if (bytes_.substr(0, 64).find("dials::af::reflection_table") == std::string::npos) {
+  explicit ReflTable(const std::filesystem::path& file) : file_(file), bytes_(file) {
+    if (bytes_.view.substr(0, 64).find("dials::af::reflection_table") == std::string::npos) {
       fail("not a DIALS reflection table in MessagePack; convert an older .pickle file with DIALS");
     }
     try {
       const auto refer = [](msgpack::type::object_type /*type*/, std::size_t /*size*/, void* /*data*/) { return true; };
-      const std::size_t most = bytes_.size();
-      root_ = msgpack::unpack(bytes_.data(), bytes_.size(), refer, nullptr,
-                              msgpack::unpack_limit(most, most, most, most, most, 16));
+      const std::size_t size = bytes_.view.size(), entries = std::min<std::size_t>(size / 2, 1 << 22);
+      root_ = msgpack::unpack(bytes_.view.data(), size, refer, nullptr, msgpack::unpack_limit(1024, entries, size, size, size, 16));
     } catch (const std::runtime_error& error) {
       fail(fmt::format("the file is damaged or cut short ({})", error.what()));
     }
@@ -44,6 +77,7 @@ class ReflTable {
   [[noreturn]] void fail(std::string_view cause) const {
     throw InputError(fmt::format("{}: {}", file_.string(), cause));
   }
+  void drop_pages() const { bytes_.drop_pages(); }
   bool has(std::string_view name) const { return columns_.contains(name); }
 
   template <class T>
@@ -85,7 +119,7 @@ class ReflTable {
   }
 
   std::filesystem::path file_;
-  std::string bytes_;
+  FileBytes bytes_;
   msgpack::object_handle root_;
   std::map<std::string_view, const msgpack::object*> columns_;
 };
@@ -99,9 +133,11 @@ struct Arrangement {
 Arrangement arrange(const ReflTable& table, const std::filesystem::path& expt, ObservationInput& input) {
   const auto id_of = table.column<std::int32_t>("id");
   Arrangement arranged;
+  arranged.rows.reserve(table.rows);
   for (std::uint32_t row = 0; row < table.rows; ++row) {
     if (id_of(row) >= 0) arranged.rows.push_back(row);
   }
+  input.unassigned_rows = table.rows - arranged.rows.size();
   std::stable_sort(arranged.rows.begin(), arranged.rows.end(),
                    [&](std::uint32_t a, std::uint32_t b) { return id_of(a) < id_of(b); });
 
@@ -153,10 +189,14 @@ ObservationInput open_refl_input(const std::filesystem::path& file, const std::f
       out[i] = {static_cast<std::int16_t>(h), static_cast<std::int16_t>(k), static_cast<std::int16_t>(l)};
       if (out[i].h != h || out[i].k != k || out[i].l != l) table->fail("an index must lie within 32767 of zero");
     }
+    table->drop_pages();
   };
   const auto provide = [&](ObservationInput::Column column, const std::function<double(std::size_t)>& value_of) {
-    input.read[column] = [table, arranged, value_of](std::span<float> out) {
-      for (std::size_t i = 0; i < out.size(); ++i) out[i] = static_cast<float>(value_of(arranged->rows[i]));
+    input.read[column] = [table, arranged, value_of](ObservationInput::Target target) {
+      std::visit([&](auto out) {
+        for (std::size_t i = 0; i < out.size(); ++i) out[i] = value_of(arranged->rows[i]);
+      }, target);
+      table->drop_pages();
     };
   };
 
@@ -184,6 +224,7 @@ ObservationInput open_refl_input(const std::filesystem::path& file, const std::f
       return std::exp(-0.5 * std::pow(dpsi(row) / (found->second.sigma0 * d(row) + found->second.eta), 2));
     });
   }
+  table->drop_pages();
   return input;
 }
 

@@ -8,9 +8,11 @@
 #include <charconv>
 #include <cstring>
 #include <set>
+#include <tuple>
 
 #include "drivers/formats/cbf.hpp"
 #include "drivers/formats/spelling.hpp"
+#include "drivers/integrate/negative_pixels.hpp"
 
 namespace ewald::integrate {
 namespace {
@@ -38,7 +40,13 @@ std::vector<fs::path> cbf_files_in(const fs::path& folder) {
     if (folded(base_name(entry.path()).extension().string()) == ".cbf") files.push_back(entry.path());
   }
   if (files.empty()) throw InputError(folder.string() + ": this folder holds no .cbf files");
-  std::sort(files.begin(), files.end());
+  std::vector<std::tuple<std::string, std::int64_t, fs::path>> keyed;
+  for (const fs::path& file : files) {
+    const std::string stem = base_name(file).stem().string();
+    keyed.emplace_back(stem.substr(0, stem.find_last_not_of("0123456789") + 1), number_in(file), file);
+  }
+  std::sort(keyed.begin(), keyed.end());
+  for (std::size_t i = 0; i < files.size(); ++i) files[i] = std::get<fs::path>(keyed[i]);
   return files;
 }
 
@@ -120,7 +128,10 @@ void FrameList::number_frames() {
 std::vector<fs::path> FrameList::files() const {
   std::vector<fs::path> paths;
   paths.reserve(files_.size());
-  for (const File& file : files_) paths.push_back(file.path);
+  for (const File& file : files_) {
+    paths.push_back(file.path);
+    if (file.nxmx) paths.insert(paths.end(), file.nxmx->files().begin(), file.nxmx->files().end());
+  }
   return paths;
 }
 
@@ -186,9 +197,14 @@ bragg::Frame FrameList::read_entry(Engine& engine, const Entry& entry) const {
                                  frame.image.height, experiments_.empty() ? "" : " in " + options_.experiment.string(),
                                  frame.detector->image_width(), frame.detector->image_height()));
   }
-  if (move_ || options_.gain) {
+  if (!frame.bad_pixels && gaps_ && gaps_->size() == bragg::ImageShape{frame.image.width, frame.image.height}.pixels()) frame.bad_pixels = gaps_;
+  if (move_ || options_.gain || options_.trusted_range || trusts_negative_pixels_) {
     model::Detector detector = move_ ? move_->apply(*frame.detector) : *frame.detector;
-    for (model::Panel& panel : detector.panels) panel.gain = options_.gain.value_or(panel.gain);
+    for (model::Panel& panel : detector.panels) {
+      panel.gain = options_.gain.value_or(panel.gain);
+      if (trusts_negative_pixels_) panel.trusted_min = INT16_MIN + 1;
+      if (options_.trusted_range) std::tie(panel.trusted_min, panel.trusted_max) = *options_.trusted_range;
+    }
     frame.detector = std::make_shared<const model::Detector>(std::move(detector));
   }
   return frame;
@@ -197,10 +213,34 @@ bragg::Frame FrameList::read_entry(Engine& engine, const Entry& entry) const {
 bragg::Frame FrameList::read(Engine& engine, std::size_t index) const {
   try {
     return read_entry(engine, entries_[index]);
-  } catch (const bragg::DamagedFrame&) {
-    throw;
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", describe(index), error.what()));
+    throw bragg::DamagedFrame(error.what());
+  }
+}
+
+void FrameList::inspect(Engine& engine) {
+  for (std::size_t index = 0; index < std::min<std::size_t>(size(), 3); ++index) {
+    bragg::Frame frame;
+    try {
+      frame = read(engine, index);
+    } catch (const bragg::DamagedFrame&) {
+      continue;
+    }
+    const Entry& entry = entries_[index];
+    const formats::NxmxFile* const nxmx = files_[entry.file].nxmx.get();
+    const auto pixels = [&](int rows) { return nxmx != nullptr ? nxmx->signed_pixels(entry.index, rows) : unpack_rows(frame.image, rows); };
+    const int width = frame.image.width, height = frame.image.height;
+    if (frame.detector->panels[0].trusted_min >= 0) {
+      if (options_.trusted_range || !has_negative_noise(pixels(std::min(height, 100)), width)) return;
+      trusts_negative_pixels_ = experiments_.empty() && (nxmx == nullptr || !nxmx->states_least_value());
+      notes_.push_back(describe(index) + (trusts_negative_pixels_ ? " has read noise, so negative pixels count as measurements"
+                         : " has read noise, but its negative pixels lie below the trusted range; see --trusted-range"));
+      if (!trusts_negative_pixels_) return;
+    }
+    // The flags in the gaps now lie within the range.
+    if (const std::vector<std::int32_t> all = frame.bad_pixels ? std::vector<std::int32_t>{} : pixels(height); !all.empty())
+      gaps_ = std::make_shared<const std::vector<std::uint8_t>>(gaps_of(all, width));
+    return;
   }
 }
 

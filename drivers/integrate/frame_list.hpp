@@ -22,12 +22,14 @@ class FrameList {
     std::filesystem::path experiment;
     std::optional<double> gain;
     bool check_md5 = false;
+    std::optional<std::pair<double, double>> trusted_range;
   };
 
   /// A folder stands for its CBF files, and no names at all for the experiment's images.
   FrameList(const std::vector<std::string>& names, Options options);
 
   std::size_t size() const { return entries_.size(); }
+  /// Also those that they link to.
   std::vector<std::filesystem::path> files() const;
   formats::FrameName name(std::size_t index) const;
   /// The file, and the frame if it has several.
@@ -35,7 +37,9 @@ class FrameList {
   /// What the user should know of how the input was taken.
   const std::vector<std::string>& notes() const { return notes_; }
 
-  /// Thread-safe.
+  /// Looks at the first frame for read noise, unless the trusted range was given. Call it once, before notes().
+  void inspect(Engine& engine);
+  /// Thread-safe. Whatever is wrong with one frame is a DamagedFrame.
   bragg::Frame read(Engine& engine, std::size_t index) const;
   /// Applies to the frames that are read from now on.
   void move_detector(const bragg::DetectorMove& move) { move_ = move; }
@@ -68,6 +72,8 @@ class FrameList {
   std::vector<File> files_;
   std::vector<Entry> entries_;
   std::optional<bragg::DetectorMove> move_;
+  bool trusts_negative_pixels_ = false;
+  std::shared_ptr<const std::vector<std::uint8_t>> gaps_;
   std::vector<std::string> notes_;
 };
 

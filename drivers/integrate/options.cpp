@@ -77,6 +77,7 @@ FRAMES are miniCBF files (plain, gzip or bzip2), folders of them, or NXmx and Ei
   add("radial-background", po::bool_switch(&radial_background), "correct for powder and solvent rings");
   add("spot-probability", text(spot_probability, "P"), "that a background pixel counts as strong (default 1e-4)");
   add("gain", text(gain, "G"), "detector units per photon");
+  add("trusted-range", text(trusted_range, "least,most"), "of the pixels, in detector units");
   add("mask-circle", text(masked_discs, "x,y,radius"), "mask a beam stop; each mask option may be repeated");
   add("mask-rectangle", text(masked_rectangles, "x0,y0,x1,y1"), "mask x0 <= x < x1, y0 <= y < y1");
   add("mask-pixel", text(masked_pixels, "x,y"), "mask a hot pixel");
@@ -110,7 +111,12 @@ bragg::Settings Options::settings() const {
 }
 
 FrameList::Options Options::input() const {
-  return {experiment, gain.empty() ? std::nullopt : std::optional(positive("gain", gain)), check_md5};
+  FrameList::Options input{experiment, gain.empty() ? std::nullopt : std::optional(positive("gain", gain)), check_md5};
+  if (trusted_range.empty()) return input;
+  const std::vector<double> v = cli::parse_numbers("trusted-range", trusted_range, "least,most");
+  if (v[0] >= v[1]) throw InputError(fmt::format("--trusted-range is '{}', but must rise", trusted_range));
+  input.trusted_range = {v[0], v[1]};
+  return input;
 }
 
 bool Options::refines_detector() const {

@@ -19,7 +19,7 @@ struct Options {
   FrameList::Options input() const;
   bool refines_detector() const;
 
-  std::string experiment, cell, space_group, mode = "gaussian", radii, d_min, spot_probability, gain;
+  std::string experiment, cell, space_group, mode = "gaussian", radii, d_min, spot_probability, gain, trusted_range;
   int max_crystals = 3;
   bool overlap = false, radial_background = false, check_md5 = false;
   bool refine_detector = false, no_refine_detector = false;

@@ -110,13 +110,13 @@ model::SpaceGroup common_space_group(const std::vector<ObservationInput>& inputs
   return *group;
 }
 
-std::vector<bragg::ReferenceIntensity> read_reference(const std::string& file) {
+void read_reference(const std::string& file, bragg::MergeSettings& settings) {
   const formats::StructureFactorList list = formats::read_structure_factors(file);
-  std::vector<bragg::ReferenceIntensity> reference;
   for (std::size_t i = 0; i < list.indices.size(); ++i) {
-    reference.push_back({list.indices[i], list.are_intensities ? list.values[i] : list.values[i] * list.values[i]});
+    settings.reference.push_back({list.indices[i], list.are_intensities ? list.values[i] : list.values[i] * list.values[i]});
   }
-  return reference;
+  const auto [a, b, c, alpha, beta, gamma] = list.unit_cell;
+  if (a > 1) settings.reference_cell = {a, b, c, alpha, beta, gamma};
 }
 
 bragg::MergeSettings settings_of(const Options& options, const std::vector<ObservationInput>& inputs) {
@@ -132,7 +132,7 @@ bragg::MergeSettings settings_of(const Options& options, const std::vector<Obser
                                 .anomalous = options.anomalous,
                                 .is_consistently_indexed = options.is_consistent};
   settings.space_group.require_compatible(cell);
-  if (!options.reference.empty()) settings.reference = read_reference(options.reference);
+  if (!options.reference.empty()) read_reference(options.reference, settings);
   return settings;
 }
 
@@ -141,9 +141,32 @@ std::string format_scales(const std::vector<bragg::Observations::Crystal>& cryst
   for (std::size_t i = 0; i < crystals.size(); ++i) {
     const bragg::CrystalScale& own = result.scales[i];
     text += fmt::format("{},{},{},{}\n", crystals[i].frame, result.flux.empty() ? 1 : result.flux[own.frame / 2],
-                        std::exp(own.log_scale), own.b_factor);
+                        own.standing == bragg::Standing::merged ? std::exp(own.log_scale) : NAN, own.b_factor);
   }
   return text;
+}
+
+/// Every observation is either merged or counted under one cause.
+void account(cli::Run& run, const bragg::MergeResult& result, const bragg::MergeSettings& settings, std::size_t unassigned) {
+  const std::size_t unusable = result.unusable + unassigned;
+  const std::size_t total = result.merged + result.rejected + result.too_partial + unusable + result.of_crystals_left_out;
+  run.say(fmt::format("{} observations of {} crystals in {}: {} merged into {} unique reflections", total,
+                      result.scales.size(), settings.space_group.name(), result.merged, result.reflections.size()));
+  const auto tell = [&](const char* key, std::size_t count, std::string_view what) {
+    run.add_figure(key, static_cast<double>(count));
+    if (count > 0 && !what.empty()) run.say(fmt::format("  {} {}", count, what));
+  };
+  tell("observations", total, "");
+  tell("merged", result.merged, "");
+  tell("unique", result.reflections.size(), "");
+  tell("rejected", result.rejected, "rejected as outliers");
+  tell("too_partial", result.too_partial, "left out for a partiality that is too low or unknown");
+  tell("unusable", unusable, "left out for want of a finite intensity, a positive sigma and rlp, indices or a crystal");
+  tell("of_crystals_left_out", result.of_crystals_left_out, "left out with their crystals");
+  tell("silent_crystals", result.silent_crystals, "crystals left out, since they have no signal");
+  tell("undecided_crystals", result.undecided_crystals, "crystals left out, since the reference does not tell their indexing");
+  tell("reindexed", result.reindexed_crystals, "crystals reindexed");
+  if (!settings.reference.empty() && !result.used_reference) run.say("There is no indexing to choose, so the reference is not used");
 }
 
 int run_merge(cli::Run& run, const Options& options) {
@@ -159,6 +182,11 @@ int run_merge(cli::Run& run, const Options& options) {
   std::vector<ObservationInput> inputs = open_inputs(run.arguments());
   const bragg::MergeSettings settings = settings_of(options, inputs);
   const double wavelength = inputs[0].wavelength;
+  std::size_t unassigned = 0;
+  for (const ObservationInput& input : inputs) {
+    unassigned += input.unassigned_rows;
+    for (const std::string& note : input.notes) run.say(note);
+  }
   const bragg::Observations observations = formats::read_observations(run.engine(), inputs);
   inputs.clear();
 
@@ -166,8 +194,8 @@ int run_merge(cli::Run& run, const Options& options) {
   try {
     run.measure([&] { result = bragg::merge(run.engine(), observations, settings); });
   } catch (const InputError& error) {
-    throw InputError(
-        fmt::format("{}{}: {}", run.arguments()[0], run.arguments().size() > 1 ? " and others" : "", error.what()));
+    throw InputError(fmt::format("{}{}{}: {}", run.arguments()[0], run.arguments().size() > 1 ? " and others" : "",
+                                 options.reference.empty() ? "" : " with the reference " + options.reference, error.what()));
   }
   if (edges.size() == 1) edges = bragg::equal_volume_edges(result.reflections, static_cast<int>(edges[0]));
   const std::vector<bragg::ShellStatistics> shells = bragg::merging_statistics(result.reflections, settings, edges);
@@ -179,19 +207,7 @@ int run_merge(cli::Run& run, const Options& options) {
   write(csv, [&] { return formats::format_merged_csv(result.reflections); });
   write(statistics, [&] { return formats::format_statistics_csv(shells); });
   write(scales, [&] { return format_scales(observations.crystals, result); });
-  run.add_figure("observations", static_cast<double>(observations.hkl.size()));
-  run.add_figure("unique", static_cast<double>(result.reflections.size()));
-  run.add_figure("rejected", static_cast<double>(result.rejected));
-  run.add_figure("reindexed", static_cast<double>(result.reindexed_crystals));
-  run.say(fmt::format("{} observations of {} crystals in {}: {} unique reflections, {} outliers rejected",
-                      observations.hkl.size(), observations.crystals.size(), settings.space_group.name(),
-                      result.reflections.size(), result.rejected));
-  if (result.unusable > 0)
-    run.say(fmt::format("{} observations have no usable intensity, sigma or indices", result.unusable));
-  if (!settings.reference.empty()) {
-    run.say(fmt::format("{} crystals reindexed; {} left out for too few reflections in common with the reference",
-                        result.reindexed_crystals, result.unmatched_crystals));
-  }
+  account(run, result, settings, unassigned);
   if (!run.quiet()) std::cout << formats::format_statistics_table(shells) << std::flush;
   return 0;
 }

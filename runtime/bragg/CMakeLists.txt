@@ -1,4 +1,4 @@
 ewald_library(ewald_bragg
   SOURCES detector_refinement.cpp detector_tables.cpp frame.cpp geometry_tables.cpp integrator.cpp stream.cpp
-          flux.cpp merge.cpp merging_statistics.cpp
+          flux.cpp merge.cpp merging_statistics.cpp unique_reflections.cpp
   PUBLIC ewald_bragg_codelets ewald_engine ewald_model)

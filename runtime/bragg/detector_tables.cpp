@@ -32,11 +32,12 @@ bool DetectorTables::serves(const Frame& frame) const {
 }
 
 const DetectorTables::Rings& DetectorTables::rings(Engine& engine) const {
-  std::call_once(has_rings_, [&] {
+  const std::scoped_lock lock(mutex_);
+  if (rings_.count == 0) {
     const RingMap map = make_ring_map(*detector_, beam_);
     rings_ = {map.rings, keep_on_devices(engine, map.of_pixel, "ring_map")};
     if (engine.workers().cuda > 0) rings_.runs = keep_on_devices(engine, make_ring_runs(map, mask_bits_), "ring_runs");
-  });
+  }
   return rings_;
 }
 

@@ -44,7 +44,7 @@ class DetectorTables {
   std::shared_ptr<const std::vector<std::uint8_t>> bad_pixels_;
   bool depends_on_wavelength_;
   std::vector<std::uint32_t> mask_bits_;
-  mutable std::once_flag has_rings_;
+  mutable std::mutex mutex_;
   mutable Rings rings_;
 };
 

@@ -19,6 +19,8 @@
 
 namespace ewald::bragg {
 
+inline constexpr int largest_index = 2000;
+
 /// One frame cannot be read or decoded. A stream reports it in that frame's result, and goes on.
 class DamagedFrame : public InputError {
  public:

@@ -36,16 +36,25 @@ bool fits(const Capacity& needed, const Capacity& room) {
 }
 
 void check_beam(const model::Beam& beam) {
-  if (!(beam.wavelength > 0 && std::isfinite(beam.wavelength) && std::abs(length(beam.direction) - 1) < 1e-9)) {
-    throw InputError("the beam needs a positive wavelength and a direction of unit length");
+  if (!(beam.wavelength >= 0.01 && beam.wavelength <= 100 && std::abs(length(beam.direction) - 1) < 1e-9)) {
+    throw InputError("the beam needs a wavelength of 0.01 to 100 Å and a direction of unit length");
   }
 }
 
-void check_frame(Frame& frame, const ImageShape& shape) {
-  check_beam(frame.beam);
+void check_reach(const model::UnitCell& cell, double q_max) {
+  if (std::max({cell.a, cell.b, cell.c}) * q_max > largest_index) {
+    throw InputError("the cell's indices would pass 2000 on this detector; give a resolution limit (--d-min)");
+  }
+}
+
+void check_frame(Frame& frame, const DetectorTables& tables, const Settings& settings) {
+  const ImageShape& shape = tables.shape;
+  const double q_max = std::min(2 * tables.greatest_sin_theta / frame.beam.wavelength, 1 / settings.d_min);
+  if (frame.crystals.empty() && settings.known_cell) check_reach(settings.known_cell->cell, q_max);
   if (frame.crystals.size() > most_crystals) throw InputError("a frame has more than 8 crystals");
   for (const model::Crystal& crystal : frame.crystals) {
     crystal.cell().validate();
+    check_reach(crystal.cell(), q_max);
     if (crystal.mosaic && !(crystal.mosaic->domain_size > 0))
       throw InputError("a crystal's domain size must be positive");
   }
@@ -83,10 +92,13 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
       const std::size_t first_batch = batches.size();
       for (std::size_t i = range.first; i < range.end(); ++i) {
         if (!frames[i].detector) throw InputError("a frame has no detector");
-        const auto tables = cache_.get(engine_, frames[i], settings_);
+        std::shared_ptr<const DetectorTables> tables;
         try {
-          check_frame(frames[i], tables->shape);
-        } catch (const DamagedFrame& error) {
+          check_beam(frames[i].beam);
+          tables = cache_.get(engine_, frames[i], settings_);
+          check_frame(frames[i], *tables, settings_);
+          tables->rings(engine_);
+        } catch (const InputError& error) {
           results[i].damage = error.what();
           continue;
         }

@@ -14,8 +14,8 @@
 
 namespace ewald::bragg {
 
-/// Keeps the tables of the last few geometries on the devices. Every function is thread-safe, and throws InputError
-/// for a model or an image that does not fit.
+/// Keeps the tables of the last few geometries on the devices. Every function is thread-safe. A model or an image that
+/// does not fit is that frame's damage, or an InputError from the functions that take just one.
 class Integrator {
  public:
   Integrator(Engine& engine, const Settings& settings);

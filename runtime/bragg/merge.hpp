@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <variant>
 #include <vector>
 
 #include "codelets/bragg/scaling.hpp"
@@ -11,6 +13,9 @@
 namespace ewald::bragg {
 
 inline constexpr std::size_t most_observations = (std::size_t{1} << 31) - 1;
+
+/// A column in the precision that its source has, so that nothing is rounded before flux normalisation.
+using Reals = std::variant<Array<float>, Array<double>>;
 
 struct Observations {
   /// A crystal's observations are consecutive, and so are the crystals of a frame.
@@ -22,9 +27,10 @@ struct Observations {
   std::vector<Crystal> crystals;
 
   Array<Hkl> hkl;
-  Array<float> intensity, sigma;  // An observation is left out unless both are finite and sigma is positive.
+  Reals intensity, sigma;  // An observation is left out unless both are finite and sigma is positive.
   /// Each of these may be empty. Flux normalisation needs the first, and post-refinement the last two.
-  Array<float> background, rlp, partiality, dpsi;
+  Reals background, rlp;  // Of one precision.
+  Array<float> partiality, dpsi;
 };
 
 struct ReferenceIntensity {
@@ -43,6 +49,7 @@ struct MergeSettings {
   /// If the lattice can be indexed in several ways, one of these two is needed.
   std::vector<ReferenceIntensity> reference;
   bool is_consistently_indexed = false;
+  std::optional<model::UnitCell> reference_cell;
 };
 
 struct MergedReflection : MergedSums {
@@ -55,10 +62,16 @@ struct MergeResult {
   std::vector<MergedReflection> reflections;  // In the order of h, k and l.
   std::vector<double> flux;                   // Of each frame, if it was normalised.
   std::vector<CrystalScale> scales;
+  bool used_reference = false;
   std::size_t reindexed_crystals = 0;
-  std::size_t unmatched_crystals = 0;  // Left out, since they share too few reflections with the reference.
-  std::size_t unusable = 0;            // Their observations, and those without a finite intensity and a positive sigma.
-  std::size_t rejected = 0;
+  std::size_t undecided_crystals = 0;  // Left out, since the reference does not tell their indexing.
+  std::size_t silent_crystals = 0;     // Left out for want of signal.
+
+  /// What became of the observations. Each counts once.
+  std::size_t merged = 0, rejected = 0;
+  std::size_t of_crystals_left_out = 0;
+  std::size_t unusable = 0;     // 000, or without a finite intensity, or a positive sigma and rlp.
+  std::size_t too_partial = 0;  // Or of unknown partiality.
 };
 
 /// Flux normalisation, scaling, post-refinement, outlier rejection and merging. Waits. Throws InputError, also for an

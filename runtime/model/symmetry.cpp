@@ -24,6 +24,25 @@ Mat3 to_matrix(const gemmi::Op::Rot& rot) {
 
 Mat3 proper(const Mat3& matrix) { return determinant(matrix) < 0 ? -1.0 * matrix : matrix; }
 
+/// Takes P2(1), P2_1, P2~1~, P2₁, P1̄, P−1, quotes, "No. 19" and "P 21 21 21 (19)".
+std::string plain_symbol(std::string_view name) {
+  std::string plain(name);
+  const auto replace = [&](const std::string& from, const std::string& to) {
+    for (std::size_t at = 0; (at = plain.find(from)) != std::string::npos;) plain.replace(at, from.size(), to);
+  };
+  for (char digit = 1; digit <= 5; ++digit)
+    replace({'\xE2', '\x82', static_cast<char>(0x80 + digit)}, std::to_string(digit));
+  for (const char* digit : {"1", "3", "4", "6"}) {
+    for (const char* bar : {"\u0304", "\u0305", "bar"}) replace(std::string(digit) + bar, std::string("-") + digit);
+  }
+  replace("\u2212", "-");
+  replace("\u00A0", " ");
+  for (const char* word : {"No.", "no.", "#"}) replace(word, "");
+  if (const std::size_t at = plain.rfind(" ("); at != std::string::npos && plain.find('(') > at) plain.resize(at);
+  std::erase_if(plain, [](char c) { return std::string_view("()_~{}'\"").find(c) != std::string_view::npos; });
+  return plain.erase(0, plain.find_first_not_of(' '));
+}
+
 UnitCell of_metric(const Mat3& g) {
   const double a = std::sqrt(g.row[0].x), b = std::sqrt(g.row[1].y), c = std::sqrt(g.row[2].z);
   const auto angle = [](double cosine) { return std::acos(cosine) / degree; };
@@ -78,10 +97,12 @@ struct SpaceGroup::Tables {
 SpaceGroup::SpaceGroup() : tables_(Tables::of(gemmi::get_spacegroup_p1())) {}
 
 SpaceGroup SpaceGroup::from_name(std::string_view name, const UnitCell& cell) {
-  std::string plain(name);
-  std::erase_if(plain, [](char c) { return c == '(' || c == ')' || c == '_'; });  // P2(1) and P2_1.
-  const gemmi::SpaceGroup* group =
-      plain == "0" ? nullptr : gemmi::find_spacegroup_by_name(plain, cell.alpha, cell.gamma);
+  const std::string plain = plain_symbol(name.substr(0, 60));
+  const bool is_number = plain.find_first_not_of("0123456789") == std::string::npos;
+  const gemmi::SpaceGroup* group = nullptr;
+  if (!is_number || (plain.size() <= 3 && std::atoi(plain.c_str()) > 0))
+    group = gemmi::find_spacegroup_by_name(plain, cell.alpha, cell.gamma);
+  if (group != nullptr && is_number) group = gemmi::find_spacegroup_by_name(group->hm, cell.alpha, cell.gamma);
   if (group == nullptr) {
     throw InputError("unknown space group '" + std::string(name) + "'; give a symbol such as P212121, or a number");
   }

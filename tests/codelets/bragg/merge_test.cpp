@@ -18,32 +18,38 @@ using Words = std::vector<std::uint32_t>;
 
 class Flux : public ewald::testing::BackendTest {};
 
-TEST_P(Flux, HasTheBitsOfTheReference) {
+template <class Real>
+void expect_flux_of_reference(const ewald::testing::Backend& backend) {
   Random random(6);
   for (const int frames : {1, 3, 61, 4500}) {
     Words starts{0};
-    Floats backgrounds, rlp;
+    std::vector<Real> backgrounds, rlp;
     for (int f = 0; f < frames; ++f) {
       for (std::size_t i = f % 7 == 3 ? 0 : random() % (frames < 100 ? 900 : 9) + 1; i > 0; --i) {
         // So wide a range that any other order of addition changes the sum.
-        const float value =
-            std::exp(std::uniform_real_distribution<float>(-25, 10)(random)) * (f % 11 == 5 ? -1.0F : 1.0F);
+        const Real value =
+            std::exp(std::uniform_real_distribution<Real>(-25, 10)(random)) * (f % 11 == 5 ? -1.0F : 1.0F);
         backgrounds.push_back(random() % 700 == 0 ? NAN : random() % 1900 == 0 ? INFINITY : value);
-        rlp.push_back(std::uniform_real_distribution<float>(1, 2)(random));
+        rlp.push_back(std::uniform_real_distribution<Real>(1, 2)(random));
       }
       starts.push_back(backgrounds.size());
     }
-    Floats expected = rlp;
+    std::vector<Real> expected = rlp;
     const std::vector<double> expected_flux = reference::normalize_flux(starts, backgrounds, expected);
     std::vector<double> means(frames), flux(frames);
-    run_on<MeanBackgrounds>(GetParam(), {}, starts, backgrounds, means);
-    run_on<RelativeFlux>(GetParam(), {},
+    run_on<MeanBackgrounds<Real>>(backend, {}, starts, backgrounds, means);
+    run_on<RelativeFlux>(backend, {},
                          std::vector<std::span<double>>{std::span(means).first(1), std::span(means).subspan(1)}, flux);
     EXPECT_EQ(flux, expected_flux);
     flux.insert(flux.begin(), 2, NAN);
-    run_on<DivideByFlux>(GetParam(), {2}, starts, flux, rlp);
+    run_on<DivideByFlux<Real>>(backend, {2}, starts, flux, rlp);
     EXPECT_EQ(rlp, expected);
   }
+}
+
+TEST_P(Flux, HasTheBitsOfTheReference) {
+  expect_flux_of_reference<float>(GetParam());
+  expect_flux_of_reference<double>(GetParam());
 }
 
 TEST_P(Flux, DividesExactlyWhereAReciprocalWouldRoundTheOtherWay) {
@@ -62,7 +68,7 @@ TEST_P(Flux, DividesExactlyWhereAReciprocalWouldRoundTheOtherWay) {
     starts.push_back(rlp.size());
   }
   ASSERT_GT(traps, 100);
-  run_on<DivideByFlux>(GetParam(), {0}, starts, flux, rlp);
+  run_on<DivideByFlux<float>>(GetParam(), {0}, starts, flux, rlp);
   EXPECT_EQ(rlp, expected);
 }
 EWALD_ON_ALL_BACKENDS(Flux);
@@ -91,7 +97,8 @@ class Merging : public ewald::testing::BackendTest {
 
   template <class K, class... Rest>
   void run(const typename K::Params& params, Rest&&... rest) {
-    run_on<K>(GetParam(), params, data_.hkl, data_.intensity, data_.sigma, data_.rlp, data_.partiality, data_.dpsi,
+    const std::vector<double> wide_rlp(data_.rlp.begin(), data_.rlp.end());
+    run_on<K>(GetParam(), params, data_.hkl, std::as_bytes(std::span(data_.intensity)), std::as_bytes(std::span(data_.sigma)), std::as_bytes(std::span(wide_rlp)), data_.partiality, data_.dpsi,
               rest...);
   }
   model::Miller miller(std::size_t i) const { return {data_.hkl[i].h, data_.hkl[i].k, data_.hkl[i].l}; }
@@ -118,7 +125,7 @@ TEST_P(Merging, ClassifiesAsTheAsymmetricUnitDoes) {
     }
     Words starts(size_ + 1), keys(size_), count(1), order(size_);
     const Classify::Params params{keying_, size_};
-    run_on<Classify>(GetParam(), params, data_.hkl, data_.intensity, data_.sigma,
+    run<Classify>(params,
                      std::vector<std::uint64_t>(Classify::scratch_words(params)), ranks_, starts, keys, count);
     ASSERT_EQ(count[0], expected.size() + 1);
     EXPECT_EQ(keys[count[0] - 1], Keying::none);
@@ -133,10 +140,15 @@ TEST_P(Merging, ClassifiesAsTheAsymmetricUnitDoes) {
 
 TEST_P(Merging, UndoesEachCrystalsIndexing) {
   const std::vector<Mat3> others = data_.group.alternative_indexings(data_.cell);
-  const Reindex::Params params{keying_, 4, {Mat3{}, others[0], others[1], others[2]}, size_};
+  const Reindex::Params params{keying_, params_.reciprocal, 4, {Mat3{}, others[0], others[1], others[2]}, size_};
   std::map<std::uint32_t, float> sorted;
-  for (std::size_t i = 0; i < crystals_[10].end; ++i)
-    sorted[keying_.key(miller(i)[0], miller(i)[1], miller(i)[2])] = static_cast<float>(data_.truth(miller(i)));
+  for (std::size_t i = 0; i < size_; ++i) {
+    for (int c = 0; c < 4; ++c) {
+      const Vec3 v = rounded(data_.hkl[i].vector() * params.changes[c]);
+      const model::Miller own{static_cast<int>(v.x), static_cast<int>(v.y), static_cast<int>(v.z)};
+      sorted[keying_.key(own[0], own[1], own[2])] = static_cast<float>(0.5 - std::exp(-data_.truth(own) / 2000));
+    }
+  }
   std::vector<Reindex::Known> known;
   known.reserve(sorted.size());
   for (const auto& [key, intensity] : sorted) known.push_back({key, intensity});
@@ -148,9 +160,12 @@ TEST_P(Merging, UndoesEachCrystalsIndexing) {
     }
   }
   std::vector<Hkl> reindexed(size_);
-  std::vector<std::int32_t> choices(crystals_.size());
+  std::vector<Reindex::Choice> choices(crystals_.size());
   run<Reindex>(params, crystals_, known, reindexed, choices);
-  for (int c = 0; c < 12; ++c) EXPECT_EQ(choices[c], c < 11 ? c % 4 : -1);
+  for (int c = 0; c < 12; ++c) {
+    EXPECT_EQ(choices[c].change, c < 11 ? c % 4 : -1);
+    EXPECT_TRUE(c < 11 ? choices[c].lead > 5 : std::isnan(choices[c].lead)) << choices[c].lead;
+  }
   for (std::size_t i = 0; i < size_; ++i)
     ASSERT_EQ(reindexed[i].vector(), i < crystals_[10].end ? stills().hkl[i].vector() : Vec3{});
 }
@@ -177,9 +192,9 @@ TEST_P(Merging, RecoversTheRockingCurveAndAppliesTheModel) {
 }
 
 TEST_P(Merging, RefinesToTheTrueScalesAndWidths) {
-  Floats others(size_);
+  std::vector<Term> others(size_);
   for (std::size_t i = 0; i < size_; ++i)
-    others[ranks_[i]] = i % 10 == 0 ? NAN : static_cast<float>(data_.truth(miller(i)));
+    others[ranks_[i]].others = i % 10 == 0 ? NAN : static_cast<float>(data_.truth(miller(i)));
   run<StartScales>(params_, crystals_);
   std::vector<std::vector<CrystalScale>> parts{std::vector<CrystalScale>(5), std::vector<CrystalScale>(7)};
   run<RefineScales>({params_, 0, UINT32_MAX, true, 1}, crystals_, ranks_, others, parts[0]);
@@ -195,6 +210,22 @@ TEST_P(Merging, RefinesToTheTrueScalesAndWidths) {
     mean += crystals_[c].log_scale + crystals_[c].b_factor;
   }
   EXPECT_NEAR(mean, 0, 1e-12);
+}
+
+TEST_P(Merging, SetsAsideCrystalsWithoutSignal) {
+  Random random(10);
+  std::vector<Term> terms(size_);
+  for (std::size_t i = 0; i < size_; ++i) {
+    terms[ranks_[i]].others = static_cast<float>(data_.truth(miller(i)));
+    if (i >= crystals_[1].end) continue;
+    // The second crystal's predictions miss its spots, but a few land on others.
+    data_.sigma[i] = 10;
+    data_.intensity[i] = std::normal_distribution<float>(i >= crystals_[1].first && i % 50 == 0 ? 900 : 0, 10)(random);
+  }
+  run<StartScales>(params_, crystals_);
+  std::vector<CrystalScale> refined(12);
+  run<RefineScales>({params_, 0, UINT32_MAX, true, 1}, crystals_, ranks_, terms, refined);
+  for (int c = 0; c < 12; ++c) EXPECT_EQ(refined[c].standing, c == 0 ? Standing::blank : c == 1 ? Standing::faint : Standing::merged);
 }
 
 /// The weighted mean of the terms that pass, with weights that were taken twice from the mean of all.
@@ -226,8 +257,7 @@ TEST_P(Merging, MergesAndRejectsAsThePlainFormulasDo) {
     starts.push_back(terms.size());
   }
   std::vector<MergedSums> merged(groups.size());
-  Floats others(terms.size());
-  run_on<MergeTerms>(GetParam(), {terms.size(), true, true}, starts, terms, merged, others);
+  run_on<MergeTerms>(GetParam(), {terms.size(), true, true, true}, starts, terms, merged);
   for (std::size_t u = 0; u < groups.size(); ++u) {
     const std::vector<Term>& own = groups[u];
     EXPECT_EQ(merged[u].count, std::ssize(own));
@@ -236,7 +266,7 @@ TEST_P(Merging, MergesAndRejectsAsThePlainFormulasDo) {
     EXPECT_NEAR(merged[u].halves[0], plain_mean(own, [](const Term& t) { return t.frame % 2 == 0; }), 1e-10);
     for (std::size_t i = 0; i < own.size(); ++i) {
       const double rest = plain_mean(own, [&](const Term& t) { return t.frame != own[i].frame; });
-      ASSERT_TRUE(std::isnan(rest) ? std::isnan(others[starts[u] + i]) : std::abs(others[starts[u] + i] - rest) < 1e-4);
+      ASSERT_TRUE(std::isnan(rest) ? std::isnan(terms[starts[u] + i].others) : std::abs(terms[starts[u] + i].others - rest) < 1e-4);
     }
   }
 }

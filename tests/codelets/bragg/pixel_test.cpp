@@ -1,175 +1,11 @@
-// Decode, FindSpots and Integrate.
-#include <algorithm>
+// FindSpots and Integrate.
 #include <cmath>
 
 #include "codelets/bragg/find_spots.hpp"
-#include "runtime/bragg/geometry_tables.hpp"
-#include "tests/codelets/bragg/synthetic.hpp"
-#include "tests/support/backends.hpp"
+#include "tests/codelets/bragg/batches.hpp"
 
 namespace ewald::bragg {
 namespace {
-
-using ewald::testing::run_on;
-using synthetic::Image;
-using synthetic::Random;
-using Bytes = std::vector<std::uint8_t>;
-
-template <class K>
-std::vector<std::byte> scratch_for(const typename K::Params& params) {
-  return std::vector<std::byte>(K::scratch_bytes(params));
-}
-
-std::vector<std::uint32_t> mask_of(const model::Detector& detector) {
-  return make_mask({.detector = std::make_shared<model::Detector>(detector)}, {});
-}
-
-Image batch_of(const ImageShape& shape, const std::vector<Image>& images) {
-  Image batch(shape.stride() * images.size(), masked_pixel);
-  for (std::size_t i = 0; i < images.size(); ++i)
-    std::copy(images[i].begin(), images[i].end(), &batch[i * shape.stride()]);
-  return batch;
-}
-
-class Decoding : public ewald::testing::BackendTest {
- protected:
-  Decoding() { detector_.panels[0].trusted_min = -3e9, detector_.panels[0].trusted_max = 3e9; }
-
-  /// The stream starts at an odd address, as it does in a file.
-  void add(Bytes bytes, Encoding encoding, int element_bytes = 4, bool is_signed = true) {
-    const std::uint32_t start = encoding == Encoding::raw ? 0 : 5 + 2 * stored_.size();
-    const Packing packing{encoding, static_cast<std::uint8_t>(element_bytes), is_signed, start,
-                          static_cast<std::uint32_t>(bytes.size())};
-    bytes.insert(bytes.begin(), start, 0x80);
-    StoredImage image{{nullptr, bytes.data(), bytes.size()}, packing, shape_.width, shape_.height};
-    image.locate_blocks();
-    if (!image.block_starts.empty()) {
-      params_.tables[params_.frames] = {static_cast<std::uint32_t>(table_.size()),
-                                        static_cast<std::uint32_t>(image.block_starts.size() - 1), image.block_bytes};
-    }
-    params_.packings[params_.frames++] = packing;
-    table_.insert(table_.end(), image.block_starts.begin(), image.block_starts.end());
-    stored_.push_back(std::move(bytes));
-  }
-
-  Image decode() {
-    Image images(shape_.stride() * params_.frames);
-    states_.assign(params_.frames, {});
-    run_on<Decode>(GetParam(), params_, stored_, table_, mask_of(detector_), to_geometry(detector_, {}),
-                   scratch_for<Decode>(params_), images, states_);
-    return images;
-  }
-
-  /// One pixel in `rarity` has any value of that many bits.
-  Image noise(int rarity, int bits) {
-    Image image(shape_.pixels());
-    for (std::int32_t& v : image)
-      v = static_cast<std::int32_t>(random_() % rarity == 0 ? random_() >> (64 - bits) : random_() % 4);
-    return image;
-  }
-
-  Random random_{1};
-  ImageShape shape_{131, 97};
-  model::Detector detector_ = synthetic::flat_setup(131, 97, 50).detector;
-  Decode::Params params_{shape_, 0, INT32_MIN + 1, INT32_MAX - 1};
-  std::vector<Bytes> stored_;
-  std::vector<std::uint32_t> table_;
-  std::vector<FrameState> states_;
-};
-
-TEST_P(Decoding, UndoesByteOffsetsWithEscapesOfEveryWidth) {
-  std::vector<Image> images{noise(500, 32), noise(3, 32), noise(1, 14), noise(1, 7), noise(1, 32), noise(50, 8)};
-  images.emplace_back(shape_.pixels());  // Steps whose own bytes look like escapes.
-  for (std::size_t i = 1; i < shape_.pixels(); ++i) {
-    constexpr std::uint32_t steps[] = {0x80, 0xFFFF8080, 0x8000, 0x80808080, 0x00800080, 1, 0x80000000};
-    images.back()[i] = static_cast<std::int32_t>(images.back()[i - 1] + steps[random_() % 7]);
-  }
-  for (const Image& image : images) add(synthetic::pack_byte_offset(image), Encoding::byte_offset);
-  EXPECT_EQ(decode(), batch_of(shape_, images));
-  for (const FrameState& state : states_) EXPECT_EQ(state.is_damaged, 0);
-}
-
-TEST_P(Decoding, UnpacksLz4AndRawPixelsOfEveryWidth) {
-  std::vector<Image> images;
-  for (const Encoding encoding : {Encoding::bitshuffle_lz4, Encoding::lz4, Encoding::raw}) {
-    for (const auto& [bytes, is_signed] : {std::pair{1, false}, {2, false}, {4, false}, {2, true}, {4, true}}) {
-      Image image = noise(is_signed && bytes == 2 ? 1 : 100, 8 * bytes);
-      image[17] = static_cast<std::int32_t>(0xFFFFFFFFU >> (32 - 8 * bytes));
-      add(synthetic::pack(image, encoding, bytes,
-                          is_signed    ? 1024
-                          : bytes == 2 ? 1 << 20
-                                       : 8192),
-          encoding, bytes, is_signed);
-      for (std::int32_t& v : image) {
-        if (is_signed && bytes == 2) v = static_cast<std::int16_t>(v);
-        if (!is_signed)
-          v = v == static_cast<std::int32_t>(0xFFFFFFFFU >> (32 - 8 * bytes)) ? masked_pixel
-              : v < 0                                                         ? saturated_pixel
-                                                                              : v;
-      }
-      images.push_back(image);
-    }
-  }
-  EXPECT_EQ(decode(), batch_of(shape_, images));
-}
-
-TEST_P(Decoding, AppliesTheMaskTheTrustedRangeAndTheGain) {
-  model::Panel& panel = detector_.panels[0];
-  panel.trusted_min = 1, panel.trusted_max = 200, panel.gain = 2.6, panel.pedestal = 7;
-  panel.mask = {{3, 5, 131, 9}, {-4, 90, 2, 200}};
-  params_.by_panel = true;
-  Image image = noise(2, 8);
-  add(synthetic::pack_byte_offset(image), Encoding::byte_offset);
-  for (int i = 0; i < std::ssize(image); ++i) {
-    const int x = i % 131, y = i / 131;
-    const bool is_masked = (x >= 3 && y >= 5 && y < 9) || (x < 2 && y >= 90) || image[i] < 1;
-    image[i] = is_masked        ? masked_pixel
-               : image[i] > 200 ? saturated_pixel
-                                : static_cast<int>(std::lround((image[i] - 7) / 2.6));
-  }
-  EXPECT_EQ(decode(), batch_of(shape_, {image}));
-}
-
-TEST_P(Decoding, MarksOnlyTheDamagedFrames) {
-  const Image image = noise(100, 20);
-  const Bytes whole = synthetic::pack_byte_offset(image);
-  Bytes shorter(whole.begin(), whole.end() - 9), longer = whole, unfinished = whole,
-                                                 wrong = synthetic::pack(image, Encoding::bitshuffle_lz4, 4);
-  longer.insert(longer.end(), 5000, 1);
-  unfinished.back() = 0x80;
-  std::fill_n(&wrong[16], 40, 0x0F);
-  for (const Bytes& bytes : {shorter, longer, unfinished}) add(bytes, Encoding::byte_offset);
-  add(wrong, Encoding::bitshuffle_lz4);
-  add(whole, Encoding::byte_offset);
-  const Image images = decode();
-  for (int i = 0; i < 5; ++i) EXPECT_EQ(states_[i].is_damaged, i < 4 ? 1 : 0) << "frame " << i;
-  EXPECT_TRUE(std::equal(image.begin(), image.end(), &images[4 * shape_.stride()]));
-}
-
-TEST_P(Decoding, KeepsCorruptBytesFromHarmingTheNextFrame) {
-  const Image image = noise(40, 18);
-  for (int round = 0; round < 12; ++round) {
-    const auto encoding = static_cast<Encoding>(1 + round % 3);
-    params_ = {shape_, 0, INT32_MIN + 1, INT32_MAX - 1}, stored_ = {}, table_ = {};
-    const Bytes whole = synthetic::pack(image, encoding, 4, 2048);
-    while (params_.frames < most_frames_in_batch - 1) {
-      Bytes bytes = whole;
-      for (int i = 0; i <= round; ++i)
-        bytes[random_() % bytes.size()] = random_() % 2 == 0 ? random_() : 0x80 + round % 2 * 0x7F;
-      try {
-        add(bytes, encoding);
-      } catch (const DamagedFrame&) {
-        continue;  // The host found it first.
-      }
-    }
-    add(whole, encoding);
-    const Image images = decode();
-    EXPECT_TRUE(
-        std::any_of(states_.begin(), states_.end(), [](const FrameState& state) { return state.is_damaged != 0; }));
-    EXPECT_TRUE(std::equal(image.begin(), image.end(), &images[15 * shape_.stride()]));
-  }
-}
-EWALD_ON_ALL_BACKENDS(Decoding);
 
 /// A crowded frame on two panels, with a gap, overloads and a powder ring; then a bright one, and one about zero.
 struct Scene {
@@ -329,6 +165,32 @@ TEST_P(Integration, AddedSpotsComeBackUnbiasedWithHonestSigmas) {
       EXPECT_NEAR(std::sqrt(squares - mean * mean), 1, 0.06);
     }
     EXPECT_LT(squared_errors[1], 0.4 * squared_errors[0]);
+  }
+}
+
+TEST_P(Integration, SigmasIncludeReadNoise) {
+  Random random(4);
+  reference::Setup setup = synthetic::flat_setup(800, 800, 100);
+  setup.detector.panels[0].trusted_min = -1000;
+  std::vector<Reflection> centres;
+  std::vector<double> truth;
+  for (int i = 0; i < 1600; ++i) {
+    centres.push_back({i % 40 * 20 + 10.3, (i - i % 40) / 2.0 + 9.8, 2 + i * 1e-3});
+    truth.push_back(i % 4 == 0 ? 3000 : 20 * (i % 4 - 1));
+  }
+  Image image = synthetic::render(random, setup, centres, truth, 0.5);
+  std::normal_distribution<float> noise(0, 3);
+  for (std::int32_t& v : image) v += static_cast<std::int32_t>(std::lround(noise(random)));
+  const std::vector<Measurement> measured = integrate(setup, {image}, centres, {{5, 6, 10}});
+  for (const bool is_fit : {false, true}) {
+    double mean = 0, squares = 0;
+    for (std::size_t i = 0; i < truth.size(); ++i) {
+      const Measurement& m = measured[i];
+      const double z = is_fit ? (m.i_prf - truth[i]) / m.sigma_prf : (m.i_sum - truth[i]) / m.sigma_sum;
+      mean += z / 1600, squares += z * z / 1600;
+    }
+    EXPECT_NEAR(mean, 0, 0.12);
+    EXPECT_NEAR(std::sqrt(squares - mean * mean), 1, 0.06);  // Counting alone would give 4.
   }
 }
 EWALD_ON_ALL_BACKENDS(Integration);

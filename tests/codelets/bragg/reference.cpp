@@ -153,8 +153,8 @@ Radii radii_for(const std::vector<Spot>& spots) {
   return {r1, r1 + 2, r1 + 7};
 }
 
-std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, const std::vector<float>& backgrounds,
-                                   std::vector<float>& rlp) {
+template <class Real>
+std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, const std::vector<Real>& backgrounds, std::vector<Real>& rlp) {
   std::vector<double> flux(starts.size() - 1);
   double total = 0, positive = 0;
   for (std::size_t f = 0; f < flux.size(); ++f) {
@@ -167,9 +167,11 @@ std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, con
   }
   for (std::size_t f = 0; f < flux.size(); ++f) {
     flux[f] = flux[f] > 0 ? flux[f] / (total / positive) : 1;
-    for (std::size_t i = starts[f]; i < starts[f + 1]; ++i) rlp[i] = static_cast<float>(rlp[i] / flux[f]);
+    for (std::size_t i = starts[f]; i < starts[f + 1]; ++i) rlp[i] = static_cast<Real>(rlp[i] / flux[f]);
   }
   return flux;
 }
+template std::vector<double> normalize_flux(const std::vector<std::uint32_t>&, const std::vector<float>&, std::vector<float>&);
+template std::vector<double> normalize_flux(const std::vector<std::uint32_t>&, const std::vector<double>&, std::vector<double>&);
 
 }  // namespace ewald::bragg::reference

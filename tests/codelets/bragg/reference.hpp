@@ -30,7 +30,7 @@ std::vector<Measurement> integrate(const Setup& setup, const Image& image, const
                                    const Method& method);
 
 /// Divides `rlp`, and returns each frame's flux.
-std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, const std::vector<float>& backgrounds,
-                                   std::vector<float>& rlp);
+template <class Real>
+std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, const std::vector<Real>& backgrounds, std::vector<Real>& rlp);
 
 }  // namespace ewald::bragg::reference

@@ -1,3 +1,3 @@
-ewald_test(bragg-drivers SOURCES real_test.cpp synthetic_test.cpp
+ewald_test(bragg-drivers SOURCES files_test.cpp real_test.cpp synthetic_test.cpp
   PRIVATE ewald_bragg_testing ewald_compressed_file ewald_expt ewald_hdf5 ewald_text_table fmt::fmt)
 add_dependencies(test-bragg-drivers ewald-integrate ewald-merge)

@@ -35,6 +35,13 @@ class BraggDrivers : public ::testing::Test {
     EXPECT_FALSE(std::filesystem::exists(at("refused.csv")));
   }
 
+  /// The largest resident size of a run on one core, in bytes.
+  double peak_of(const Words& command) const {
+    succeed(command + Words{"--cpus", "1", "--gpus", "0", "--stats", at("stats.json")});
+    const std::string statistics = read_text(at("stats.json"));
+    return std::stod(statistics.substr(statistics.find(':', statistics.find("peak_host_bytes")) + 1));
+  }
+
   static std::vector<double> column(const std::string& file, const std::string& name) {
     return TextTable(file, {.known = {name}, .ignore_others = true, .allow_missing = true, .allow_no_rows = true})
         .reals(name);

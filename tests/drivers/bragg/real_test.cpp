@@ -91,7 +91,19 @@ TEST_F(Thaumatin, FluxHasTheBitsOfAPlainSum) {
   }
   std::vector<float> rlp(numbers.size());
   EXPECT_EQ(column(at("scales.csv"), "flux"),
-            bragg::reference::normalize_flux(starts, {backgrounds.begin(), backgrounds.end()}, rlp));
+            bragg::reference::normalize_flux<float>(starts, {backgrounds.begin(), backgrounds.end()}, rlp));
+  succeed(Words{"ewald-merge"} + cell_ + Words{at("r.csv"), "--scales", at("scales.csv"), "--no-scale"});
+  std::vector<double> wide(numbers.size());
+  EXPECT_EQ(column(at("scales.csv"), "flux"), bragg::reference::normalize_flux(starts, backgrounds, wide));
+}
+
+TEST_F(Thaumatin, ACrystalWithoutSignalDoesNotChangeTheMerge) {
+  integrate({"--experiment", data("thaumatin/null.expt"), "-o", at("null.h5")}, {frames()[4]});
+  integrate(crystals_ + Words{"-o", at("r.h5")});
+  succeed({"ewald-merge", at("r.h5"), "--no-flux", "--statistics", at("a.csv")});
+  EXPECT_THAT(succeed({"ewald-merge", at("r.h5"), at("null.h5"), "--no-flux", "--statistics", at("b.csv")}),
+              ::testing::HasSubstr("1 crystals left out, since they have no signal"));
+  EXPECT_NEAR(column(at("b.csv"), "cc_half").back(), column(at("a.csv"), "cc_half").back(), 0.01);
 }
 
 TEST_F(Thaumatin, DialsFilesMergeAndNameAFrame) {
@@ -148,7 +160,7 @@ TEST_F(BraggDrivers, ReproduceTheCysteineStatistics) {
                "cc_half_sigma_tau", "cc_half", "r_split"},
               1e-6);
   expect_near("m.csv", "cysteine/merged.csv.gz", {"h", "k", "l", "intensity", "sigma", "n"},
-              5e-4);  // Floats, of up to 10^4.
+              1e-4);
 }
 
 TEST_F(BraggDrivers, IndexFourOfTheFiveCunirFrames) {

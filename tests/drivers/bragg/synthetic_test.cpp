@@ -118,7 +118,7 @@ TEST_F(OwnFrames, GoFromPixelsToTheSameMergeThroughEveryFormat) {
   succeed(merge + known_cell + Words{at("r.csv"), "--csv", at("d.csv")});
   const std::vector<double> merged = column(at("a.csv"), "intensity");
   EXPECT_GT(synthetic::correlation(merged, column(at("b.csv"), "intensity")), 0.99999);
-  EXPECT_EQ(read_text(at("c.csv")), read_text(at("d.csv")));
+  EXPECT_GT(synthetic::correlation(column(at("c.csv"), "intensity"), column(at("d.csv"), "intensity")), 1 - 1e-8);
 
   synthetic::Random random;
   const synthetic::Stills structure(random, {52, 52, 71}, "P422", 0, 2);
@@ -128,10 +128,9 @@ TEST_F(OwnFrames, GoFromPixelsToTheSameMergeThroughEveryFormat) {
     truth.push_back(structure.truth({static_cast<int>(h[i]), static_cast<int>(k[i]), static_cast<int>(l[i])}));
   EXPECT_GT(synthetic::correlation(merged, truth), 0.8);
 
-  // The MTZ file serves as the reference for a merge in a lower symmetry, and the .expt file gives its frames again.
+  // A reference of the higher symmetry cannot choose an indexing in a lower one, and the .expt file gives its frames again.
   expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4"}, {"twinned", "--reference"});
-  EXPECT_THAT(succeed(merge + Words{at("r.h5"), "--space-group", "P4", "--reference", at("a.mtz")}),
-              HasSubstr("; 0 left out"));
+  expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4", "--reference", at("a.mtz")}, {"a.mtz", "same point group"});
   succeed(integrate + Words{"--experiment", at("r.expt"), "--d-min", "2", "--csv", at("again.csv")});
   EXPECT_EQ(column(at("again.csv"), "h"), column(at("r.csv"), "h"));
 }
@@ -199,11 +198,8 @@ TEST_F(OwnFrames, TakeModulesAndTheirTransformationsFromNxmx) {
 
 TEST_F(OwnFrames, NeedNoMoreMemoryWhenThereAreTenTimesAsMany) {
   const auto peak_bytes = [&](std::size_t count) {
-    succeed(integrate + Words(count, frames_[0]) +
-            Words{"--experiment", at("r.expt"), "--cpus", "1", "--gpus", "0", "-o", at("r.h5"), "--csv", at("r.csv"),
-                  "--refl", at("r.refl"), "--stats", at("stats.json")});
-    const std::string statistics = read_text(at("stats.json"));
-    return std::stod(statistics.substr(statistics.find(':', statistics.find("peak_host_bytes")) + 1));
+    return peak_of(integrate + Words(count, frames_[0]) +
+                   Words{"--experiment", at("r.expt"), "-o", at("r.h5"), "--csv", at("r.csv"), "--refl", at("r.refl")});
   };
   succeed(integrate + known_cell + Words{frames_[0], "--expt", at("r.expt")});
   EXPECT_LT(peak_bytes(400), peak_bytes(40) + 5e6);  // The further frames hold 70 MB, and their reflections 15.
@@ -226,17 +222,28 @@ TEST_F(OwnFrames, AreProcessedPastDamagedOnes) {
   const std::string whole = read_text(frames_[0]);
   std::string miscoded = whole;
   miscoded[whole.size() - 50] = '\x80';
+  const auto with = [&](const char* name, const char* from, const char* to) { return folder_.write(name, replaced(whole, from, to)); };
   const Words damaged{
+      with("x_20.cbf", "BYTE_OFFSET", "BYTE_OFF\x01"), with("x_21.cbf", "# Wavelength", "# Wav"), with("x_22.cbf", "signed 32", "sig"),
+      with("x_23.cbf", "distance 0.065", "distance 1e-12"), with("x_24.cbf", "Wavelength 1", "Wavelength 1e-9"), with("x_25.cbf", "increment 0.0", "increment 9.0"),
+      with("x_26.cbf", "172e-6 m x", "172e-16 m x"),
       folder_.write("x_4.cbf", whole.substr(0, 9000)), folder_.write("x_5.cbf", miscoded), folder_.write("x_6.cbf", ""),
       folder_.write("x_7.cbf",
                     replaced(whole, "X-Binary-Size:", "Content-MD5: 1B2M2Y8AsgTpgAmY7PhCfg==\r\nX-Binary-Size:"))};
   const Outcome outcome =
       run_driver(integrate + frames_ + damaged + Words{"--check-md5", "--quiet", "--spots", at("s.csv")});
   EXPECT_EQ(outcome.status, 1);
-  for (const std::string& words : damaged + Words{"4 of 7 frames damaged"}) EXPECT_THAT(outcome.err, HasSubstr(words));
+  for (const std::string& words : damaged + Words{"11 of 14 frames damaged"}) EXPECT_THAT(outcome.err, HasSubstr(words));
   const std::vector<double> numbers = column(at("s.csv"), "frame");
   EXPECT_EQ(std::set(numbers.begin(), numbers.end()), (std::set<double>{3, 10}));
   expect_refusal(integrate + Words{damaged[0]}, {"x_4.cbf", "cut short"});
+}
+
+TEST_F(OwnFrames, MayHaveMimeHeadersInAnyLetterCase) {
+  succeed(integrate + Words{frames_[0], "--spots", at("a.csv")});
+  folder_.write(frames_[0], replaced(replaced(read_text(frames_[0]), "x-CBF_BYTE", "X-CBF_BYTE"), "X-Binary-Size:", "x-binary-size:"));
+  succeed(integrate + Words{frames_[0], "--spots", at("b.csv")});
+  EXPECT_EQ(read_text(at("a.csv")), read_text(at("b.csv")));
 }
 
 TEST_F(OwnFrames, AreRefusedWithTheCause) {
@@ -261,7 +268,11 @@ TEST_F(OwnFrames, AreRefusedWithTheCause) {
   expect_refusal(with(other), {"x_3.cbf", "487 x 407", "502 x 487"});
   expect_refusal(with(replaced(other, "\"mask\": null", "\"mask\": \"pixels.mask\"")), {"e.expt", "imageset.mask"});
   expect_refusal(with(replaced(other, "\"wavelength\"", "\"colour\"")), {"e.expt", "beam[0]", "wavelength"});
+  expect_refusal(with(replaced(other, "\"wavelength\"", "\"wavelenght\"")), {"e.expt", "is 'wavelenght' meant"});
   expect_refusal(with(other.substr(0, 300)), {"e.expt", "JSON"});
+  expect_refusal(with(std::string(1000000, '[')), {"e.expt", "nested"});
+  expect_refusal(with(R"({"experiment": [{"imageset": 0, "scan": 0}], "imageset": [{"template": "x_#.cbf"}], "scan": [{"image_range": [1, 9e8]}]})"),
+                 {"e.expt", "2 million images"});
 }
 
 TEST_F(BraggDrivers, ReadPanelsRelativeToTheirHierarchy) {
@@ -279,29 +290,6 @@ TEST_F(BraggDrivers, ReadPanelsRelativeToTheirHierarchy) {
   EXPECT_EQ(panel.trusted_min, 0);
   EXPECT_EQ(experiment.identifier, "\"NaN");
   EXPECT_EQ(experiment.beam.direction, (Vec3{0, 0, -1}));
-}
-
-TEST_F(BraggDrivers, DivideByTheFluxAndRejectOutliers) {
-  const Words cubic{"--cell", "9,9,9,90,90,90", "--space-group", "P432", "--no-scale"};
-  const std::string file = folder_.write(
-      "o.csv", "Frame;h;k;l;Intensity;sigma;background\n2;0;1;0;30;3;3\n1;1;0;0;10;1;1\n1;1;1;0;nan;nan;nan\n");
-  succeed(merge + cubic + Words{file, "--csv", at("m.csv"), "--scales", at("s.csv")});
-  EXPECT_EQ(column(at("s.csv"), "flux"), (std::vector{0.5, 1.5}));
-  EXPECT_THAT(column(at("m.csv"), "intensity"), ::testing::ElementsAre(::testing::DoubleNear(20, 1e-5)));
-
-  const std::string wild =
-      folder_.write("w.csv", "frame,h,k,l,intensity,sigma\n1,1,0,0,10,1\n2,1,0,0,12,1\n3,0,0,1,11,1\n4,0,0,-1,43,1\n");
-  succeed(merge + cubic + Words{wild, "--csv", at("m.csv")});
-  EXPECT_EQ(column(at("m.csv"), "intensity"), std::vector{11.0});
-  succeed(merge + cubic + Words{wild, "--csv", at("m.csv"), "--no-reject"});
-  EXPECT_EQ(column(at("m.csv"), "intensity"), std::vector{19.0});
-
-  expect_refusal(merge + Words{wild}, {"--cell"});
-  expect_refusal(merge + cubic + Words{folder_.write("n.csv", "frame,h,k,l,intensity\n1,1,0,0,5\n")},
-                 {"n.csv", "sigma"});
-  expect_refusal(merge + cubic + Words{folder_.write("n.csv", "frame,h,k,l,intensity,sigma\n1,1.5,0,0,5,1\n")},
-                 {"n.csv", "h"});
-  expect_refusal(merge + cubic + Words{folder_.write("n.refl", "(dp0")}, {"n.refl", "MessagePack"});
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Times flux normalisation on observations that stay where the workers have them, beside one core's plain pass over
-// the same bytes. scripts/benchmarks/bragg.py runs it.
+// the same bytes. scripts/benchmarks/bragg_merge.py runs it.
 #include <chrono>
 #include <stdexcept>
 
@@ -30,19 +30,19 @@ int benchmark(cli::Run& run, std::size_t size) {
     rlp[i] = 1 + backgrounds[i] / 16;
   }
   std::vector<float> expected(rlp.begin(), rlp.end());
-  reference::normalize_flux(starts, {backgrounds.begin(), backgrounds.end()}, expected);
+  reference::normalize_flux<float>(starts, {backgrounds.begin(), backgrounds.end()}, expected);
 
   Item first(engine);
-  const FluxPart part{first.copy_in<std::uint32_t>(starts, "starts"), first.input(backgrounds, "background"),
-                      first.output(rlp, "rlp")};
+  const FluxPart<float> part{first.copy_in<std::uint32_t>(starts, "starts"), first.input(backgrounds, "background"),
+                             first.output(rlp, "rlp")};
   const Buffer<double> flux = engine.temporary<double>(starts.size() - 1);
-  submit_flux_normalization(first, {&part, 1}, flux);
+  submit_flux_normalization<float>(first, {&part, 1}, flux);
   first.finish().get();
   if (!std::equal(rlp.begin(), rlp.end(), expected.begin()))
     throw std::runtime_error("the bits differ from the reference's");
   run.measure([&] {
     Item item(engine);
-    submit_flux_normalization(item, {&part, 1}, flux);
+    submit_flux_normalization<float>(item, {&part, 1}, flux);
     item.finish().get();
   });
   run.add_figure("stream_seconds", seconds_to_stream(backgrounds, expected));

@@ -34,9 +34,10 @@ void expect_flux_of_reference(Engine& engine) {
   for (std::size_t i = 0; i < data.background.size(); ++i)
     data.background[i] *= std::exp(static_cast<float>(i % 37) - 18);
   const Observations observations = data.observations(engine);
-  const Array<double> flux = normalize_flux(engine, starts, observations.background, observations.rlp).get();
+  const auto& rlp = std::get<Array<float>>(observations.rlp);
+  const Array<double> flux = normalize_flux(engine, starts, std::get<Array<float>>(observations.background), rlp).get();
   EXPECT_EQ(std::vector(flux.begin(), flux.end()), reference::normalize_flux(starts, data.background, data.rlp));
-  EXPECT_EQ(std::vector(observations.rlp.begin(), observations.rlp.end()), data.rlp);
+  EXPECT_EQ(std::vector(rlp.begin(), rlp.end()), data.rlp);
 }
 
 TEST(FluxNormalization, HasTheBitsOfTheReferenceForAnySplitPolicyAndDevice) {
@@ -73,6 +74,23 @@ TEST(Merge, ComesCloserToTheTruthWithEachCorrection) {
   EXPECT_GT(synthetic::correlation(scales, stills().scales), 0.99);
 }
 
+TEST(Merge, LeavesOutACrystalWithoutSignalAndCountsEveryObservation) {
+  Engine& engine = shared_engine();
+  Stills data = stills();
+  synthetic::Random random(14);
+  for (std::size_t i = 0; i < data.crystals[0].count; ++i) data.intensity[i] = std::normal_distribution<float>(0, data.sigma[i] = 10)(random);
+  data.sigma[3] = data.sigma[data.sigma.size() - 1] = 0;
+  data.rlp[data.rlp.size() - 2] = NAN;
+  MergeSettings settings = usual();
+  settings.post_refine = false;
+  const MergeResult result = merge(engine, data.observations(engine), settings);
+  EXPECT_EQ(result.silent_crystals, 1U);
+  EXPECT_EQ(result.of_crystals_left_out, data.crystals[0].count);
+  EXPECT_EQ(result.unusable, 2U);
+  EXPECT_EQ(result.too_partial, std::count_if(data.partiality.begin() + data.crystals[0].count, data.partiality.end() - 2, [](float p) { return p < 0.2; }));
+  EXPECT_GT(correlation_with_truth(merge(engine, data.observations(engine), usual())), 0.99);
+}
+
 TEST(Merge, ResolvesAnIndexingAmbiguityOrRefuses) {
   Engine& engine = shared_engine();
   Stills mixed = stills();
@@ -85,8 +103,19 @@ TEST(Merge, ResolvesAnIndexingAmbiguityOrRefuses) {
     }
   }
   EXPECT_THROW(merge(engine, mixed.observations(engine), settings), InputError);
-  for (const Hkl& own : stills().hkl)
-    settings.reference.push_back({{own.h, own.k, own.l}, mixed.truth({own.h, own.k, own.l})});
+  const auto refer_to = [&](const auto& intensity) {
+    settings.reference.clear();
+    for (int i = 0; i < 16 * 16 * 20; ++i) settings.reference.push_back({{i % 16, i / 16 % 16 + 1, i / 256}, intensity(i % 16, i / 16 % 16 + 1, i / 256)});
+  };
+  // Another structure with the same fall-off, a twin of this one, and this one in another cell.
+  refer_to([&](int h, int k, int l) { return mixed.truth({h, k, l + 40}) * std::exp(-0.01 * (h * h + k * k)); });
+  EXPECT_THROW(merge(engine, mixed.observations(engine), settings), InputError);
+  refer_to([&](int h, int k, int l) { return mixed.truth({h, k, l}) + mixed.truth({k, h, -l}); });
+  EXPECT_THROW(merge(engine, mixed.observations(engine), settings), InputError);
+  refer_to([&](int h, int k, int l) { return mixed.truth({h, k, l}); });
+  settings.reference_cell = {44, 44, 60};
+  EXPECT_THROW(merge(engine, mixed.observations(engine), settings), InputError);
+  settings.reference_cell = {44.5, 44.5, 52};
   const MergeResult result = merge(engine, mixed.observations(engine), settings);
   EXPECT_EQ(result.reindexed_crystals, 20U);
   EXPECT_GT(correlation_with_truth(result), 0.99);

@@ -1,0 +1,117 @@
+"""Writes HDF5 masters, sound and faulty, into a folder: of four small frames, or as copies of a folder of real ones."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+DETECTOR = "entry/instrument/detector/"
+WAVELENGTH = "entry/instrument/beam/incident_wavelength"
+SHAPE = (4, 120, 160)
+
+
+def master(name, *links):
+    file = h5py.File(f"{name}.h5", "w")
+    file[WAVELENGTH] = 1.0
+    for key, value in {"x_pixel_size": 1e-4, "detector_distance": 0.1, "beam_center_x": 70, "beam_center_y": 50}.items():
+        file[DETECTOR + key] = value
+    file[DETECTOR + "pixel_mask"] = h5py.ExternalLink("meta.h5", "mask")
+    for number, link in enumerate(links, 1):
+        if link:
+            file[f"entry/data/data_{number:06}"] = h5py.ExternalLink(link, "data")
+    return file
+
+
+def replace(file, name, value):
+    del file[name]
+    file[name] = value
+
+
+def virtual(name, *mappings):
+    layout = h5py.VirtualLayout(SHAPE, np.uint16)
+    for where, source, dataset in mappings:
+        layout[where] = h5py.VirtualSource(source, dataset, np.empty(SHAPE)[where].shape)
+    with master(name) as file:
+        file.create_virtual_dataset("entry/data/data", layout)
+
+
+def write_own():
+    frames, mask = np.random.default_rng(1).poisson(1, SHAPE).astype(np.uint16), np.zeros(SHAPE[1:], np.uint32)
+    for y in (20, 52, 90):
+        for x in (20, 55, 100, 130):
+            frames[:, y : y + 2, x : x + 2] += np.arange(100, 104, dtype=np.uint16)[:, None, None]
+    mask[15:25, 15:25] = 2
+    for name, first, count in (("first", 0, 2), ("second", 2, 2), ("short", 0, 1)):
+        with h5py.File(f"{name}.h5", "w") as file:
+            file["data"] = frames[first : first + count]
+            file["data"].attrs["image_nr_low"] = first + 1
+    with h5py.File("meta.h5", "w") as file:
+        file.update(mask=mask, top=frames[:, :60], bottom=frames[:, 60:], early=frames[:2, 60:])
+        file.create_dataset("unfinished", (4, 60, 160), np.uint16, chunks=(1, 60, 160))[:3] = frames[:3, 60:]
+
+    both = ("first.h5", "second.h5")
+    master("links", *both).close()
+    master("link_gap", "first.h5", None, "second.h5").close()
+    master("short_file", "short.h5", "second.h5").close()
+    with master("transposed", *both) as file:
+        replace(file, DETECTOR + "pixel_mask", mask.T)
+    with master("lost_mask", *both) as file:
+        replace(file, DETECTOR + "pixel_mask", h5py.ExternalLink("absent.h5", "mask"))
+    with master("second_mask", *both) as file:
+        replace(file, DETECTOR + "pixel_mask", 0 * mask)
+        file[DETECTOR + "pixel_mask_2"] = mask
+    with master("centre_in_mm", *both) as file:
+        replace(file, DETECTOR + "beam_center_x", 7.0)
+        file[DETECTOR + "beam_center_x"].attrs["units"] = "mm"
+    with master("spectrum", *both) as file:
+        replace(file, WAVELENGTH, [0.99, 1.0, 1.01])
+        file[WAVELENGTH + "_weights"] = [1, 2, 1]
+    with master("endless") as file:
+        file.create_dataset("entry/data/data", (10**8, *SHAPE[1:]), np.uint16, chunks=(1, *SHAPE[1:]))
+    for name, chunks in (("contiguous", None), ("pairs", (2, 120, 160)), ("tile", (1, 60, 80))):
+        with master(f"unwritten_{name}") as file:
+            data = file.create_dataset("entry/data/data", SHAPE, np.uint16, chunks=chunks)
+            data[:3] = frames[:3]
+            if name == "tile":
+                data[3, :60] = frames[3, :60]
+
+    top = (np.s_[:, :60], "meta.h5", "top")
+    virtual("virtual", (np.s_[:2], "first.h5", "data"), (np.s_[2:], "second.h5", "data"))
+    virtual("lost_source", (np.s_[:2], "first.h5", "data"), (np.s_[2:], "absent.h5", "data"))
+    virtual("nested", (np.s_[:], "virtual.h5", "entry/data/data"))
+    virtual("nested_lost", (np.s_[:], "lost_source.h5", "entry/data/data"))
+    virtual("halves", top, (np.s_[:, 60:], "meta.h5", "bottom"))
+    virtual("lost_half", top, (np.s_[:2, 60:], "meta.h5", "early"))
+    virtual("unwritten_half", top, (np.s_[:, 60:], "meta.h5", "unfinished"))
+
+
+def vary_real(folder):
+    def copy(name):
+        return h5py.File(shutil.copyfile("thau_master.h5", f"{name}.h5"), "r+")
+
+    for path in folder.glob("*.h5"):
+        shutil.copyfile(path, path.name)
+    with copy("no_mask") as file:
+        del file[DETECTOR + "pixel_mask"]
+    with copy("no_depth") as file:
+        del file[DETECTOR + "bit_depth_readout"]
+    with copy("reversed") as file:
+        replace(file, DETECTOR + "module/data_size", file[DETECTOR + "module/data_size"][()][::-1])
+    with copy("arrays") as file:
+        names = []
+        file.visit(names.append)
+        for name in names:
+            if getattr(file[name], "shape", None) == ():
+                attributes = {key: np.atleast_1d(value) for key, value in file[name].attrs.items()}
+                replace(file, name, [file[name][()]])
+                file[name].attrs.update(attributes)
+
+
+os.chdir(sys.argv[1])
+if len(sys.argv) > 2:
+    vary_real(Path(sys.argv[2]))
+else:
+    write_own()
