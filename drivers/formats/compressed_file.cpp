@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <optional>
+#include <utility>
 
 #include "codelets/core/error.hpp"
 
@@ -41,27 +43,60 @@ struct Bzip2 {
   bz_stream stream{};
 };
 
-/// Appends one stream to `out` and takes it off the front of `bytes`. Stops once `out` is past the limit.
-template <class Codec>
-void append_stream(std::string_view& bytes, std::string& out, std::size_t limit) {
-  constexpr std::size_t piece = 1 << 20;
-  Codec codec;
-  auto& stream = codec.stream;
-  for (Progress progress = Progress::going; progress != Progress::ended && out.size() <= limit;) {
+constexpr std::size_t piece = 1 << 20;
+
+/// Unwraps streams in a row.
+class Unpacker {
+ public:
+  Unpacker(std::size_t packed_size, std::size_t limit) : limit_(limit), packed_size_(packed_size) {}
+
+  /// Appends up to a piece to `out`, from the front of `bytes`. False once no stream follows.
+  bool step(std::string_view& bytes, std::string& out) {
+    if (!gzip_ && !bzip2_) {
+      if (!is_compressed(bytes)) return false;
+      if (is_gzip(bytes)) gzip_ = std::make_unique<Gzip>();
+      if (is_bzip2(bytes)) bzip2_ = std::make_unique<Bzip2>();
+    }
+    gzip_ ? step(gzip_, bytes, out) : step(bzip2_, bytes, out);
+    if (unpacked_ > limit_) throw InputError("it unpacks to more than " + std::to_string(limit_ >> 20) + " MiB");
+    // Real data of this size never pack so well, and a small file should not be able to fill the memory.
+    if (unpacked_ > std::max(std::size_t{48} << 20, 400 * std::max(packed_size_, consumed_)))
+      throw InputError("it unpacks to over 400 times its size; if that is right, unpack it first");
+    return true;
+  }
+
+ private:
+  template <class Codec>
+  void step(std::unique_ptr<Codec>& codec, std::string_view& bytes, std::string& out) {
+    auto& stream = codec->stream;
     const std::size_t offered = std::min(bytes.size(), piece), filled = out.size();
     out.resize(filled + piece);
     stream.next_in = reinterpret_cast<decltype(stream.next_in)>(const_cast<char*>(bytes.data()));
     stream.avail_in = offered;
     stream.next_out = reinterpret_cast<decltype(stream.next_out)>(out.data() + filled);
     stream.avail_out = piece;
-    progress = codec.step();
+    const Progress progress = codec->step();
     bytes.remove_prefix(offered - stream.avail_in);
     out.resize(filled + piece - stream.avail_out);
+    consumed_ += offered - stream.avail_in;
+    unpacked_ += out.size() - filled;
     const bool stuck = progress == Progress::going && stream.avail_in == offered && out.size() == filled;
     if (progress == Progress::damaged || stuck) {
       throw InputError(std::string("the ") + Codec::name + " stream is damaged or cut short");
     }
+    if (progress == Progress::ended) codec.reset();
   }
+
+  std::size_t limit_, packed_size_, consumed_ = 0, unpacked_ = 0;
+  std::unique_ptr<Gzip> gzip_;
+  std::unique_ptr<Bzip2> bzip2_;
+};
+
+/// 0 for a pipe.
+std::size_t size_of(const std::filesystem::path& file) {
+  std::error_code failure;
+  const std::size_t size = std::filesystem::file_size(file, failure);
+  return failure ? 0 : size;
 }
 
 }  // namespace
@@ -69,41 +104,62 @@ void append_stream(std::string_view& bytes, std::string& out, std::size_t limit)
 bool is_compressed(std::string_view bytes) { return is_gzip(bytes) || is_bzip2(bytes); }
 
 std::string decompress(std::string_view bytes, std::size_t limit) {
-  // Real data of this size never pack so well, and a small file should not be able to fill the memory.
-  const std::size_t plausible = std::max(std::size_t{48} << 20, 400 * bytes.size());
   std::string out;
-  while (is_compressed(bytes)) {
-    if (is_gzip(bytes)) {
-      append_stream<Gzip>(bytes, out, std::min(limit, plausible));
-    } else {
-      append_stream<Bzip2>(bytes, out, std::min(limit, plausible));
-    }
-    if (out.size() > limit) throw InputError("it unpacks to more than " + std::to_string(limit >> 20) + " MiB");
-    if (out.size() > plausible)
-      throw InputError("it unpacks to over 400 times its size; if that is right, unpack it first");
+  for (Unpacker unpacker(bytes.size(), limit); unpacker.step(bytes, out);) {
   }
   return out;
 }
 
-std::string read_decompressed(const std::filesystem::path& file, std::size_t limit) {
-  try {
-    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(file.c_str(), "rb"), std::fclose);
-    if (!stream) throw InputError(std::strerror(errno));
-    std::string bytes;
-    std::error_code ignored;
-    const std::size_t size = std::filesystem::is_regular_file(file) ? std::filesystem::file_size(file, ignored) : 0;
-    for (std::size_t piece = size + 1; std::feof(stream.get()) == 0; piece = 1 << 20) {
-      const std::size_t filled = bytes.size();
-      if (std::max(size, filled) > limit) throw InputError("it is larger than " + std::to_string(limit >> 20) + " MiB");
-      bytes.resize(filled + piece);
-      bytes.resize(filled + std::fread(bytes.data() + filled, 1, piece, stream.get()));
-      if (std::ferror(stream.get()) != 0) throw InputError(std::strerror(errno));
-    }
-    if (is_compressed(bytes)) return decompress(bytes, limit);
-    return bytes;
-  } catch (const InputError& error) {
-    throw InputError(file.string() + ": " + error.what());
+struct PieceReader::State {
+  /// Keeps enough in `unread` to tell whether another stream follows.
+  void refill() {
+    if (unread.size() > 3 || std::feof(stream.get()) != 0) return;
+    const std::size_t kept = unread.size();
+    window = std::string(unread);
+    window.resize(kept + piece);
+    window.resize(kept + std::fread(window.data() + kept, 1, piece, stream.get()));
+    if (std::ferror(stream.get()) != 0) throw InputError(std::strerror(errno));
+    unread = window;
+    if (std::max(size, read += window.size() - kept) > limit)
+      throw InputError("it is larger than " + std::to_string(limit >> 20) + " MiB");
   }
+
+  std::size_t size, limit;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream;
+  std::size_t read = 0;
+  std::string window;
+  std::string_view unread;
+  std::optional<Unpacker> unpacker;
+};
+
+PieceReader::PieceReader(std::filesystem::path file, std::size_t limit)
+    : file_(std::move(file)), state_(new State{size_of(file_), limit, {std::fopen(file_.c_str(), "rb"), std::fclose}}) {
+  if (!state_->stream) throw InputError(file_.string() + ": " + std::strerror(errno));
+}
+
+PieceReader::~PieceReader() = default;
+
+bool PieceReader::append_to(std::string& bytes) {
+  State& own = *state_;
+  try {
+    const bool is_first = own.read == 0;
+    own.refill();
+    if (is_first && is_compressed(own.unread)) own.unpacker.emplace(own.size, own.limit);
+    if (own.unpacker) return own.unpacker->step(own.unread, bytes);
+    bytes += own.unread;
+    return !std::exchange(own.unread, {}).empty();
+  } catch (const InputError& error) {
+    throw InputError(file_.string() + ": " + error.what());
+  }
+}
+
+std::string read_decompressed(const std::filesystem::path& file, std::size_t limit) {
+  PieceReader reader(file, limit);
+  std::string bytes;
+  if (reader.append_to(bytes)) bytes.reserve(size_of(file));
+  while (reader.append_to(bytes)) {
+  }
+  return bytes;
 }
 
 }  // namespace ewald::formats

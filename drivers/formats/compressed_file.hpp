@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -17,5 +18,20 @@ std::string decompress(std::string_view bytes, std::size_t limit);
 
 /// Throws InputError, naming the file.
 std::string read_decompressed(const std::filesystem::path& file, std::size_t limit = std::size_t{1} << 34);
+
+/// The same a megabyte at a time, for a file that need not fit in memory.
+class PieceReader {
+ public:
+  PieceReader(std::filesystem::path file, std::size_t limit);
+  ~PieceReader();
+
+  /// False at the end of the file.
+  bool append_to(std::string& bytes);
+
+ private:
+  struct State;
+  std::filesystem::path file_;
+  std::unique_ptr<State> state_;
+};
 
 }  // namespace ewald::formats

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <utility>
 
 #include "codelets/core/error.hpp"
 #include "drivers/formats/compressed_file.hpp"
@@ -20,6 +21,8 @@ using Cells = std::vector<std::string_view>;
 constexpr char blanks = ' ';
 constexpr std::size_t most_title_lines = 50;
 constexpr std::size_t most_columns = 4096;
+constexpr std::size_t longest_line = std::size_t{16} << 20;
+constexpr std::size_t rows_in_block = 8192;
 
 /// A spreadsheet's failed formula is a bad value. As a comment, it would take its row away without a word.
 bool starts_comment(std::string_view text) {
@@ -76,37 +79,58 @@ std::string shown(std::string_view cell) {
 class TableParser {
  public:
   TableParser(TextTable& table, const TextTable::Columns& columns)
-      : table_(table),
-        columns_(columns),
-        text_(plain_text(formats::read_decompressed(table.path_, columns.most_bytes))) {}
+      : table_(table), columns_(columns), reader_(table.path_, columns.most_bytes) {}
 
-  void parse() {
+  void parse(const std::function<void(const TextTable&)>& take_block) {
     read_header(find_header());
     Cells cells;
     for (std::string_view line; next(line);) {
       split(line, separator_, cells);
       if (!cells.empty()) read_row(cells);
+      if (!take_block || table_.rows() < rows_in_block) continue;
+      take_block(table_);
+      table_.lines_.clear();
+      for (std::vector<double>& values : table_.values_) values.clear();
     }
-    if (table_.rows() == 0 && !columns_.allow_no_rows) table_.fail("it has no rows");
+    if (rows_ == 0 && !columns_.allow_no_rows) table_.fail("it has no rows");
     check_decimal_marks();
+    if (take_block) take_block(table_);
   }
 
  private:
   struct Header {
-    std::string_view text;
+    std::string text;
     std::size_t line = 0;
     std::size_t end = 0;
     char separator = blanks;
     std::size_t known = 0;
     bool pure = false;
   };
-  struct Place {
-    std::size_t row;
+  template <class Text>
+  struct PlaceOf {
+    std::size_t line;
     std::size_t column;
-    std::string_view cell;
+    Text cell;
   };
+  using Place = PlaceOf<std::string_view>;
+  using Mark = std::optional<PlaceOf<std::string>>;
+
+  /// False at the end of the file.
+  bool read_more() {
+    if (has_header_) text_.erase(0, std::exchange(at_, 0));
+    if (text_.size() > longest_line) table_.fail(fmt::format("line {}: it is longer than 16 MiB", line_ + 1));
+    std::string bytes;
+    // A piece must not end between CR and LF, and UTF-16 is converted at once.
+    while (reader_.append_to(bytes) &&
+           (bytes.size() < 2 || bytes.ends_with('\r') || bytes[0] == '\xFF' || bytes[0] == '\xFE')) {
+    }
+    if (bytes.empty()) return false;
+    text_ += plain_text(std::move(bytes));
+    return true;
+  }
 
   bool next(std::string_view& line) {
+    while (text_.find('\n', at_) == std::string::npos && !is_at_end_) is_at_end_ = !read_more();
     if (at_ >= text_.size()) return false;
     line = std::string_view(text_).substr(at_, text_.find('\n', at_) - at_);
     at_ += line.size() + 1;
@@ -153,7 +177,7 @@ class TableParser {
         const bool is_better =
             known > kind.known || (known > 0 && known == kind.known && kind.line < line_ && !kind.pure);
         const bool pure = known == cells.size();
-        if (is_better && (pure || !is_comment)) kind = {line, line_, at_, separator, known, pure};
+        if (is_better && (pure || !is_comment)) kind = {std::string(line), line_, at_, separator, known, pure};
       }
       if (!is_comment && !trimmed(line).empty()) ++tried;
       if (is_row) break;
@@ -169,6 +193,7 @@ class TableParser {
 
   void read_header(const Header& header) {
     at_ = header.end;
+    has_header_ = true;
     line_ = header.line;
     separator_ = header.separator;
     Cells cells;
@@ -187,13 +212,13 @@ class TableParser {
       }
       if (name && table_.has(*name)) fail(fmt::format("the column '{}' is there twice", *name));
       column_of_cell_.push_back(name ? std::optional(table_.names_.size()) : std::nullopt);
-      if (name) table_.names_.push_back(*name);
+      (name ? table_.names_ : table_.ignored_).push_back(name.value_or(shown(cell)));
     }
     table_.values_.resize(table_.names_.size());
   }
 
   void read_row(Cells& cells) {
-    if (table_.rows() == columns_.most_rows) fail(fmt::format("it is past the limit of {} rows", columns_.most_rows));
+    if (rows_++ == columns_.most_rows) fail(fmt::format("it is past the limit of {} rows", columns_.most_rows));
     const std::size_t expected = column_of_cell_.size();
     const bool may_be_short = separator_ != blanks && (columns_.allow_missing || columns_.ignore_others);
     if (cells.size() > expected || (cells.size() < expected && !may_be_short)) {
@@ -204,24 +229,27 @@ class TableParser {
     table_.lines_.push_back(static_cast<std::uint32_t>(line_));
     for (std::size_t i = 0; i < expected; ++i) {
       if (const auto column = column_of_cell_[i]) {
-        table_.values_[*column].push_back(read_number({table_.rows() - 1, *column, cells[i]}));
+        table_.values_[*column].push_back(read_number({line_, *column, cells[i]}));
       }
     }
   }
 
-  [[noreturn]] void fail(const Place& place, std::string_view cause) const {
-    table_.fail(place.row, table_.names_[place.column], fmt::format("'{}' {}", shown(place.cell), cause));
+  template <class Text>
+  [[noreturn]] void fail(const PlaceOf<Text>& place, std::string_view cause) const {
+    table_.fail(fmt::format("line {}, column '{}': '{}' {}", place.line, table_.names_[place.column], shown(place.cell),
+                            cause));
   }
 
   double read_number(const Place& place) {
     std::optional<double> value = parse_real(place.cell);
     if (value) {
-      if (!point_ && place.cell.find('.') != std::string_view::npos) point_ = place;
+      if (!point_ && place.cell.find('.') != std::string_view::npos)
+        point_ = {line_, place.column, std::string(place.cell)};
     } else if (const std::size_t comma = place.cell.find(','); comma != std::string_view::npos) {
       value = parse_real(std::string(place.cell).replace(comma, 1, "."));
       if (!value) fail(place, "is not a number; write it without thousands separators");
-      std::optional<Place>& seen = may_group_thousands(place.cell, ',') ? doubtful_comma_ : decimal_comma_;
-      if (!seen) seen = place;
+      Mark& seen = may_group_thousands(place.cell, ',') ? doubtful_comma_ : decimal_comma_;
+      if (!seen) seen = {line_, place.column, std::string(place.cell)};
     }
     if (columns_.allow_missing && (value ? std::isnan(*value) : place.cell.empty() || folded(place.cell) == "na")) {
       return std::numeric_limits<double>::quiet_NaN();
@@ -238,22 +266,27 @@ class TableParser {
     }
     if (decimal_comma_ && point_) {
       fail(*decimal_comma_, fmt::format("has a decimal comma, but '{}' in line {} has a point; use one of the two",
-                                        shown(point_->cell), table_.line_of(point_->row)));
+                                        shown(point_->cell), point_->line));
     }
   }
 
   TextTable& table_;
   const TextTable::Columns& columns_;
-  const std::string text_;
+  formats::PieceReader reader_;
+  std::string text_;
+  bool has_header_ = false, is_at_end_ = false;
+  std::size_t rows_ = 0;
   std::size_t at_ = 0;
   std::size_t line_ = 0;
   char separator_ = blanks;
   std::vector<std::optional<std::size_t>> column_of_cell_;
-  std::optional<Place> point_, decimal_comma_, doubtful_comma_;  // The first of each.
+  Mark point_, decimal_comma_, doubtful_comma_;  // The first of each.
 };
 
-TextTable::TextTable(std::filesystem::path path, const Columns& columns) : path_(std::move(path)) {
-  TableParser(*this, columns).parse();
+TextTable::TextTable(std::filesystem::path path, const Columns& columns,
+                     const std::function<void(const TextTable&)>& take_block)
+    : path_(std::move(path)) {
+  TableParser(*this, columns).parse(take_block);
 }
 
 bool TextTable::has(std::string_view name) const {
@@ -262,7 +295,15 @@ bool TextTable::has(std::string_view name) const {
 
 const std::vector<double>& TextTable::reals(std::string_view name) const {
   const auto found = std::find(names_.begin(), names_.end(), name);
-  if (found == names_.end()) fail(fmt::format("the column '{}' is missing", name));
+  if (found == names_.end()) {
+    const std::vector<std::string> wanted{std::string(name)};
+    const auto is_near = [&](const std::string& other) {
+      return name.size() > 2 && !suggestion(other, wanted).empty();
+    };
+    const auto near = std::find_if(ignored_.begin(), ignored_.end(), is_near);
+    fail(fmt::format("the column '{}' is missing{}", name,
+                     near == ignored_.end() ? "" : "; is '" + *near + "' meant for it?"));
+  }
   return values_[found - names_.begin()];
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,12 +28,16 @@ class TextTable {
     std::size_t most_bytes = std::size_t{1} << 34;  // After unpacking.
   };
 
-  TextTable(std::filesystem::path path, const Columns& columns);
+  /// With `take_block`, the table holds only some thousand rows at a time, and calls it for each such block.
+  TextTable(std::filesystem::path path, const Columns& columns,
+            const std::function<void(const TextTable&)>& take_block = {});
 
   std::size_t rows() const { return lines_.size(); }
   /// The known columns that the file has, spelt as in Columns.
   const std::vector<std::string>& names() const { return names_; }
   bool has(std::string_view name) const;
+  /// The other columns, as the file spells them.
+  const std::vector<std::string>& ignored() const { return ignored_; }
 
   /// These refuse a file that lacks the column.
   const std::vector<double>& reals(std::string_view name) const;
@@ -47,7 +52,7 @@ class TextTable {
   friend class TableParser;
 
   std::filesystem::path path_;
-  std::vector<std::string> names_;
+  std::vector<std::string> names_, ignored_;
   std::vector<std::vector<double>> values_;
   std::vector<std::uint32_t> lines_;
 };

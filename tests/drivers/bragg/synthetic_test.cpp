@@ -130,7 +130,7 @@ TEST_F(OwnFrames, GoFromPixelsToTheSameMergeThroughEveryFormat) {
 
   // A reference of the higher symmetry cannot choose an indexing in a lower one, and the .expt file gives its frames again.
   expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4"}, {"twinned", "--reference"});
-  expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4", "--reference", at("a.mtz")}, {"a.mtz", "same point group"});
+  expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4", "--reference", at("a.mtz")}, {"a.mtz", "higher symmetry"});
   succeed(integrate + Words{"--experiment", at("r.expt"), "--d-min", "2", "--csv", at("again.csv")});
   EXPECT_EQ(column(at("again.csv"), "h"), column(at("r.csv"), "h"));
 }
@@ -236,7 +236,7 @@ TEST_F(OwnFrames, AreProcessedPastDamagedOnes) {
   for (const std::string& words : damaged + Words{"11 of 14 frames damaged"}) EXPECT_THAT(outcome.err, HasSubstr(words));
   const std::vector<double> numbers = column(at("s.csv"), "frame");
   EXPECT_EQ(std::set(numbers.begin(), numbers.end()), (std::set<double>{3, 10}));
-  expect_refusal(integrate + Words{damaged[0]}, {"x_4.cbf", "cut short"});
+  expect_refusal(integrate + Words{at("x_4.cbf")}, {"x_4.cbf", "cut short"});
 }
 
 TEST_F(OwnFrames, MayHaveMimeHeadersInAnyLetterCase) {
