@@ -5,6 +5,8 @@ usage: tidy.py BUILD_FOLDER CACHE_FOLDER JOBS FILE...
 
 import hashlib
 import json
+import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +35,19 @@ def own_headers(build: Path) -> dict[Path, list[Path]]:
     return headers
 
 
+def scope_options(cache_folder: Path, setting: str) -> list[str]:
+    """Loads tidy_scope.cpp, which more than halves the time. Without LLVM's headers the same checks just take longer."""
+    source = Path(__file__).with_name("tidy_scope.cpp")
+    plugin = cache_folder / f"scope-{hashlib.sha256((setting + digest(source)).encode()).hexdigest()[:16]}.so"
+    config = Path(shutil.which("clang-tidy") or "").resolve().with_name("llvm-config")
+    if not plugin.exists() and config.exists():
+        draft = plugin.with_suffix(f".{os.getpid()}")
+        command = ["c++", "-shared", "-fPIC", "-w", *output_of(str(config), "--cxxflags").split(), str(source)]
+        if subprocess.run([*command, "-o", str(draft)], check=False, capture_output=True).returncode == 0:
+            draft.rename(plugin)
+    return [f"--load={plugin}"] if plugin.exists() else []
+
+
 def main(build: Path, passed: Path, jobs: int, names: list[str]) -> int:
     entries = json.loads((build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
@@ -41,6 +56,7 @@ def main(build: Path, passed: Path, jobs: int, names: list[str]) -> int:
     headers = own_headers(build)
     setting = output_of("clang-tidy", "--version").splitlines()[0] + digest(ROOT / ".clang-tidy")
     passed.mkdir(parents=True, exist_ok=True)
+    options = ["--quiet", "--extra-arg=-Wno-unknown-warning-option", *scope_options(passed, setting)]
 
     def check(source: Path) -> bool:
         if source not in commands:
@@ -50,7 +66,7 @@ def main(build: Path, passed: Path, jobs: int, names: list[str]) -> int:
         stamp = passed / hashlib.sha256("\n".join(inputs).encode()).hexdigest()
         if source in headers and stamp.exists():
             return True
-        command = ["clang-tidy", "-p", str(build), "--quiet", "--extra-arg=-Wno-unknown-warning-option", str(source)]
+        command = ["clang-tidy", "-p", str(build), *options, str(source)]
         result = subprocess.run(command, check=False, capture_output=True, text=True)
         if result.returncode == 0:
             stamp.touch()
