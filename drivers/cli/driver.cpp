@@ -69,6 +69,7 @@ int parse_and_run(const Program& program, int argc, const char* const* argv, con
   }
   po::variables_map values;
   po::store(parsed, values);
+  if (ranks.rank() > 0 && (values.count("help") + values.count("version") > 0 || argc == 1)) return 0;
   if (values.count("help") > 0 || argc == 1) {
     (argc == 1 ? std::cerr : std::cout) << trimmed(program.usage) << '\n' << options;
     return argc == 1 ? 2 : 0;

@@ -87,13 +87,14 @@ void Run::say(const std::string& line) const {
 }
 
 void Run::finish() {
+  if (ranks_.count() > 1) engine();  // A rank that had no work must connect all the same.
   if (report_.runs.empty()) report_.runs.emplace_back();
   if (stats_file_ != nullptr) stats_file_->write([&](std::ostream& out) { write_statistics(out, report_); });
   if (trace_file_ != nullptr) trace_file_->write([&](std::ostream& out) { write_trace(out, report_); });
   ranks_.meet();
   for (OutputFile& output : outputs_) output.commit();
   ranks_.meet();
-  if (engine_) ranks_.disconnect();
+  ranks_.disconnect();
   if (engine_ && !options_.quiet) std::cerr << summary(report_);
 }
 

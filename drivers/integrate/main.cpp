@@ -5,6 +5,7 @@
 
 #include "drivers/cli/progress.hpp"
 #include "drivers/integrate/options.hpp"
+#include "drivers/integrate/rank_stream.hpp"
 #include "runtime/bragg/detector_refinement.hpp"
 #include "runtime/bragg/integrator.hpp"
 
@@ -39,7 +40,8 @@ struct Tally {
 std::vector<Opener> declare_outputs(cli::Run& run, const Options& options) {
   std::vector<Opener> openers;
   const auto declare = [&](const std::string& path, const auto& open) {
-    if (!path.empty()) openers.emplace_back([open, &file = run.output(path)] { return open(file); });
+    if (!path.empty() && run.ranks().rank() == 0)
+      openers.emplace_back([open, &file = run.output(path)] { return open(file); });
   };
   declare(options.csv, [&run](const OutputFile& file) { return formats::open_reflection_csv(run.engine(), file); });
   declare(options.spots, [&run](const OutputFile& file) { return formats::open_spot_csv(run.engine(), file); });
@@ -50,7 +52,8 @@ std::vector<Opener> declare_outputs(cli::Run& run, const Options& options) {
 }
 
 /// A first pass over a few hits.
-void refine_detector(cli::Run& run, FrameList& frames, bragg::Settings settings, const bragg::KnownCell& known) {
+std::optional<bragg::DetectorMove> refine_detector(cli::Run& run, const FrameList& frames, bragg::Settings settings,
+                                                   const bragg::KnownCell& known) {
   constexpr std::size_t wanted_hits = 32;
   settings.known_cell.reset();
   std::vector<FrameResult> hits;
@@ -67,14 +70,16 @@ void refine_detector(cli::Run& run, FrameList& frames, bragg::Settings settings,
         return hits.size() < wanted_hits;
       });
   const std::optional<bragg::DetectorRefinement> refined = bragg::refine_detector(run.engine(), known, hits);
-  if (!refined)
-    return run.say(fmt::format("The detector is not refined: none of the first {} hits has this cell", hits.size()));
-  frames.move_detector(refined->move);
+  if (!refined) {
+    run.say(fmt::format("The detector is not refined: none of the first {} hits has this cell", hits.size()));
+    return {};
+  }
   const double distance = refined->move.apply(*hits[0].detector).panels[0].distance();
   run.add_figure("detector_distance", distance);
   run.say(fmt::format(
       "Refined the detector on {} crystals: distance {:.2f} mm (was {:.2f}); {} spots fit to {:.2f} pixels",
       refined->crystals, distance, hits[0].detector->panels[0].distance(), refined->spots, refined->rms_distance));
+  return refined->move;
 }
 
 Tally process(cli::Run& run, const FrameList& frames, const bragg::Integrator& integrator,
@@ -85,7 +90,7 @@ Tally process(cli::Run& run, const FrameList& frames, const bragg::Integrator& i
   Tally tally;
   cli::Progress progress("frames", frames.size(), run.quiet());
   const auto read = [&frames, &engine = run.engine()](std::size_t index) { return frames.read(engine, index); };
-  integrator.stream(frames.size(), read, [&](std::size_t index, const FrameResult& result) {
+  stream_over_ranks(run, integrator, frames.size(), read, [&](std::size_t index, const FrameResult& result) {
     tally.add(result);
     if (!result.damage.empty()) {
       if (frames.size() == 1) throw InputError(fmt::format("{}: {}", frames.describe(index), result.damage));
@@ -93,8 +98,8 @@ Tally process(cli::Run& run, const FrameList& frames, const bragg::Integrator& i
     }
     for (const auto& output : outputs) output->add(frames.name(index), result);
     progress.update(tally.frames, tally.rates());
-    return true;
   });
+  if (run.ranks().rank() > 0) return tally;
   if (tally.damaged == tally.frames) throw InputError(fmt::format("all {} frames are damaged", tally.frames));
   for (const auto& output : outputs) output->close();
   return tally;
@@ -110,7 +115,11 @@ int run_integration(cli::Run& run, const Options& options) {
   for (const std::string& note : frames.notes()) run.say(note);
   if (options.experiment.empty() && !settings.known_cell)
     run.say("Finding spots only: integration needs --cell or --experiment");
-  if (refines && settings.known_cell) refine_detector(run, frames, settings, *settings.known_cell);
+  if (refines && settings.known_cell) {
+    std::optional<bragg::DetectorMove> move;
+    if (run.ranks().rank() == 0) move = refine_detector(run, frames, settings, *settings.known_cell);
+    if ((move = share_from_first_rank(run, move))) frames.move_detector(*move);
+  }
 
   const bragg::Integrator integrator(run.engine(), settings);
   Tally tally;
@@ -143,6 +152,8 @@ int run_integration(cli::Run& run, const Options& options) {
 
 int main(int argc, char** argv) {
   ewald::integrate::Options options;
-  return ewald::cli::run_program(options.program(), argc, argv,
+  ewald::cli::Program program = options.program();
+  program.splits_over_ranks = true;
+  return ewald::cli::run_program(program, argc, argv,
                                  [&](ewald::cli::Run& run) { return ewald::integrate::run_integration(run, options); });
 }

@@ -47,7 +47,7 @@ int simulate(cli::Run& run, const Options& options) {
   if (run.arguments().size() > 1 || names_folder(options.output) || names_folder(options.png)) {
     if (!options.explain.empty()) throw InputError("--explain takes one case, and outputs that are files");
     simulate_many(run, options.output, options.png);
-  } else {
+  } else if (run.ranks().rank() == 0) {
     simulate_one(run, options);
   }
   if (options.output.empty() && options.png.empty() && options.explain.empty()) {
@@ -67,6 +67,7 @@ int main(int argc, char** argv) {
                        "       ewald-simulate CASE.toml... -o FOLDER [options]\n\n"
                        "Computes the diffraction of a small crystal, pixel by pixel, with its derivatives and\n"
                        "likelihood. docs/simulate.md describes the case file."};
+  program.splits_over_ranks = true;
   auto add = program.options.add_options();
   add("output,o", cli::po::value(&options.output)->value_name("FILE"),
       "the HDF5 result; with several cases, a folder for them");

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <deque>
 
 #include "runtime/bragg/host_task.hpp"
 #include "runtime/bragg/integrator.hpp"
+#include "runtime/engine/series.hpp"
 
 namespace ewald::bragg {
 namespace {
@@ -14,8 +16,14 @@ struct Reading {
 /// Frames that were submitted together. Those that could not be read have only their damage.
 struct Group {
   std::vector<std::string> damage;
-  Future<std::vector<FrameResult>> results;
+  Future<std::vector<FrameResult>> future;
+  std::vector<FrameResult> results;
+
+  bool has_just_ended() const { return future.valid() && future.ready(); }
 };
+
+/// Results wait for those before them, and a GPU ends some hundred frames while a core ends one.
+constexpr std::size_t most_waiting_for_each_gpu = 384;
 
 /// Waits for the reads that are left, since they call the caller's reader.
 struct Reads : std::deque<Future<Frame>> {
@@ -30,12 +38,12 @@ void Integrator::stream(std::size_t count, const Reader& read, const Receiver& r
   const Workers workers = engine_->workers();
   const std::size_t cores = workers.cpu + workers.host_only, gpus = workers.cuda;
   const std::size_t group_size = gpus > 0 ? most_frames_in_batch : 1;
-  const std::size_t most_reads = gpus > 0 ? group_size + cores : cores,
-                    most_groups = gpus > 0 ? 4 * gpus : 2 * cores - 1;
+  const std::size_t most_reads = gpus * group_size + cores, most_waiting = 4 * cores + gpus * most_waiting_for_each_gpu;
 
+  Series series(*engine_, count);
   Reads reads;
   std::deque<Group> groups;
-  std::size_t started = 0, received = 0;
+  std::size_t started = 0, submitted = 0, received = 0;
   const auto start_reads = [&] {
     for (; started < count && reads.size() < most_reads; ++started) {
       reads.push_back(run_on_host<Reading>(*engine_, [&read, index = started] {
@@ -45,10 +53,11 @@ void Integrator::stream(std::size_t count, const Reader& read, const Receiver& r
       }));
     }
   };
-  const auto submit_group = [&] {
+  const auto submit_group = [&](std::size_t size) {
     Group group;
     std::vector<Frame> frames;
-    while (group.damage.size() < group_size && (start_reads(), !reads.empty())) {
+    while (group.damage.size() < size) {
+      start_reads();
       Future<Frame> next = std::move(reads.front());
       reads.pop_front();
       try {
@@ -58,22 +67,26 @@ void Integrator::stream(std::size_t count, const Reader& read, const Receiver& r
         group.damage.emplace_back(error.what());
       }
     }
-    group.results = process(std::move(frames));
+    start_reads();
+    const Series::Turn turn = series.take(size);
+    group.future = process(std::move(frames));
+    submitted += size;
     groups.push_back(std::move(group));
   };
 
+  const auto room = [&] { return submitted - received < most_waiting ? series.room(group_size) : 0; };
   while (received < count) {
-    while ((started < count || !reads.empty()) && groups.size() < most_groups &&
-           (groups.empty() || !groups.front().results.ready())) {
-      submit_group();
+    series.wait_until([&] { return room() > 0 || std::ranges::any_of(groups, &Group::has_just_ended); });
+    for (Group& group : groups) {
+      if (group.has_just_ended()) group.results = group.future.get();  // This frees its images.
     }
-    start_reads();
-    const std::vector<FrameResult> results = groups.front().results.get();
-    auto result = results.begin();
-    for (const std::string& damage : groups.front().damage) {
-      if (!receive(received++, damage.empty() ? *result++ : FrameResult{damage})) return;
+    if (const std::size_t size = room()) submit_group(size);
+    for (; !groups.empty() && !groups.front().future.valid(); groups.pop_front()) {
+      auto result = groups.front().results.begin();
+      for (const std::string& damage : groups.front().damage) {
+        if (!receive(received++, damage.empty() ? *result++ : FrameResult{damage})) return;
+      }
     }
-    groups.pop_front();
   }
 }
 

@@ -5,3 +5,5 @@ ewald_library(ewald_engine
   PUBLIC ewald_common_codelets Threads::Threads
   PRIVATE PkgConfig::StarPU PkgConfig::hwloc fmt::fmt ${CMAKE_DL_LIBS} $<$<BOOL:${EWALD_WITH_CUDA}>:CUDA::cudart>)
 set_source_files_properties(stored_models.cpp PROPERTIES COMPILE_DEFINITIONS EWALD_VERSION="${PROJECT_VERSION}")
+
+add_subdirectory(mpi)

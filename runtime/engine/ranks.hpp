@@ -43,7 +43,7 @@ class Ranks {
   virtual void disconnect() {}
 
   /// Returns at once, unless many messages to that rank are still unread. They arrive in order.
-  virtual void send(int /*to*/, std::vector<std::byte> /*message*/) {
+  virtual void send(int /*to*/, std::vector<std::byte>&& /*message*/) {
     throw std::logic_error("there is no other rank");
   }
   virtual std::vector<std::byte> receive(int /*from*/) { throw std::logic_error("there is no other rank"); }

@@ -28,6 +28,20 @@ def processor() -> str:
     return f"{name[1] if name else 'unknown processor'}, {len(os.sched_getaffinity(0))} threads"
 
 
+def print_sharing(bench: Bench) -> None:
+    """What using every worker gains or loses against the better kind alone."""
+    times = {(row["workload"], row["setup"]): row["seconds"] for row in bench.rows}
+    for (workload, setup), both in times.items():
+        if setup != "all" or (workload, "cores") not in times or (workload, "gpu") not in times:
+            continue
+        cores, gpu = times[workload, "cores"], times[workload, "gpu"]
+        added = (1 / both - 1 / gpu) * cores
+        print(
+            f"{workload:44} all take {both / min(cores, gpu):5.3f} x the better kind's time"
+            f" ({1e3 * (both - min(cores, gpu)):+.2f} ms); the cores add {added:+4.0%} of their own rate"
+        )
+
+
 def main() -> int:
     gpus = gpu_names()
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
@@ -51,6 +65,7 @@ def main() -> int:
         for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
             if module.name not in ("__main__", "harness"):
                 importlib.import_module(f"benchmarks.{module.name}").run(bench)
+    print_sharing(bench)
     if arguments.json:
         arguments.json.write_text(json.dumps({"version": 1, "hardware": hardware, "rows": bench.rows}, indent=2))
     if not bench.rows and not bench.failures:

@@ -49,7 +49,7 @@ Engine& remote_memory_engine() {
 
 void for_each_cpu_schedule(const std::function<void(Engine&)>& run) {
   std::size_t grain = 0;
-  for (const char* const policy : {"eager", "lws", "dmdas", "random"}) {
+  for (const char* const policy : {"eager", "lws", "dmdas", "random", "ewald"}) {
     for (const int cpus : {1, 3, 2}) {
       const EngineOptions options{.cpus = cpus, .gpus = 0, .sched = policy, .grain = cpus == 1 ? 0 : ++grain};
       SCOPED_TRACE(::testing::Message() << policy << " with " << cpus << " workers"

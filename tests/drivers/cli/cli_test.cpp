@@ -45,6 +45,22 @@ Outcome run_sum_driver(const std::vector<std::string>& words) {
   return {status, ::testing::internal::GetCapturedStdout(), ::testing::internal::GetCapturedStderr()};
 }
 
+TEST(Driver, LoadsSavedSettingsWhichOptionsBeat) {
+  const TemporaryFolder folder;
+  const std::string saved = folder.write("best.json", R"({"version": 1, "sched": "prio", "cpus": 3, "gpus": 0})");
+  EXPECT_THAT(run_sum_driver({"--settings", saved}).err, HasSubstr("3 CPU and 0 GPU workers, policy prio"));
+  EXPECT_THAT(run_sum_driver({"--settings", saved, "--cpus", "1"}).err,
+              HasSubstr("1 CPU and 0 GPU workers, policy prio"));
+  for (const auto& [text, cause] : {std::pair{R"({"version": 2})", "version 1"},
+                                    {R"({"version": 1, "cpu": 2})", "'cpus'"},
+                                    {R"({"version": 1, "cpus": -1})", "cpus is -1"},
+                                    {"{\n,", "line 2"}}) {
+    const Outcome outcome = run_sum_driver({"--settings", folder.write("bad.json", text)});
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr("bad.json"), HasSubstr(cause)));
+  }
+}
+
 TEST(Driver, TakesEverySharedOption) {
   const TemporaryFolder folder;
   const Outcome outcome = run_sum_driver({"--cpus", "2", "--gpus", "0", "--sched", "eager", "--grain", "25",

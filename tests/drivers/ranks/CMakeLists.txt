@@ -1,0 +1,5 @@
+ewald_test(ranks SOURCES ranks_test.cpp PRIVATE ewald_bragg_testing)
+add_dependencies(test-ranks ewald-integrate ewald-simulate)
+if(TARGET ewald_mpi)
+  add_dependencies(test-ranks ewald_mpi)
+endif()

@@ -1,0 +1,77 @@
+// StreamShare against a clock of the test's own.
+#include "runtime/engine/stream_share.hpp"
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+namespace ewald::detail {
+namespace {
+
+struct Stream {
+  std::size_t units = 5000;
+  std::size_t batch = 1;
+  double on_gpu = 1e-3, on_core = 40e-3, on_host = 0;  // Seconds for one unit.
+  double predicted_on_core = on_core;
+
+  double seconds = 0;
+  std::size_t to_cores = 0, most_on_cores = 0;
+
+  Stream& run() {
+    StreamShare share({.cpu = 15, .cuda = 1}, true, units);
+    std::multimap<double, StreamShare::Outcome> running;
+    double gpu_is_free = 0, host_seconds = 0;
+    std::size_t on_cores = 0;
+    while (true) {
+      if (const StreamShare::Offer offer = share.offer(batch, seconds, host_seconds); offer.units > 0) {
+        const auto count = static_cast<double>(offer.units);
+        share.take(offer.units);
+        share.begin(offer.side, offer.units);
+        host_seconds += on_host * count;
+        double end = seconds + on_core;
+        if (offer.side == Side::core) {
+          ++to_cores;
+          most_on_cores = std::max(most_on_cores, ++on_cores);
+        } else {
+          end = gpu_is_free = std::max(gpu_is_free, seconds) + on_gpu * count;
+        }
+        running.insert({end, {offer.side, offer.units, end - seconds, on_core * count, predicted_on_core * count}});
+        continue;
+      }
+      if (running.empty()) return *this;
+      const auto ended = running.extract(running.begin());
+      seconds = ended.key();
+      on_cores -= ended.mapped().side == Side::core ? 1 : 0;
+      share.end(ended.mapped(), seconds, host_seconds);
+    }
+  }
+};
+
+TEST(StreamShare, GivesEveryFreeCoreWorkInALongStream) {
+  for (const std::size_t batch : {1, 8}) {
+    const Stream stream = Stream{.batch = batch}.run();
+    EXPECT_EQ(stream.most_on_cores, 14);
+    EXPECT_LT(stream.seconds, 1.02 * 5000 / (1 / 1e-3 + 14 / 40e-3));
+  }
+}
+
+TEST(StreamShare, NeverEndsLaterThanTheGpuAlone) {
+  for (const std::size_t units : {1, 7, 8, 30, 100, 1000}) {
+    for (const double on_core : {2e-3, 40e-3, 0.5, 20.0}) {
+      const Stream stream = Stream{.units = units, .on_core = on_core}.run();
+      EXPECT_LE(stream.seconds, 1.000001e-3 * static_cast<double>(units)) << units << " units of " << on_core;
+    }
+  }
+}
+
+TEST(StreamShare, LeavesCoresForReading) {
+  EXPECT_LE(Stream{.on_host = 4e-3}.run().most_on_cores, 8);
+  EXPECT_EQ(Stream{.on_host = 12e-3}.run().to_cores, 0);
+}
+
+TEST(StreamShare, CorrectsItsPredictionFromTheFirstUnitsOnCores) {
+  EXPECT_LT((Stream{.on_core = 0.9, .predicted_on_core = 1e-3}.run().seconds), 5.0);
+}
+
+}  // namespace
+}  // namespace ewald::detail
