@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "drivers/formats/frame_output.hpp"
-#include "runtime/bragg/host_task.hpp"
+#include "runtime/engine/host_task.hpp"
 
 namespace ewald::formats {
 namespace {

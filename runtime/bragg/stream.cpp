@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "runtime/bragg/host_task.hpp"
 #include "runtime/bragg/integrator.hpp"
+#include "runtime/engine/host_task.hpp"
 #include "runtime/engine/series.hpp"
 
 namespace ewald::bragg {

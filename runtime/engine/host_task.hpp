@@ -7,7 +7,7 @@
 
 #include "runtime/engine/item.hpp"
 
-namespace ewald::bragg {
+namespace ewald {
 
 /// File I/O as a task, so that it runs on the engine's cores rather than against them. `Kind` has its name, and the
 /// seconds that it usually takes.
@@ -28,4 +28,4 @@ auto run_on_host(Engine& engine, Work work) {
   return item.finish([result] { return std::move(**result); });
 }
 
-}  // namespace ewald::bragg
+}  // namespace ewald
