@@ -14,6 +14,7 @@ constexpr std::size_t alignment = 256;
 constexpr std::size_t largest_small_block = std::size_t{256} << 10;
 constexpr std::size_t slab_bytes = std::size_t{2} << 20;
 constexpr std::size_t spare_allowance = std::size_t{96} << 20;
+constexpr std::ptrdiff_t reuses_of_a_busy_size = 8;
 
 }  // namespace
 
@@ -28,8 +29,8 @@ HostPool::~HostPool() {
 }
 
 void* HostPool::acquire(std::size_t capacity) {
-  const std::lock_guard lock(mutex_);
-  return capacity <= largest_small_block ? acquire_small(capacity) : acquire_large(capacity);
+  std::unique_lock lock(mutex_);
+  return capacity <= largest_small_block ? acquire_small(capacity) : acquire_large(capacity, lock);
 }
 
 void HostPool::release(void* block, std::size_t capacity) {
@@ -38,13 +39,12 @@ void HostPool::release(void* block, std::size_t capacity) {
     spare_small_[capacity].push_back(block);
   } else {
     spare_large_.push_back({block, capacity});
-    spare_large_bytes_ += capacity;
   }
 }
 
 void HostPool::retire() {
   const std::lock_guard lock(mutex_);
-  trim_to(0);
+  trim_all();
   pinned_ = false;
   for (auto& [start, mapping] : mappings_) {
     if (mapping.pinned) unpin(start);
@@ -59,7 +59,7 @@ void* HostPool::acquire_small(std::size_t capacity) {
     return block;
   }
   if (slab_.capacity < capacity) {
-    void* const slab = map(slab_bytes);
+    void* const slab = keep(map(slab_bytes, pinned_));
     if (slab == nullptr) return nullptr;
     slab_ = {slab, slab_bytes};
   }
@@ -68,37 +68,57 @@ void* HostPool::acquire_small(std::size_t capacity) {
   return block;
 }
 
-void* HostPool::acquire_large(std::size_t capacity) {
+void* HostPool::acquire_large(std::size_t capacity, std::unique_lock<std::mutex>& lock) {
   const auto newest = std::find_if(spare_large_.rbegin(), spare_large_.rend(),
                                    [&](const Block& block) { return block.capacity == capacity; });
+  recent_reuses_[requests_++ % recent_reuses_.size()] = newest != spare_large_.rend() ? capacity : 0;
   if (newest != spare_large_.rend()) {
     void* const block = newest->start;
     spare_large_.erase(std::next(newest).base());
-    spare_large_bytes_ -= capacity;
     return block;
   }
   // A steady workload never gets here, so it keeps all its blocks; one whose sizes drift sheds the stale ones.
-  trim_to(spare_allowance);
-  if (void* const block = map(capacity)) return block;
-  trim_to(0);
-  return map(capacity);
+  trim_stale();
+  const bool pins = pinned_;
+  lock.unlock();  // Pinning takes milliseconds, in which other threads may go on reusing blocks.
+  const Mapping mapping = map(capacity, pins);
+  lock.lock();
+  if (mapping.start != nullptr) return keep(mapping);
+  trim_all();
+  return keep(map(capacity, pinned_));
 }
 
-void* HostPool::map(std::size_t bytes) {
+HostPool::Mapping HostPool::map(std::size_t bytes, bool pins) {
   void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return nullptr;
+  if (start == MAP_FAILED) return {};
   if (bytes > slab_bytes) madvise(start, bytes, MADV_HUGEPAGE);
-  mappings_[start] = {bytes, pinned_ && pin(start, bytes)};
-  return start;
+  return {start, bytes, pins && pin(start, bytes)};
 }
 
-void HostPool::trim_to(std::size_t spare_bytes) {
-  while (spare_large_bytes_ > spare_bytes) {
-    const Block oldest = spare_large_.front();
-    spare_large_.pop_front();
-    spare_large_bytes_ -= oldest.capacity;
-    if (mappings_.extract(oldest.start).mapped().pinned) unpin(oldest.start);
-    munmap(oldest.start, oldest.capacity);
+void* HostPool::keep(const Mapping& mapping) {
+  if (mapping.start != nullptr) mappings_[mapping.start] = mapping;
+  return mapping.start;
+}
+
+void HostPool::unmap(const Block& block) {
+  if (mappings_.extract(block.start).mapped().pinned) unpin(block.start);
+  munmap(block.start, block.capacity);
+}
+
+void HostPool::trim_all() {
+  for (const Block& block : spare_large_) unmap(block);
+  spare_large_.clear();
+}
+
+/// A stream's use of its frames' size swings widely, so a size that is being reused keeps all its blocks.
+void HostPool::trim_stale() {
+  std::size_t idle_bytes = 0;
+  for (auto block = spare_large_.end(); block != spare_large_.begin();) {
+    --block;
+    if (std::ranges::count(recent_reuses_, block->capacity) >= reuses_of_a_busy_size) continue;
+    if ((idle_bytes += block->capacity) <= spare_allowance) continue;
+    unmap(*block);
+    block = spare_large_.erase(block);
   }
 }
 

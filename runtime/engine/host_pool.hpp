@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <deque>
 #include <map>
@@ -28,6 +29,7 @@ class HostPool {
 
  private:
   struct Mapping {
+    void* start = nullptr;
     std::size_t bytes;
     bool pinned;
   };
@@ -37,17 +39,21 @@ class HostPool {
   };
 
   void* acquire_small(std::size_t capacity);
-  void* acquire_large(std::size_t capacity);
-  void* map(std::size_t bytes);
-  void trim_to(std::size_t spare_bytes);
+  void* acquire_large(std::size_t capacity, std::unique_lock<std::mutex>& lock);
+  static Mapping map(std::size_t bytes, bool pins);
+  void* keep(const Mapping& mapping);
+  void unmap(const Block& block);
+  void trim_all();
+  void trim_stale();
 
   std::mutex mutex_;
   bool pinned_;
   std::map<void*, Mapping> mappings_;
   std::map<std::size_t, std::vector<void*>> spare_small_;
-  Block slab_{nullptr, 0};         // What is left of the mapping that small blocks are cut from.
-  std::deque<Block> spare_large_;  // Oldest first.
-  std::size_t spare_large_bytes_ = 0;
+  Block slab_{nullptr, 0};                       // What is left of the mapping that small blocks are cut from.
+  std::deque<Block> spare_large_;                // Oldest first.
+  std::array<std::size_t, 64> recent_reuses_{};  // For the latest large requests, the size, or 0 if no spare had it.
+  std::size_t requests_ = 0;
 };
 
 }  // namespace ewald::detail

@@ -10,16 +10,21 @@ namespace {
 
 /// Waking a thread takes about 0.1 ms, which calls that follow each other closely should not pay.
 constexpr std::chrono::microseconds grace{500};
+constexpr std::chrono::microseconds nap{100};
+
+thread_local std::chrono::steady_clock::time_point last_work;
 
 }  // namespace
 
-IdleWorkers::IdleWorkers()
-    : hook_(starpu_idle_hook_register(
-          [](void* self) {
-            static_cast<IdleWorkers*>(self)->rest();
-            return 1U;
-          },
-          this)) {}
+IdleWorkers::IdleWorkers(bool beside_gpus) : beside_gpus_(beside_gpus) {
+  const auto rest = [](void* self) {
+    static_cast<IdleWorkers*>(self)->rest();
+    return 1U;
+  };
+  hook_ = starpu_idle_hook_register(rest, this);
+}
+
+void IdleWorkers::note_work() { last_work = std::chrono::steady_clock::now(); }
 
 void IdleWorkers::stop() {
   begin_item();
@@ -47,6 +52,8 @@ void IdleWorkers::begin_core_work() {
 void IdleWorkers::rest() {
   std::this_thread::yield();
   const auto start = std::chrono::steady_clock::now();
+  // The thread that feeds the GPUs needs a core, and the system finds it only one that looks idle.
+  if (beside_gpus_ && core_work_ > 0 && start - last_work > grace) std::this_thread::sleep_for(nap);
   while (core_work_ == 0 && std::chrono::steady_clock::now() - start < grace) std::this_thread::yield();
   if (core_work_ == 0) {
     std::unique_lock lock(mutex_);
@@ -63,6 +70,7 @@ void IdleWorkers::rest() {
         paused_ = true;
       }
     }
+    note_work();
   }
 }
 

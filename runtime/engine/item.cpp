@@ -17,6 +17,7 @@ Item::~Item() {
 
 std::vector<Range> Item::split(Cost whole, std::size_t leaves) {
   if (const std::size_t grain = engine_.runtime_->options.grain) return detail::ranges_of(leaves, grain);
+  state_->leaves = std::max(state_->leaves, leaves);
   return detail::even_ranges(leaves, tasks_for(whole));
 }
 
@@ -32,6 +33,7 @@ std::vector<Range> Item::split_tapered(Cost whole, std::size_t leaves) {
 
 std::vector<Range> Item::split(Cost whole, std::span<const double> weights) {
   if (const std::size_t grain = engine_.runtime_->options.grain) return detail::ranges_of(weights.size(), grain);
+  state_->leaves = std::max(state_->leaves, weights.size());
   return detail::weighted_ranges(weights, tasks_for(whole));
 }
 
@@ -40,7 +42,8 @@ std::size_t Item::tasks_for(Cost whole) {
   detail::StreamShare::Offer& place = state_->turn.offer;
   state_->estimate_on_core += whole.cpu;
   if (!state_->has_tasks) place.side = detail::side_for(whole, place);
-  if (place.side != detail::Side::any) return 1;  // The other items of its series keep the workers busy.
+  if (place.side == detail::Side::core) return place.cores;
+  if (place.side == detail::Side::gpu) return 1;  // The other items of its series keep the GPUs busy.
   const detail::Division division = detail::divide(whole, cores_help_ ? runtime.tasks.competing_cores() : 0,
                                                    engine_.workers().cuda, runtime.session->policy_predicts());
   cores_help_ = cores_help_ && division.cores_help;

@@ -46,7 +46,13 @@ class ItemState {
   TurnState turn;
   double estimate_on_core = 0;
   double predicted_on_core = 0;
+  std::size_t leaves = 1;
   ItemTimes times;
+
+  std::atomic<double> seconds_on_cores = 0;
+  // Under its series' mutex.
+  bool is_counted = false;
+  std::size_t cores_held = 0;
 
  private:
   mutable std::mutex mutex_;

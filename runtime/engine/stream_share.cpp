@@ -7,7 +7,7 @@ namespace ewald::detail {
 namespace {
 
 constexpr std::size_t items_for_each_gpu = 4;  // One arrives, one leaves, and two take turns at the kernels.
-constexpr double safety = 1.5;                 // Units differ, and reading comes in bursts.
+constexpr double safety = 1.5;                 // Units differ, so do their pieces, and reading comes in bursts.
 
 }  // namespace
 
@@ -32,16 +32,22 @@ std::optional<StreamShare::Offer> StreamShare::offer_to_core(double now, double 
   if (ended_on_gpus_ < 2 * items_to_fill_gpus()) return {};
   const double elapsed = now - start_->time;
   const double for_host_tasks = std::ceil(safety * (host_seconds - start_->host_seconds) / elapsed);
-  const double free_cores = workers_.cpu - 1 - for_host_tasks - static_cast<double>(on_cores_);  // One submits.
-  const double time_left = elapsed * static_cast<double>(left_) / static_cast<double>(units_since_start_);
-  const double on_core = safety * measured_on_core_.value_or(predicted_on_core_);
-  if (!(free_cores >= 1 && on_core < time_left)) return {};
-  return Offer{Side::core, 1, estimate_on_core_ * time_left / on_core};
+  const double free_cores = workers_.cpu - 1 - for_host_tasks - static_cast<double>(busy_cores_);  // One submits.
+  // The stream is taken to go on at its best, since a host that lags would otherwise be given still more to do.
+  const double pace = std::min(elapsed / static_cast<double>(units_since_start_), best_pace_);
+  const double time_left = pace * static_cast<double>(left_);
+  if (!(free_cores >= 1) || (!measured_on_core_ && busy_cores_ > 0)) return {};  // The first unit is a trial.
+  const double cores = std::min(free_cores, std::max(leaves_, 1.0));
+  const double on_cores =
+      (cores > 1 ? safety * safety : safety) * measured_on_core_.value_or(predicted_on_core_) / cores;
+  if (!(on_cores < time_left)) return {};
+  return Offer{Side::core, 1, static_cast<std::size_t>(cores), estimate_on_core_ * time_left / on_cores};
 }
 
-void StreamShare::begin(Side side, std::size_t units) {
+void StreamShare::begin(Side side, std::size_t units, std::size_t cores) {
   running_units_ += units;
-  ++(side == Side::core ? on_cores_ : on_gpus_);
+  busy_cores_ += cores;
+  if (side != Side::core) ++on_gpus_;
 }
 
 void StreamShare::end(const Outcome& item, double now, double host_seconds) {
@@ -49,14 +55,17 @@ void StreamShare::end(const Outcome& item, double now, double host_seconds) {
   if (start_) units_since_start_ += item.units;
   const auto follow = [](double& mean, double sample) { mean = mean > 0 ? 0.75 * mean + 0.25 * sample : sample; };
   if (item.side == Side::core) {
-    --on_cores_;
-    follow(measured_on_core_.emplace(measured_on_core_.value_or(0)), item.seconds);
+    follow(measured_on_core_.emplace(measured_on_core_.value_or(0)), item.seconds_on_cores);
     return;
   }
   --on_gpus_;
   follow(estimate_on_core_, item.estimate_on_core / static_cast<double>(item.units));
   follow(predicted_on_core_, item.predicted_on_core / static_cast<double>(item.units));
+  follow(leaves_, static_cast<double>(item.leaves) / static_cast<double>(item.units));
   if (++ended_on_gpus_ == items_to_fill_gpus()) start_ = {now, host_seconds};
+  if (ended_on_gpus_ >= 4 * items_to_fill_gpus()) {
+    best_pace_ = std::min(best_pace_, (now - start_->time) / static_cast<double>(units_since_start_));
+  }
 }
 
 }  // namespace ewald::detail

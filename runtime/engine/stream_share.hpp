@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <optional>
 
 #include "runtime/engine/engine.hpp"
@@ -16,12 +17,14 @@ class StreamShare {
   struct Offer {
     Side side = Side::any;
     std::size_t units = 0;
+    std::size_t cores = 0;        // That are free for it. Splitting it over them ends it sooner.
     double longest_estimate = 0;  // A unit whose own estimate for a core is longer had better go to a GPU.
   };
   struct Outcome {
     Side side;
     std::size_t units;
-    double seconds;           // From its opening to its end.
+    std::size_t leaves;
+    double seconds_on_cores;
     double estimate_on_core;  // What its builder gave to Item::split.
     double predicted_on_core;
   };
@@ -32,7 +35,8 @@ class StreamShare {
   /// `host_seconds` is the time that cores have spent so far on tasks that no GPU can run, such as reading.
   Offer offer(std::size_t batch, double now, double host_seconds) const;
   void take(std::size_t units) { left_ -= units; }
-  void begin(Side side, std::size_t units);
+  void begin(Side side, std::size_t units, std::size_t cores);
+  void free_cores(std::size_t cores) { busy_cores_ -= cores; }
   void end(const Outcome& item, double now, double host_seconds);
 
  private:
@@ -47,10 +51,11 @@ class StreamShare {
   Workers workers_;
   bool places_;
   std::size_t left_;
-  std::size_t running_units_ = 0, on_gpus_ = 0, on_cores_ = 0;
+  std::size_t running_units_ = 0, on_gpus_ = 0, busy_cores_ = 0;
   std::size_t ended_on_gpus_ = 0, units_since_start_ = 0;
   std::optional<Start> start_;
-  double estimate_on_core_ = 0, predicted_on_core_ = 0;  // Of one unit.
+  double best_pace_ = std::numeric_limits<double>::infinity();        // Seconds for one unit.
+  double estimate_on_core_ = 0, predicted_on_core_ = 0, leaves_ = 0;  // Of one unit.
   std::optional<double> measured_on_core_;
 };
 

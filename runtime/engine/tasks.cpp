@@ -146,6 +146,7 @@ struct Tasks::Task {
 #endif
     } else {
       call->run_on_cpu();
+      IdleWorkers::note_work();
     }
     record = {call->name, starpu_worker_get_id(),        item->number,
               start,      owner.recorder_.now() - start, std::move(submission)};
@@ -161,10 +162,12 @@ struct Tasks::Task {
         self->codelet.on_cuda.learn(self->call->cost.cuda, gpu_seconds);
       } else {
         self->codelet.on_cpu.learn(self->call->cost.cpu, self->record->seconds);
+        self->item->seconds_on_cores += self->record->seconds;
       }
       if (!self->call->has_cuda) self->owner.host_seconds_ += self->record->seconds;
       self->owner.recorder_.add_task(std::move(*self->record));
     }
+    self->owner.free_core_of(*self->item);
     self->call.reset();  // What its parameters hold is released before the future is ready.
     if (self->may_use_core) self->owner.idle_.end_core_work();
     self->owner.queued_.leave();
@@ -179,6 +182,7 @@ Tasks::Tasks(const Session& session, Recorder& recorder, Models& models, bool re
       gpu_bytes_(std::numeric_limits<std::size_t>::max()),
       recorder_(recorder),
       models_(models),
+      idle_(workers_.cuda > 0),
       items_(2 * (workers_.cpu + workers_.host_only) + 4 * workers_.cuda),
       queued_(most_queued_tasks) {
   for (const int worker : cuda_workers()) {
@@ -212,10 +216,22 @@ void Tasks::close_item(ItemState& item) {
   item.times.closed = recorder_.now();
   if (const auto& [series, offer] = item.turn; series) {
     const std::lock_guard lock(series->mutex);
-    series->share.begin(offer.side, offer.units);
+    item.cores_held = offer.side == Side::core ? std::min(item.leaves, offer.cores) : 0;
+    series->share.begin(offer.side, offer.units, item.cores_held);
+    item.is_counted = true;
   }
   items_.enter();
   end_one(item);
+}
+
+/// An item that is split over cores holds one fewer after each task, and the last until it ends.
+void Tasks::free_core_of(ItemState& item) {
+  SeriesState* const series = item.turn.series.get();
+  if (series == nullptr) return;
+  const std::lock_guard lock(series->mutex);
+  if (!item.is_counted || item.cores_held <= 1) return;
+  --item.cores_held;
+  series->share.free_cores(1);
 }
 
 void Tasks::end_one(ItemState& item) {
@@ -224,8 +240,10 @@ void Tasks::end_one(ItemState& item) {
   recorder_.add_item(item.times);
   if (const auto& [series, offer] = item.turn; series) {
     const std::lock_guard lock(series->mutex);
-    series->share.end({offer.side, offer.units, now - item.times.opened, item.estimate_on_core, item.predicted_on_core},
-                      now, host_seconds_);
+    series->share.free_cores(item.cores_held);
+    series->share.end(
+        {offer.side, offer.units, item.leaves, item.seconds_on_cores, item.estimate_on_core, item.predicted_on_core},
+        now, host_seconds_);
   }
   if (cores_copy_) idle_.end_core_work();
   idle_.end_item();

@@ -63,6 +63,7 @@ class Tasks {
   Codelet& codelet_named(const char* name);
   Where where_to_run(const Call& call, const Placement& placement, Side side) const;
   Submission describe(const Task& task, const Where& where, int priority) const;
+  void free_core_of(ItemState& item);
   void end_one(ItemState& item);
 
   const Workers workers_;

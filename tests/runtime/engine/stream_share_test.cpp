@@ -13,36 +13,43 @@ struct Stream {
   std::size_t batch = 1;
   double on_gpu = 1e-3, on_core = 40e-3, on_host = 0;  // Seconds for one unit.
   double predicted_on_core = on_core;
+  std::size_t leaves = 1;
 
   double seconds = 0;
   std::size_t to_cores = 0, most_on_cores = 0;
 
   Stream& run() {
     StreamShare share({.cpu = 15, .cuda = 1}, true, units);
-    std::multimap<double, StreamShare::Outcome> running;
+    std::multimap<double, std::pair<StreamShare::Outcome, std::size_t>> running;  // With the cores that each holds.
     double gpu_is_free = 0, host_seconds = 0;
     std::size_t on_cores = 0;
     while (true) {
       if (const StreamShare::Offer offer = share.offer(batch, seconds, host_seconds); offer.units > 0) {
         const auto count = static_cast<double>(offer.units);
         share.take(offer.units);
-        share.begin(offer.side, offer.units);
+        share.begin(offer.side, offer.units, offer.cores);
         host_seconds += on_host * count;
-        double end = seconds + on_core;
+        double end = 0;
         if (offer.side == Side::core) {
           ++to_cores;
-          most_on_cores = std::max(most_on_cores, ++on_cores);
+          most_on_cores = std::max(most_on_cores, on_cores += offer.cores);
+          end = seconds + on_core / static_cast<double>(offer.cores);
         } else {
           end = gpu_is_free = std::max(gpu_is_free, seconds) + on_gpu * count;
         }
-        running.insert({end, {offer.side, offer.units, end - seconds, on_core * count, predicted_on_core * count}});
+        running.insert(
+            {end,
+             {{offer.side, offer.units, leaves * offer.units, on_core, on_core * count, predicted_on_core * count},
+              offer.cores}});
         continue;
       }
       if (running.empty()) return *this;
       const auto ended = running.extract(running.begin());
       seconds = ended.key();
-      on_cores -= ended.mapped().side == Side::core ? 1 : 0;
-      share.end(ended.mapped(), seconds, host_seconds);
+      const auto& [outcome, cores] = ended.mapped();
+      on_cores -= cores;
+      share.free_cores(cores);
+      share.end(outcome, seconds, host_seconds);
     }
   }
 };
@@ -62,6 +69,13 @@ TEST(StreamShare, NeverEndsLaterThanTheGpuAlone) {
       EXPECT_LE(stream.seconds, 1.000001e-3 * static_cast<double>(units)) << units << " units of " << on_core;
     }
   }
+}
+
+TEST(StreamShare, SplitsAUnitThatWouldTakeOneCoreTooLong) {
+  EXPECT_EQ((Stream{.units = 250, .on_core = 0.2}.run().to_cores), 0);
+  const Stream split = Stream{.units = 250, .on_core = 0.2, .leaves = 100}.run();
+  EXPECT_GE(split.to_cores, 12);
+  EXPECT_LT(split.seconds, 0.24);
 }
 
 TEST(StreamShare, LeavesCoresForReading) {
