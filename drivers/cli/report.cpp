@@ -73,16 +73,14 @@ Json describe(const TraceEvent& task) {
           {"predicted_cpu", known.predicted_cpu},
           {"predicted_cuda", known.predicted_cuda},
           {"may_run_on", kinds},
+          {"host_only", known.host_only},
           {"priority", known.priority},
           {"buffers", buffers}};
 }
 
 Json describe(const ItemTimes& item) {
-  return {{"item", item.item},
-          {"waited", item.waited},
-          {"opened", item.opened},
-          {"closed", item.closed},
-          {"ended", item.ended}};
+  return {{"item", item.item},   {"waited", item.waited},       {"opened", item.opened},   {"closed", item.closed},
+          {"ended", item.ended}, {"in_series", item.in_series}, {"blocked", item.blocked}, {"awaited", item.awaited}};
 }
 
 std::string duration(double seconds) {

@@ -1,12 +1,15 @@
 #include "runtime/engine/future.hpp"
 
 #include "runtime/engine/item_state.hpp"
+#include "runtime/engine/waits.hpp"
 
 namespace ewald::detail {
 
 void ItemState::wait() const {
+  Waits& waits = Waits::of_this_thread();
+  if (is_traced) waits.items.push_back(number);
   std::unique_lock lock(mutex_);
-  completed_.wait(lock, [this] { return is_complete(); });
+  if (!is_complete()) waits.time([&] { completed_.wait(lock, [this] { return is_complete(); }); });
 }
 
 Completion& Completion::operator=(Completion&& other) noexcept {

@@ -43,6 +43,7 @@ class ItemState {
   // Its builder sets these, until it is finished.
   bool borrows_memory = false;
   bool has_tasks = false;
+  bool is_traced = false;
   TurnState turn;
   double estimate_on_core = 0;
   double predicted_on_core = 0;

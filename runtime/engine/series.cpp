@@ -4,6 +4,7 @@
 
 #include "runtime/engine/runtime.hpp"
 #include "runtime/engine/series_state.hpp"
+#include "runtime/engine/waits.hpp"
 
 namespace ewald {
 
@@ -37,6 +38,8 @@ Series::Turn Series::take(std::size_t units) {
   return Turn(units);
 }
 
-void Series::wait_until(const std::function<bool()>& condition) const { state_->runtime.tasks.wait_until(condition); }
+void Series::wait_until(const std::function<bool()>& condition) const {
+  if (!condition()) detail::Waits::of_this_thread().time([&] { state_->runtime.tasks.wait_until(condition); });
+}
 
 }  // namespace ewald

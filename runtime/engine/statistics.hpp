@@ -34,6 +34,7 @@ struct Submission {
   bool may_use_cuda = false;
   int priority = 0;
   std::vector<BufferUse> buffers;
+  bool host_only = false;  // No GPU could run it, whatever the workers.
 };
 
 /// When an item was built and when it ended, in seconds since the engine started.
@@ -43,6 +44,11 @@ struct ItemTimes {
   double opened = 0;
   double closed = 0;
   double ended = 0;
+  bool in_series = false;
+  // Since its thread opened the item before: the seconds that it waited for futures and for room in a series, and
+  // the items whose futures it took or waited for.
+  double blocked = 0;
+  std::vector<std::uint64_t> awaited{};
 };
 
 /// A task or a copy on the timeline. Times are seconds since the engine started.

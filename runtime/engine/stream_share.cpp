@@ -6,8 +6,7 @@
 namespace ewald::detail {
 namespace {
 
-constexpr std::size_t items_for_each_gpu = 4;  // One arrives, one leaves, and two take turns at the kernels.
-constexpr double safety = 1.5;                 // Units differ, so do their pieces, and reading comes in bursts.
+constexpr double safety = 1.5;  // Units differ, so do their pieces, and reading comes in bursts.
 
 }  // namespace
 

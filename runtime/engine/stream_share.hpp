@@ -8,6 +8,13 @@
 
 namespace ewald::detail {
 
+inline constexpr std::size_t items_for_each_gpu = 4;  // One arrives, one leaves, and two take turns at the kernels.
+
+/// How many finished items may be running before a new one waits.
+inline std::size_t most_items_for(const Workers& workers) {
+  return 2 * static_cast<std::size_t>(workers.cpu + workers.host_only) + items_for_each_gpu * workers.cuda;
+}
+
 /// Which kind of worker an item's tasks go to, where they have a choice.
 enum class Side { any, core, gpu };
 

@@ -11,6 +11,7 @@
 #include "codelets/core/error.hpp"
 #include "runtime/engine/data.hpp"
 #include "runtime/engine/device.hpp"
+#include "runtime/engine/waits.hpp"
 
 namespace ewald::detail {
 namespace {
@@ -183,7 +184,7 @@ Tasks::Tasks(const Session& session, Recorder& recorder, Models& models, bool re
       recorder_(recorder),
       models_(models),
       idle_(workers_.cuda > 0),
-      items_(2 * (workers_.cpu + workers_.host_only) + 4 * workers_.cuda),
+      items_(most_items_for(workers_)),
       queued_(most_queued_tasks) {
   for (const int worker : cuda_workers()) {
     const starpu_ssize_t bytes = starpu_memory_get_total(starpu_worker_get_memory_node(worker));
@@ -207,6 +208,11 @@ std::shared_ptr<ItemState> Tasks::open_item() {
   const double opened = recorder_.now();
   item->times = {item->number, opened - asked, opened};
   item->turn = current_turn();
+  item->is_traced = recorder_.is_tracing();
+  Waits waits = std::exchange(Waits::of_this_thread(), {});
+  item->times.in_series = item->turn.series != nullptr;
+  item->times.blocked = waits.seconds;
+  item->times.awaited = std::move(waits.items);
   idle_.begin_item();
   if (cores_copy_) idle_.begin_core_work();
   return item;
@@ -297,6 +303,7 @@ Submission Tasks::describe(const Task& task, const Where& where, int priority) c
                         where.cpu,
                         where.cuda,
                         priority};
+  submission.host_only = built_with_cuda ? !task.call->has_cuda : task.call->cost.cuda == 0;
   for (const Operand& operand : task.call->operands) {
     if (operand.handle != nullptr) submission.buffers.push_back(operand.handle->describe(operand.access));
   }

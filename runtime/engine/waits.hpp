@@ -1,0 +1,26 @@
+// What a thread has waited for since it last opened an item. A replay needs it to tell the thread's work from waiting.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+namespace ewald::detail {
+
+struct Waits {
+  static Waits& of_this_thread() {
+    thread_local Waits waits;
+    return waits;
+  }
+
+  void time(const auto& wait) {
+    const auto start = std::chrono::steady_clock::now();
+    wait();
+    seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+  double seconds = 0;
+  std::vector<std::uint64_t> items;
+};
+
+}  // namespace ewald::detail
