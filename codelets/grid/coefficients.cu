@@ -14,7 +14,7 @@ struct Job {
 };
 
 template <int kSize>
-__global__ void __launch_bounds__(team_block_threads) coefficients_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(block_threads_for(kSize)) coefficients_kernel(const __grid_constant__ Job job) {
   using Team = PairTeam<kSize>;
   extern __shared__ double shared[];
   const int added = job.formula.degree();
@@ -49,7 +49,7 @@ void Coefficients::cuda(Stream stream, const Params& params, In<Primitive> primi
     const Job job{list, params.formula, launch, pab.data, Pointers<double, max_levels>(polynomials)};
     const auto kernel = coefficients_kernel<decltype(size)::value>;
     allow_shared_memory(kernel, launch.shared_bytes);
-    kernel<<<launch.blocks, team_block_threads, launch.shared_bytes, stream>>>(job);
+    kernel<<<launch.blocks, launch.threads, launch.shared_bytes, stream>>>(job);
   });
 }
 

@@ -168,8 +168,11 @@ struct Tables {
 };
 
 void add_tasks(const Collocate::Params& params, const Tables& tables, int first, int end, Walk& walk, double* padded) {
-  for (int i = first; i < end; ++i) {
+  for (int i = first; i < end; i += params.share_count) {
     const Footprint& task = tables.footprints[i];
+    const Footprint& later = tables.footprints[std::min(i + 4 * params.share_count, end - 1)];
+    hwy::Prefetch(&later.cell);
+    hwy::Prefetch(&later.rule);
     if (!meets(task.cell[2] - task.extent[2], task.box(2).size(), params.planes, params.lattice.period[2])) continue;
     const Group& group = tables.groups[task.group];
     const double* const polynomial =
@@ -183,7 +186,6 @@ void add_tasks(const Collocate::Params& params, const Tables& tables, int first,
 }
 
 void add_share(const Collocate::Params& params, const Tables& tables, int share, double* padded) {
-  constexpr int run_length = Collocate::run_length;
   const Bins& bins = params.bins;
   const int period = params.lattice.period[2];
   const int layer_bins = bins.count[0] * bins.count[1];
@@ -193,10 +195,7 @@ void add_share(const Collocate::Params& params, const Tables& tables, int share,
     if (!meets((layer << bins.shift) - bins.extent[2], depth, params.planes, period)) continue;
     const int first = tables.bin_starts[bins.first + layer * layer_bins];
     const int end = tables.bin_starts[bins.first + (layer + 1) * layer_bins];
-    for (int run = Collocate::first_run(first, share, params.share_count); run * run_length < end;
-         run += params.share_count) {
-      add_tasks(params, tables, std::max(first, run * run_length), std::min(end, (run + 1) * run_length), walk, padded);
-    }
+    add_tasks(params, tables, Collocate::first_dealt(first, share, params.share_count), end, walk, padded);
   }
 }
 

@@ -72,7 +72,7 @@ __device__ __forceinline__ int gap(int origin, int axis, int first, int last) {
   return max(0, max(origin - last - 1, first - (origin + tile_size(axis) - 1)));
 }
 
-/// Finds the images of tasks that may reach a tile. A share's runs are dealt out to the tile's warps in turn.
+/// Finds the images of tasks that may reach a tile. A share's tasks are dealt out to the tile's warps in turn.
 class Scanner {
  public:
   __device__ Scanner(const Job& job, const int (&origin)[3], int turn, int turns, WarpMemory& memory)
@@ -83,8 +83,8 @@ class Scanner {
     const int lane = threadIdx.x % warp_size;
     while (queued < staged_visits && next_batch()) {
       const Image range = memory_.ranges[range_];
-      const int index = batch_ + lane;
-      const bool hit = index >= range.first && index < range_end_ && reaches(job_.footprints[index], range);
+      const int index = batch_ + lane * turns_;
+      const bool hit = index < range_end_ && reaches(job_.footprints[index], range);
       const unsigned hits = __ballot_sync(whole_warp, hit);
       if (hit) {
         memory_.queue[queued + __popc(hits & ((1U << lane) - 1))] = {
@@ -109,11 +109,6 @@ class Scanner {
     return square <= __int_as_float(head.w);
   }
 
-  __device__ int first_batch(int footprint) const {
-    static_assert(Collocate::run_length == warp_size);
-    return Collocate::first_run(footprint, turn_, turns_) * warp_size;
-  }
-
   __device__ bool next_batch() {
     while (batch_ >= range_end_) {
       while (pending_ == 0) {
@@ -122,7 +117,7 @@ class Scanner {
       range_ = __ffs(pending_) - 1;
       pending_ &= pending_ - 1;
       range_end_ = memory_.range_ends[range_];
-      batch_ = first_batch(memory_.ranges[range_].first);
+      batch_ = memory_.ranges[range_].first;
     }
     return true;
   }
@@ -171,13 +166,13 @@ class Scanner {
     const int hi = min(range.origin[0] + tile_x - 1 + reach, period[0] - 1);
     int end = 0;
     if (cube[2] <= zs.hi && room >= 0 && lo <= hi) {
-      range.first = job_.bin_starts[bins.first + first_bin + (lo >> bins.shift)];
+      range.first = Collocate::first_dealt(job_.bin_starts[bins.first + first_bin + (lo >> bins.shift)], turn_, turns_);
       end = job_.bin_starts[bins.first + first_bin + (hi >> bins.shift) + 1];
     }
     __syncwarp();
     memory_.ranges[lane] = range;
     memory_.range_ends[lane] = end;
-    pending_ = __ballot_sync(whole_warp, range.first < end && first_batch(range.first) < end);
+    pending_ = __ballot_sync(whole_warp, range.first < end);
     __syncwarp();
     return true;
   }
@@ -252,13 +247,6 @@ __device__ __forceinline__ void stage_visit(const Job& job, const int (&origin)[
   if (part == 0) visit.head = {polynomial, static_cast<std::int16_t>(task.degree + added), y, stepped};
 }
 
-/// Clearing only the upper word takes one instruction instead of two, and leaves less than 1e-313. Whatever such
-/// remainders add up to vanishes beside a real term, or is dropped as `negligible` at the end.
-__device__ __forceinline__ double nearly_zero_unless(bool keep, double value) {
-  return __hiloint2double(keep ? __double2hiint(value) : 0, __double2loint(value));
-}
-constexpr double negligible = 1e-270;
-
 /// This thread's column during one visit.
 struct Column {
   const TableEntry* rows;  // Those of the second half follow those of the first in the next table column.
@@ -275,32 +263,61 @@ struct Column {
     halves[1] = __any_sync(whole_warp, own >> table_rows);
   }
 
-  /// `weigh` turns each row's entry into the Gaussian there.
-  template <int kDegree, class Weigh>
-  __device__ __forceinline__ void add(const double* polynomial, int task_degree, double scale, double (&points)[tile_y],
-                                      const Weigh& weigh) const {
-    constexpr int most = degree_capacity(kDegree) + 1;
-    const int degree = kDegree == any_degree ? task_degree : kDegree;
-    double along_y[most];
-    repeat<kDegree, most>(degree + 1, [&](int ly) {
+  /// The polynomial along y.
+  template <int kDegree>
+  __device__ __forceinline__ void contract(const double* polynomial, double scale, double* along_y) const {
+    unrolled<kDegree + 1>([&](int ly) {
       double in_plane = 0;
-      repeat<kDegree, most>(degree - ly + 1, [&](int top_x) {
-        const int lz = degree - ly - top_x;
+      repeat<kDegree, kDegree + 1>(kDegree - ly + 1, [&](int top_x) {
+        const int lz = kDegree - ly - top_x;
         double in_row = polynomial[monomial_index(top_x, ly, lz)];
-        repeat<kDegree, most>(
+        repeat<kDegree, kDegree>(
             top_x, [&](int i) { in_row = fma(in_row, x.t, polynomial[monomial_index(top_x - 1 - i, ly, lz)]); });
         in_plane = top_x == 0 ? in_row : fma(in_plane, z.t, in_row);
       });
       along_y[ly] = in_plane * scale;
     });
+  }
+
+  /// The same for any degree. One power of x less lies a whole degree earlier.
+  __device__ __forceinline__ void contract(const double* polynomial, int degree, double scale, double* along_y) const {
+    for (int ly = 0; ly <= degree; ++ly) {
+      double in_plane = 0;
+      for (int lz = degree - ly; lz >= 0; --lz) {
+        const double* coefficient = polynomial + monomial_index(degree - ly - lz, ly, lz);
+        double in_row = 0;
+#pragma unroll 4
+        for (int l = degree, back = triangle_count(degree - 1); l >= ly + lz; coefficient -= back, back -= l--) {
+          in_row = fma(in_row, x.t, __ldg(coefficient));
+        }
+        in_plane = fma(in_plane, z.t, in_row);
+      }
+      along_y[ly] = in_plane * scale;
+    }
+  }
+
+  /// `weigh` turns each row's entry into the Gaussian there.
+  template <int kDegree, class Weigh>
+  __device__ __forceinline__ void add(const double* polynomial, int task_degree, double scale, double (&points)[tile_y],
+                                      const Weigh& weigh) const {
+    const int degree = kDegree == any_degree ? task_degree : kDegree;
+    double along_y[degree_capacity(kDegree) + 1];
+    if constexpr (kDegree == any_degree) {
+      contract(polynomial, degree, scale, along_y);
+    } else {
+      contract<kDegree>(polynomial, scale, along_y);
+    }
     unrolled<2>([&](int half) {
       if (!halves[half]) return;
+      const int first = half * table_rows;
+      double values[table_rows];
+      unrolled<table_rows>([&](int i) { values[i] = along_y[degree]; });
+      repeat<kDegree, kDegree>(degree, [&](int k) {
+        unrolled<table_rows>([&](int i) { values[i] = fma(values[i], row(first + i).t, along_y[degree - 1 - k]); });
+      });
       unrolled<table_rows>([&](int i) {
-        const int y = half * table_rows + i;
-        const TableEntry entry = row(y);
-        double value = along_y[degree];
-        repeat<kDegree, most>(degree, [&](int k) { value = fma(value, entry.t, along_y[degree - 1 - k]); });
-        points[y] = fma(value, nearly_zero_unless((bits >> y & 1) != 0, weigh(entry)), points[y]);
+        const double gaussian = weigh(row(first + i));
+        points[first + i] = fma(values[i], (bits >> (first + i) & 1) != 0 ? gaussian : 0, points[first + i]);
       });
     });
   }
@@ -390,8 +407,7 @@ __global__ void __launch_bounds__(block_warps* warp_size, Known::spheres ? 4 : 5
     double sum = 0;
     for (int w = 0; w < block_warps; ++w) sum += shared.points[w][y][lane];
     const bool exists = u0 < lattice.period[0] && origin[1] + y < lattice.period[1] && u2 < lattice.period[2];
-    job.out[(plane * lattice.stored[1] + origin[1] + y) * lattice.stored[0] + u0] =
-        !exists || fabs(sum) < negligible ? 0 : sum;
+    job.out[(plane * lattice.stored[1] + origin[1] + y) * lattice.stored[0] + u0] = exists ? sum : 0;
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,11 +14,10 @@ namespace ewald::grid {
 /// Evaluates the polynomials of one level, one buffer for each chunk, on a slab of its planes. Each point gets its
 /// terms in an order that the slabs do not change.
 ///
-/// A coarse level has too few planes to keep many workers busy, so its tasks are dealt out in runs to a fixed number of
+/// A coarse level has too few planes to keep many workers busy, so its tasks are dealt out in turn to a fixed number of
 /// *shares*. Each share has a slab of its own in the output, and the level is their sum.
 struct Collocate {
   static constexpr char name[] = "grid.collocate";
-  static constexpr int run_length = 32;
   struct Params {
     Lattice lattice;
     Bins bins;
@@ -35,14 +36,16 @@ struct Collocate {
   static std::size_t scratch_size(const Params& params) {
     return params.lattice.padded_plane_size() * params.planes.size() + max_lanes;
   }
-  static int share_count_for(const Lattice& lattice, const Work& whole_level) {
-    int count = 1;
-    while (lattice.size() * count < 1'000'000 && whole_level.tasks > 2000.0 * count && count < 256) count *= 2;
-    return count;
+  /// A share costs a few passes over the level, which must stay small beside its tasks.
+  static int share_count_for(const Lattice& lattice, const Work& whole) {
+    const auto size = static_cast<double>(lattice.size());
+    const double most =
+        std::min({2e6 / size, (3 * whole.points + whole.point_degree) / (50 * size), whole.tasks / 4, 64.0});
+    return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(most, 1.0))));
   }
-  /// Of those that are dealt to `turn` out of `turns`, the first that does not end before this footprint.
-  EWALD_HOST_DEVICE static int first_run(int footprint, int turn, int turns) {
-    return footprint / run_length + ((turn - footprint / run_length) & (turns - 1));
+  /// The first footprint from this one on that is dealt to `turn` out of `turns`, a power of two.
+  EWALD_HOST_DEVICE static int first_dealt(int footprint, int turn, int turns) {
+    return footprint + ((turn - footprint) & (turns - 1));
   }
   static void cpu(const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints, In<std::int32_t> shapes,
                   In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch, Out<double> slabs);

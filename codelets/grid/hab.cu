@@ -83,7 +83,7 @@ __device__ void write_gradient(const PairTeam<kSize>& team, const Hab::Params& p
 }
 
 template <int kSize, bool kForces>
-__global__ void __launch_bounds__(team_block_threads) cartesian_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(block_threads_for(kSize)) cartesian_kernel(const __grid_constant__ Job job) {
   using Team = PairTeam<kSize>;
   extern __shared__ double shared[];
   const Hab::Params& params = job.params;
@@ -109,6 +109,8 @@ __global__ void __launch_bounds__(team_block_threads) cartesian_kernel(const __g
     Team::sync();
   }
 }
+
+constexpr int gather_threads = 128;
 
 /// What a warp needs to know of one pair of its block.
 struct Member {
@@ -144,10 +146,10 @@ __device__ void add_member(const Member& member, const Block& block, const Weigh
 }
 
 /// A warp for each block adds its pairs one after another, so no sum depends on the timing.
-__global__ void __launch_bounds__(team_block_threads)
+__global__ void __launch_bounds__(gather_threads)
     blocks_kernel(const __grid_constant__ PairTables list, const __grid_constant__ Chunk chunk,
                   const std::int32_t* members, Results results, double* hab, Out<double> forces, Out<double> virials) {
-  __shared__ Member staged_by_warp[team_block_threads / warp_size][warp_size];
+  __shared__ Member staged_by_warp[gather_threads / warp_size][warp_size];
   Member* const staged = staged_by_warp[threadIdx.x / warp_size];
   const std::size_t own = thread_index() / warp_size;
   const int lane = threadIdx.x % warp_size;
@@ -207,11 +209,11 @@ void Hab::cuda(Stream stream, const Params& params, In<Primitive> primitives, In
     const Job job{list, params, launch, pab.data, results, Pointers<const double, max_levels>(moments)};
     const auto kernel = params.derivatives > 0 ? cartesian_kernel<team_size, true> : cartesian_kernel<team_size, false>;
     allow_shared_memory(kernel, launch.shared_bytes);
-    kernel<<<launch.blocks, team_block_threads, launch.shared_bytes, stream>>>(job);
+    kernel<<<launch.blocks, launch.threads, launch.shared_bytes, stream>>>(job);
   });
-  const unsigned grid = blocks_for(std::size_t(params.chunk.blocks) * warp_size, team_block_threads);
-  blocks_kernel<<<grid, team_block_threads, 0, stream>>>(list, params.chunk, members.data, results, hab.data,
-                                                         block_forces, block_virials);
+  const unsigned grid = blocks_for(std::size_t(params.chunk.blocks) * warp_size, gather_threads);
+  blocks_kernel<<<grid, gather_threads, 0, stream>>>(list, params.chunk, members.data, results, hab.data, block_forces,
+                                                     block_virials);
 }
 
 }  // namespace ewald::grid

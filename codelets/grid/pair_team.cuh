@@ -14,24 +14,25 @@ namespace ewald::grid {
 namespace op = thread_ops;
 #include "codelets/grid/product_math.inc"
 
-inline constexpr int team_block_threads = 128;
-inline constexpr int team_sizes[tier_count] = {8, warp_size, team_block_threads};
+inline constexpr int team_sizes[tier_count] = {8, warp_size, 512};
+EWALD_HOST_DEVICE constexpr int block_threads_for(int team_size) { return team_size > 128 ? team_size : 128; }
 
 /// How the pairs of one tier are launched.
 struct TeamLaunch {
   Chunk::Tier tier;
   int shared_values;  // For each team.
-  unsigned blocks;
+  unsigned blocks, threads;
   std::size_t shared_bytes;
   double* densities;  // Scratch memory for the highest tier, whose Cartesian matrices do not fit shared memory.
 
   TeamLaunch(const Chunk& chunk, int index, int table_degree, int added_degree, double* scratch)
       : tier(chunk.tiers[index]), densities(scratch) {
     const bool wide = index == tier_count - 1;
-    const int teams = team_block_threads / team_sizes[index];
+    const int teams = block_threads_for(team_sizes[index]) / team_sizes[index];
     shared_values = workspace_size(tier.power_pairs, tier.degree + table_degree, tier.degree + added_degree);
     shared_values = (shared_values + (wide ? 0 : tier.cartesians)) | 1;  // Odd, to spread teams over the banks.
     blocks = wide ? std::min(tier.pairs, wide_teams) : blocks_for(tier.pairs, teams);
+    threads = teams * team_sizes[index];
     shared_bytes = sizeof(double) * shared_values * teams;
   }
 };
@@ -48,7 +49,7 @@ class PairTeam {
  public:
   /// The pairs of a launch that fall to this thread's team.
   static __device__ int first_of(const TeamLaunch& launch) { return launch.tier.first_pair + thread_index() / kSize; }
-  static __device__ int stride() { return gridDim.x * (team_block_threads / kSize); }
+  static __device__ int stride() { return gridDim.x * (block_threads_for(kSize) / kSize); }
 
   __device__ PairTeam(const PairTables& list, const TeamLaunch& launch, int index, int table_degree, int added_degree,
                       double* shared)
@@ -57,8 +58,8 @@ class PairTeam {
               shells.degree() + table_degree + 1};
     polynomial = tables.end();
     moments = polynomial + monomial_count(shells.degree() + added_degree);
-    density = kSize == team_block_threads ? launch.densities + std::size_t{blockIdx.x} * launch.tier.cartesians
-                                          : moments + monomial_count(shells.degree() + added_degree);
+    density = kSize > warp_size ? launch.densities + std::size_t{blockIdx.x} * launch.tier.cartesians
+                                : moments + monomial_count(shells.degree() + added_degree);
     product = make_product(Tag{}, list.primitives[pair.a].exponent, list.primitives[pair.b].exponent, pair.rab);
   }
 

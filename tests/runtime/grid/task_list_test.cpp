@@ -310,7 +310,7 @@ TEST(GridTaskList, IndexesGridsOfMoreThanTwoGibibytes) {
 
 TEST(GridGraphs, SplitALevelAndLeaveItsSlabsToALargerGraph) {
   Engine& engine = testing::fresh_engine({.grain = 1});
-  const Sample sample = make_sample({.tasks = 9000, .lmax = 0, .steps = 1.5});  // Enough to be dealt out to shares.
+  const Sample sample = make_sample({.tasks = 1000, .lmax = 0});  // Enough to be dealt out to shares.
   const TaskList list(engine, sample.problem());
   Grids grids = sample.potentials;
   Item item(engine);
@@ -346,8 +346,7 @@ TEST(GridGraphs, CopyTheTablesOnceAndAfterThatOnlyWhatACallLends) {
 
 TEST(GridGraphs, GiveTheSameBitsForEveryPolicyAndWorkerCount) {
   const Sample samples[] = {make_sample({.tasks = 150, .distributed = true}),
-                            make_sample({.cell = Cell::skewed, .tasks = 150}),
-                            make_sample({.tasks = 20000, .lmax = 0, .steps = 1.5})};
+                            make_sample({.cell = Cell::skewed, .tasks = 150}), make_sample({.tasks = 3000, .lmax = 0})};
   Values first;
   testing::for_each_cpu_schedule([&](Engine& engine) {
     const Values results =
