@@ -47,7 +47,7 @@ void expand_chunk(const Coefficients::Params& params, const PairTables& list, co
   for (const Group& group : std::span{list.groups + params.chunk.first_group, std::size_t(params.chunk.groups)}) {
     for (int first = group.first_pair; first < group.first_pair + group.pairs; first += lanes) {
       write_polynomials(PairBatch(list, group, first, params.formula, added, scratch), params.formula, pab,
-                        list.transforms_of(group.level),
+                        list.transforms_of(group, added),
                         polynomials[group.level].data + group.coefficients_of(first, added));
     }
   }

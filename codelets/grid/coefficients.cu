@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(block_threads_for(kSize)) coefficients_kernel(
       team.expand(job.formula.terms[t], t > 0);
     }
     Team::sync();
-    const double* const transforms = job.list.transforms_of(team.group.level);
+    const double* const transforms = job.list.transforms_of(team.group, added);
     double* const out = job.polynomials.at[team.group.level] + team.group.coefficients_of(index, added);
     for (int k = Team::rank(); k < monomial_count(team.shells.degree() + added); k += kSize) {
       out[k] = transforms == nullptr ? team.polynomial[k] : transformed(Tag{}, transforms, false, k, team.polynomial);

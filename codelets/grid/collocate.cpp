@@ -75,7 +75,8 @@ struct AddTask {
       for (int p = 0; p < 2; ++p) {
         double* const points = planes[p] + row;
         const V gaussian = op::Mul(columns.take(p, step), factor);
-        op::Store(op::MulAdd(horner(along_y[p], degree, t), gaussian, op::Load(d, points)), d, points);
+        const V y = kDegree == any_degree ? op::Add(t, y_shift(d, lattice, degree, columns.column[p])) : t;
+        op::Store(op::MulAdd(horner(along_y[p], degree, y), gaussian, op::Load(d, points)), d, points);
       }
     }
   }
@@ -96,9 +97,10 @@ struct AddTask {
     }
   }
 
-  static HWY_INLINE void contract_z(const V* in_plane, int degree, const AxisTable& table, int step, V* out) {
+  static HWY_INLINE void contract_z(const V* in_plane, int degree, const AxisTable& table, int step, V shift, V* out) {
     const Tag d;
-    const V t = op::Set(d, table.t[step - table.first]);
+    V t = op::Set(d, table.t[step - table.first]);
+    if (kDegree == any_degree) t = op::Add(t, shift);
 #pragma GCC unroll 8
     for (int y = 0; y <= degree; ++y) {
       V value = in_plane[triangle_index(y, degree - y)];
@@ -121,16 +123,17 @@ struct AddTask {
         for (int s = 0; s < strips; ++s) {
           const Strip& strip = walk.strips[s];
           double* const planes[2] = {padded + pair.offset[0] + strip.column, padded + pair.offset[1] + strip.column};
+          const V shift = z_shift(Tag{}, lattice, degree, strip.t);
           AlongY along_y;
           if constexpr (kStepped) {
             const SteppedColumns columns(task, shapes, pair, strip);
             if (columns.longest == 0) continue;
-            for (int p = 0; p < 2; ++p) contract_z(in_plane[s], degree, walk.z, pair.step[p], along_y[p]);
+            for (int p = 0; p < 2; ++p) contract_z(in_plane[s], degree, walk.z, pair.step[p], shift, along_y[p]);
             add_stepped(walk, columns, along_y, degree, planes);
           } else {
             SphereColumns columns(lattice, task, walk, pair, strip);
             if (columns.steps.empty()) continue;
-            for (int p = 0; p < 2; ++p) contract_z(in_plane[s], degree, walk.z, pair.step[p], along_y[p]);
+            for (int p = 0; p < 2; ++p) contract_z(in_plane[s], degree, walk.z, pair.step[p], shift, along_y[p]);
             add_sphere(lattice, task, walk, columns, along_y, degree, planes);
           }
         }
@@ -140,15 +143,13 @@ struct AddTask {
 };
 
 /// Adds the points that a padded row repeats to their originals.
-void fold_rows(const Lattice& lattice, const double* padded, std::size_t rows, double* out) {
+void fold_rows(const Lattice& lattice, const double* padded, std::size_t rows, bool overwrites, double* out) {
   const int period = lattice.period[0];
   const int stored = lattice.stored[0];
   for (std::size_t row = 0; row < rows; ++row, padded += lattice.pitch, out += stored) {
-    std::copy_n(padded, std::min(stored, period), out);
-    if (stored < period) continue;
-    std::fill(out + period, out + stored, 0.0);
-    for (int first = period; first < lattice.pitch; first += period) {
-      for (int x = 0; x < std::min(period, lattice.pitch - first); ++x) out[x] += padded[first + x];
+    if (overwrites) std::fill_n(out, stored, 0.0);
+    for (int first = 0, end = stored < period ? stored : lattice.pitch; first < end; first += period) {
+      for (int x = 0, count = std::min(period, end - first); x < count; ++x) out[x] += padded[first + x];
     }
   }
 }
@@ -173,6 +174,7 @@ void add_tasks(const Collocate::Params& params, const Tables& tables, int first,
     const Footprint& later = tables.footprints[std::min(i + 4 * params.share_count, end - 1)];
     hwy::Prefetch(&later.cell);
     hwy::Prefetch(&later.rule);
+    if (!params.pairs.contains(task.pair)) continue;
     if (!meets(task.cell[2] - task.extent[2], task.box(2).size(), params.planes, params.lattice.period[2])) continue;
     const Group& group = tables.groups[task.group];
     const double* const polynomial =
@@ -181,7 +183,8 @@ void add_tasks(const Collocate::Params& params, const Tables& tables, int first,
     hwy::Prefetch(polynomial);
     hwy::Prefetch(polynomial + monomial_count(degree) - 1);
     if (!walk.start(params.lattice, task, params.planes)) continue;
-    kernel_for<AddTask>(task, degree)(params.lattice, task, degree, tables.shapes, polynomial, walk, padded);
+    const auto kernel = kernel_for<AddTask>(params.lattice, task, degree);
+    kernel(params.lattice, task, degree, tables.shapes, polynomial, walk, padded);
   }
 }
 
@@ -209,7 +212,8 @@ void collocate_slabs(const Collocate::Params& params, const std::int32_t* bin_st
   for (int share = params.shares.lo; share <= params.shares.hi; ++share, slab += Collocate::slab_size(params)) {
     std::fill_n(padded, size, 0.0);
     add_share(params, {bin_starts, footprints, shapes, groups, polynomials}, share, padded);
-    fold_rows(params.lattice, padded, std::size_t(params.lattice.stored[1]) * params.planes.size(), slab);
+    fold_rows(params.lattice, padded, std::size_t(params.lattice.stored[1]) * params.planes.size(),
+              params.is_first_pass(), slab);
   }
 }
 

@@ -106,7 +106,7 @@ class Scanner {
       const float steps = gap(image.origin[axis], axis, cell[axis], cell[axis]);
       square += job_.params.bins.weight[axis] * steps * steps;
     }
-    return square <= __int_as_float(head.w);
+    return square <= __int_as_float(head.w) && (job_.params.is_only_pass() || job_.params.pairs.contains(task.pair));
   }
 
   __device__ bool next_batch() {
@@ -253,6 +253,7 @@ struct Column {
   TableEntry x, z;
   unsigned bits;
   bool halves[2];  // Whether any lane has points there.
+  double shift;    // From t to an upright variable along y.
 
   __device__ __forceinline__ const TableEntry& row(int y) const {
     return rows[y % table_rows * (warp_size + 1) + y / table_rows];
@@ -313,7 +314,10 @@ struct Column {
       double values[table_rows];
       unrolled<table_rows>([&](int i) { values[i] = along_y[degree]; });
       repeat<kDegree, kDegree>(degree, [&](int k) {
-        unrolled<table_rows>([&](int i) { values[i] = fma(values[i], row(first + i).t, along_y[degree - 1 - k]); });
+        unrolled<table_rows>([&](int i) {
+          const double y = kDegree == any_degree ? row(first + i).t + shift : row(first + i).t;
+          values[i] = fma(values[i], y, along_y[degree - 1 - k]);
+        });
       });
       unrolled<table_rows>([&](int i) {
         const double gaussian = weigh(row(first + i));
@@ -357,7 +361,12 @@ __device__ __forceinline__ void add_visit(const Job& job, int index, const WarpM
   if (!column.halves[0] && !column.halves[1]) return;
   double gaussian = column_gaussian(Tag{}, lattice, task, sphere, column.rows[column.halves[0] ? 0 : 1].t);
   const bool steep = Known::everything && task.rule == Rule::steep;
-  Known::with_degree(steep ? any_degree : head.degree, [&](auto compiled) {
+  const bool upright = Known::everything && lattice.is_upright(head.degree);
+  if (upright) {
+    column.shift = y_shift(Tag{}, lattice, head.degree, sphere);
+    column.z.t += z_shift(Tag{}, lattice, head.degree, column.x.t);
+  }
+  Known::with_degree(steep || upright ? any_degree : head.degree, [&](auto compiled) {
     add(compiled, 1, [&](const TableEntry& entry) {
       if (decltype(compiled)::value == any_degree && steep)
         return column_gaussian(Tag{}, lattice, task, sphere, entry.t);
@@ -407,7 +416,8 @@ __global__ void __launch_bounds__(block_warps* warp_size, Known::spheres ? 4 : 5
     double sum = 0;
     for (int w = 0; w < block_warps; ++w) sum += shared.points[w][y][lane];
     const bool exists = u0 < lattice.period[0] && origin[1] + y < lattice.period[1] && u2 < lattice.period[2];
-    job.out[(plane * lattice.stored[1] + origin[1] + y) * lattice.stored[0] + u0] = exists ? sum : 0;
+    double& point = job.out[(plane * lattice.stored[1] + origin[1] + y) * lattice.stored[0] + u0];
+    point = (job.params.is_first_pass() ? 0 : point) + (exists ? sum : 0);
   }
 }
 
@@ -427,7 +437,7 @@ void Collocate::cuda(Stream stream, const Params& params, In<std::int32_t> bin_s
                 slabs.data,
                 Pointers<const double, max_chunks>(polynomials)};
   const dim3 blocks(job.tiles[0] * job.tiles[1] * job.tiles[2], params.shares.size());
-  with_repertoire(params.variety, params.added_degree, [&](auto known) {
+  with_repertoire(params.lattice, params.variety, params.added_degree, [&](auto known) {
     const auto kernel = collocate_kernel<decltype(known)>;
     kernel<<<blocks, block_warps * warp_size, 0, stream>>>(job);
   });

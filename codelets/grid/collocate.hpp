@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "codelets/core/cost.hpp"
 #include "codelets/core/view.hpp"
@@ -27,6 +28,10 @@ struct Collocate {
     std::int32_t added_degree;
     Variety variety;
     Work work;
+    Interval pairs{0, std::numeric_limits<int>::max()};  // Those of this pass; the others are left out.
+
+    EWALD_HOST_DEVICE bool is_first_pass() const { return pairs.lo == 0; }
+    EWALD_HOST_DEVICE bool is_only_pass() const { return pairs.lo == 0 && pairs.hi == std::numeric_limits<int>::max(); }
   };
   static Cost cost(const Params& params) {
     return params.work.cost(params.added_degree) + Cost::of_bytes(24.0 * static_cast<double>(output_size(params)));
@@ -52,6 +57,20 @@ struct Collocate {
   static void cuda(Stream stream, const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints,
                    In<std::int32_t> shapes, In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch,
                    Out<double> slabs);
+};
+
+/// Every pass but the first, which adds to the slabs.
+struct CollocateMore : Collocate {
+  static void cpu(const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints, In<std::int32_t> shapes,
+                  In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch, InOut<double> slabs) {
+    Collocate::cpu(params, bin_starts, footprints, shapes, groups, polynomials, scratch, {slabs.data, slabs.size});
+  }
+  static void cuda(Stream stream, const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints,
+                   In<std::int32_t> shapes, In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch,
+                   InOut<double> slabs) {
+    Collocate::cuda(stream, params, bin_starts, footprints, shapes, groups, polynomials, scratch,
+                    {slabs.data, slabs.size});
+  }
 };
 
 }  // namespace ewald::grid

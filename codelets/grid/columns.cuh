@@ -47,7 +47,7 @@ template <bool kStepped, bool kSpheres, int kDegree>
 struct Repertoire {
   static constexpr bool stepped = kStepped;
   static constexpr bool spheres = kSpheres;
-  static constexpr bool everything = kStepped && kSpheres;  // Then also steep tasks, and any degree.
+  static constexpr bool everything = kStepped && kSpheres;  // Then also steep and upright tasks, and any degree.
   static constexpr int degree = kDegree;
 
   static __device__ __forceinline__ bool is_stepped(bool flag) { return everything ? flag : stepped; }
@@ -69,13 +69,13 @@ struct Repertoire {
 
 /// Calls `launch` with the smallest repertoire that covers these tasks.
 template <class F>
-void with_repertoire(const Variety& variety, int added_degree, const F& launch) {
+void with_repertoire(const Lattice& lattice, const Variety& variety, int added_degree, const F& launch) {
   const int degree = variety.degree + added_degree;
   const bool spheres = variety.has(Rule::sphere) || variety.has(Rule::steep);
   if (!spheres && degree <= 4) return launch(Repertoire<true, false, 4>{});
   if (!spheres && degree <= 6) return launch(Repertoire<true, false, 6>{});
-  if (!variety.has(Rule::stepped) && !variety.has(Rule::steep) && degree <= 4)
-    return launch(Repertoire<false, true, 4>{});
+  const bool plain_spheres = !variety.has(Rule::stepped) && !variety.has(Rule::steep) && !lattice.is_upright(degree);
+  if (plain_spheres && degree <= 4) return launch(Repertoire<false, true, 4>{});
   launch(Repertoire<true, true, 6>{});
 }
 

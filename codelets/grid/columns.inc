@@ -217,13 +217,13 @@ struct SphereColumns {
 
 /// Kernel<degree, stepped>::run for this task, or the one for any degree.
 template <template <int, bool> class Kernel>
-auto kernel_for(const Footprint& task, int degree) {
+auto kernel_for(const Lattice& lattice, const Footprint& task, int degree) {
   using ByRule = std::array<decltype(&Kernel<any_degree, true>::run), 2>;
   static constexpr auto kernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array<ByRule, sizeof...(kIndex)>{
         ByRule{&Kernel<kIndex - 1, false>::run, &Kernel<kIndex - 1, true>::run}...};
   }
   (std::make_integer_sequence<int, unrolled_degrees + 1>{});
-  const bool unrolled = degree < unrolled_degrees && task.rule != Rule::steep;
+  const bool unrolled = degree < unrolled_degrees && task.rule != Rule::steep && !lattice.is_upright(degree);
   return kernels[unrolled ? degree + 1 : 0][task.rule == Rule::stepped ? 1 : 0];
 }

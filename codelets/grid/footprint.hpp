@@ -37,6 +37,10 @@ struct Interval {
 
 /// One level. Polynomials on it are in the variables t = step · (index - centre), and the square of a distance is
 /// t·metric·t: Cartesian coordinates in an orthorhombic cell, lattice coordinates in any other.
+///
+/// In a very skewed cell the terms of such a polynomial cancel, the more the higher its degree. Past `plain_degree` it
+/// is therefore in the *upright* variables t₀, t₁ + (metric₀₁·t₀ + metric₁₂·t₂) / metric₁₁ and t₂ + shear·t₀, whose
+/// axes are at right angles.
 struct Lattice {
   std::int32_t period[3];
   std::int32_t stored[3];
@@ -45,6 +49,10 @@ struct Lattice {
   double step[3];
   double metric[3][3];
   double steps_per_root;  // 1 / (metric₁₁ · step₁)
+  double shear;
+  std::int32_t plain_degree;
+
+  EWALD_HOST_DEVICE bool is_upright(int degree) const { return degree > plain_degree; }
 
   /// The local indices that a task with this border mask may touch.
   EWALD_HOST_DEVICE Interval window(int mask, int axis) const {

@@ -132,7 +132,7 @@ void contract_chunk(const Hab::Params& params, const PairTables& list, Many<In<d
   for (const Group& group : std::span{list.groups + params.chunk.first_group, std::size_t(params.chunk.groups)}) {
     for (int first = group.first_pair; first < group.first_pair + group.pairs; first += lanes) {
       const PairBatch batch(list, group, first, params.formula, added, scratch);
-      load_moments(batch, monomial_count(group.shells.degree() + added), list.transforms_of(group.level),
+      load_moments(batch, monomial_count(group.shells.degree() + added), list.transforms_of(group, added),
                    moments[group.level].data + group.coefficients_of(first, added));
       contract_batch(batch, params, list.blocks, pab, {hab, forces, virials});
     }

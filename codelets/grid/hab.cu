@@ -25,7 +25,7 @@ __device__ void load_moments(const PairTeam<kSize>& team, const Job& job, int in
   const int added = job.params.added_degree();
   const int size = monomial_count(team.shells.degree() + added);
   const double* const source = job.moments.at[team.group.level] + team.group.coefficients_of(index, added);
-  const double* const transforms = job.list.transforms_of(team.group.level);
+  const double* const transforms = job.list.transforms_of(team.group, added);
   for (int k = team.rank(); k < size; k += kSize) {
     team.moments[k] = transforms == nullptr ? source[k] : transformed(Tag{}, transforms, true, k, source);
   }
@@ -145,15 +145,11 @@ __device__ void add_member(const Member& member, const Block& block, const Weigh
   }
 }
 
-/// A warp for each block adds its pairs one after another, so no sum depends on the timing.
-__global__ void __launch_bounds__(gather_threads)
-    blocks_kernel(const __grid_constant__ PairTables list, const __grid_constant__ Chunk chunk,
-                  const std::int32_t* members, Results results, double* hab, Out<double> forces, Out<double> virials) {
+__device__ void add_block(const PairTables& list, const Chunk& chunk, std::size_t own, const std::int32_t* members,
+                          Results results, double* hab, Out<double> forces, Out<double> virials) {
   __shared__ Member staged_by_warp[gather_threads / warp_size][warp_size];
   Member* const staged = staged_by_warp[threadIdx.x / warp_size];
-  const std::size_t own = thread_index() / warp_size;
   const int lane = threadIdx.x % warp_size;
-  if (own >= std::size_t(chunk.blocks)) return;
   const Block block = list.blocks[chunk.first_block + own];
   const int gradient_values = forces.empty() ? 0 : (virials.empty() ? Hab::force_values : Hab::gradient_values);
   double gradient = 0;
@@ -184,12 +180,21 @@ __global__ void __launch_bounds__(gather_threads)
       __syncwarp();
     }
   }
-  if (lane >= gradient_values) return;
-  if (lane < Hab::force_values) {
+  if (lane < min(gradient_values, Hab::force_values)) {
     forces[own * Hab::force_values + lane] = gradient;
-  } else {
+  } else if (lane < gradient_values) {
     virials[own * Hab::virial_values + lane - Hab::force_values] = gradient;
   }
+}
+
+/// A warp for each cluster of blocks adds its pairs one after another, so no sum depends on the timing.
+__global__ void __launch_bounds__(gather_threads)
+    blocks_kernel(const __grid_constant__ PairTables list, const __grid_constant__ Chunk chunk,
+                  const std::int32_t* members, Results results, double* hab, Out<double> forces, Out<double> virials) {
+  const std::size_t first = thread_index() / warp_size;
+  if (first >= std::size_t(chunk.blocks)) return;
+  const std::size_t end = first + list.blocks[chunk.first_block + first].cluster_size;
+  for (std::size_t own = first; own < end; ++own) add_block(list, chunk, own, members, results, hab, forces, virials);
 }
 
 }  // namespace

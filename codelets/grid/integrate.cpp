@@ -26,6 +26,8 @@ struct TaskMoments {
   static constexpr int capacity = degree_capacity(kDegree);
   /// Short chains of additions keep the pipelines full, as far as the registers allow.
   static constexpr int chains = kStepped && capacity < (HWY_TARGET <= HWY_AVX3 ? 4 : 2) ? 2 : 1;
+  /// Upright variables differ from lane to lane, so their powers cannot come from a table.
+  static constexpr bool shifts = kDegree == any_degree && !kStepped;
   using AlongY = V[2][capacity + 1];
 
   static HWY_INLINE void sum_stepped(const Walk& walk, const SteppedColumns& columns, const double* powers, int degree,
@@ -62,7 +64,27 @@ struct TaskMoments {
       if (kDegree == any_degree && task.rule == Rule::steep) columns.evaluate(lattice, task, walk.y.t[at]);
       const V near = op::Mul(columns.take(0, step), op::LoadU(d, planes[0] + walk.rows[at]));
       const V far = op::Mul(columns.take(1, step), op::LoadU(d, planes[1] + walk.rows[at]));
-      add_row(near, far, powers + at * (degree + 1), degree, sums);
+      if constexpr (shifts) {
+        const V factor = op::Set(d, walk.y.factor[at]);
+        const V t = op::Set(d, walk.y.t[at]);
+        add_powers(op::Mul(near, factor), op::Add(t, y_shift(d, lattice, degree, columns.column[0])), degree, sums[0]);
+        add_powers(op::Mul(far, factor), op::Add(t, y_shift(d, lattice, degree, columns.column[1])), degree, sums[1]);
+      } else {
+        add_row(near, far, powers + at * (degree + 1), degree, sums);
+      }
+    }
+  }
+
+  static HWY_INLINE void add_powers(V value, V t, int degree, V* sums) {
+    for (int l = 0; l <= degree; ++l, value = op::Mul(value, t)) sums[l] = op::Add(sums[l], value);
+  }
+
+  static HWY_INLINE void add_shifted_plane(const V* sums, V t, int degree, V* in_plane) {
+    V power = op::Set(Tag{}, 1.0);
+    for (int z = 0; z <= degree; ++z, power = op::Mul(power, t)) {
+      for (int y = 0; y + z <= degree; ++y) {
+        in_plane[triangle_index(y, z)] = op::MulAdd(sums[y], power, in_plane[triangle_index(y, z)]);
+      }
     }
   }
 
@@ -149,7 +171,11 @@ struct TaskMoments {
             if (columns.steps.empty()) continue;
             sum_sphere(lattice, task, walk, columns, y_powers, degree, planes, sums);
           }
-          add_planes(sums, z_powers, degree, in_plane[s]);
+          if (!shifts) add_planes(sums, z_powers, degree, in_plane[s]);
+          for (int p = 0; p < 2 && shifts; ++p) {
+            const V t = op::Set(d, walk.z.t[pair.step[p] - walk.z.first]);
+            add_shifted_plane(sums[p], op::Add(t, z_shift(d, lattice, degree, strip.t)), degree, in_plane[s]);
+          }
         }
       }
       add_strips(walk, in_plane, degree, moments);
@@ -171,7 +197,7 @@ void integrate_tasks(const Integrate::Params& params, const std::int32_t* order,
     double* const own = moments + groups[task.group].coefficients_of(task.pair, params.added_degree);
     std::fill_n(own, monomial_count(degree), 0.0);
     if (!walk.start(lattice, task, {0, lattice.stored[2] - 1})) continue;
-    kernel_for<TaskMoments>(task, degree)(lattice, task, degree, shapes, padded, walk, own);
+    kernel_for<TaskMoments>(lattice, task, degree)(lattice, task, degree, shapes, padded, walk, own);
   }
 }
 

@@ -90,6 +90,8 @@ class TaskMoments {
   static constexpr int powers = degree_capacity(kDegree) + 1;
   static constexpr int triangle = triangle_count(powers - 1);
   static constexpr int rounds = (triangle + warp_size - 1) / warp_size;
+  /// Upright variables differ from lane to lane, so their powers cannot come from a table.
+  static constexpr bool shifts = kDegree == any_degree && !kStepped;
 
   /// This lane's place along x.
   struct Strip {
@@ -163,7 +165,8 @@ class TaskMoments {
         if (!sum_sphere(strip, memory_.planes[at], e1, along_y)) continue;
       }
       unrolled<2>([&](int p) {
-        const double tz = memory_.planes[at][p].t;
+        double tz = memory_.planes[at][p].t;
+        if (shifts) tz += z_shift(Tag{}, lattice_, degree(), strip.t);
         double power = kStepped ? memory_.planes[at][p].factor : 1;
         each_power([&](int lz) {
           repeat<kDegree, powers>(degree() + 1 - lz, [&](int ly) {
@@ -176,10 +179,12 @@ class TaskMoments {
     add_to_moments(strip, in_plane);
   }
 
-  /// `value` gives the weighted potential for a plane, a side, a distance and its address.
-  template <class Value>
+  /// `value` gives the weighted potential for a plane, a side, a distance and its address. With `shifts`, `variable`
+  /// gives the polynomial's variable along y for the first three.
+  template <class Value, class Variable = std::nullptr_t>
   __device__ __forceinline__ void sum_columns(const Strip& strip, const Plane (&planes)[2], int count,
-                                              double (&along_y)[2][powers], const Value& value) const {
+                                              double (&along_y)[2][powers], const Value& value,
+                                              const Variable& variable = nullptr) const {
     const double* const columns[2] = {settled(planes[0].first_point + strip.column),
                                       settled(planes[1].first_point + strip.column)};
     const Sides<double>* const table = y_powers();
@@ -188,12 +193,23 @@ class TaskMoments {
       const Sides<std::uint32_t> rows = memory_.rows[e];
       double values[2][2];
       unrolled<4>([&](int i) { values[i / 2][i % 2] = value(i / 2, i % 2, e, columns[i / 2] + rows.of[i % 2]); });
-      each_power([&](int l) {
-        const Sides<double> power = table[e * (degree() + 1) + l];
+      if constexpr (shifts) {
         unrolled<2>([&](int p) {
-          along_y[p][l] = fma(values[p][0], power.of[0], fma(values[p][1], power.of[1], along_y[p][l]));
+          const double y[2] = {variable(p, 0, e), variable(p, 1, e)};
+          Sides<double> power = table[e * (degree() + 1)];
+          each_power([&](int l) {
+            along_y[p][l] = fma(values[p][0], power.of[0], fma(values[p][1], power.of[1], along_y[p][l]));
+            power = {{power.of[0] * y[0], power.of[1] * y[1]}};
+          });
         });
-      });
+      } else {
+        each_power([&](int l) {
+          const Sides<double> power = table[e * (degree() + 1) + l];
+          unrolled<2>([&](int p) {
+            along_y[p][l] = fma(values[p][0], power.of[0], fma(values[p][1], power.of[1], along_y[p][l]));
+          });
+        });
+      }
     }
   }
 
@@ -238,10 +254,13 @@ class TaskMoments {
       gaussian[p][1] = gaussian[p][0] * ratio[p][1];
     });
     if (e1 > 0) unrolled<2>([&](int p) { gaussian[p][1] = exact(p, 1, 0); });
-    sum_columns(strip, planes, count, along_y, [&](int p, int side, int e, const double* point) {
+    const auto value = [&](int p, int side, int e, const double* point) {
       const double weight = kDegree == any_degree && task_.rule == Rule::steep ? exact(p, side, e) : gaussian[p][side];
       gaussian[p][side] *= ratio[p][side];
       return (static_cast<unsigned>(e - first[p][side]) < size[p] ? __ldg(point) : 0) * weight;
+    };
+    sum_columns(strip, planes, count, along_y, value, [&](int p, int side, int e) {
+      return coordinate(lattice_, task_, 1, step_at(e1 + e, side)) + y_shift(Tag{}, lattice_, degree(), column[p]);
     });
     return true;
   }
@@ -301,7 +320,8 @@ __global__ void __launch_bounds__(block_warps<Known>* warp_size, 1) integrate_ke
     __syncwarp();
     double* const moments = job.moments + job.groups[task.group].coefficients_of(task.pair, job.params.added_degree);
     const int degree = task.degree + job.params.added_degree;
-    Known::with_degree(Known::everything && task.rule == Rule::steep ? any_degree : degree, [&](auto compiled) {
+    const bool is_rare = Known::everything && (task.rule == Rule::steep || job.params.lattice.is_upright(degree));
+    Known::with_degree(is_rare ? any_degree : degree, [&](auto compiled) {
       if (Known::is_stepped(task.rule == Rule::stepped)) {
         if constexpr (Known::stepped) TaskMoments<decltype(compiled)::value, true>(job, memory).run(moments);
       } else {
@@ -333,7 +353,8 @@ void Integrate::cuda(Stream stream, const Params& params, In<std::int32_t> order
   const int values = WarpMemory::values(degree);
   const Job job{params,      values + values % 2, order.data + params.first, footprints.data, shapes.data, groups.data,
                 padded.data, moments.data};
-  with_repertoire(params.variety, params.added_degree, [&](auto known) { launch<decltype(known)>(stream, job); });
+  with_repertoire(params.lattice, params.variety, params.added_degree,
+                  [&](auto known) { launch<decltype(known)>(stream, job); });
 }
 
 }  // namespace ewald::grid

@@ -34,7 +34,9 @@ struct Block {
   std::int32_t stride_b;
   std::int32_t first_member;  // Of its pairs, in the list of pairs by block.
   std::int32_t members;
-  double multiplicity;  // 2 if the block also stands for its mirror image, else 1.
+  float multiplicity;  // 2 if the block also stands for its mirror image, else 1.
+  /// Blocks that share elements follow each other in a *cluster*. Its first block has their number, and the others 0.
+  std::int32_t cluster_size;
 };
 
 struct Pair {
@@ -63,6 +65,7 @@ struct Group {
   std::int32_t level;
   std::int32_t first_pair;
   std::int32_t pairs;
+  std::int32_t plain_degree;                             // Of its level's Lattice.
   std::int64_t first_coefficient[max_added_degree + 1];  // By the degree that the call adds.
   std::int64_t first_cartesian;                          // Among the Cartesian matrices of the whole chunk.
 
@@ -99,7 +102,7 @@ struct Chunk {
   Tier tiers[tier_count];
 };
 
-/// Where the matrix that rewrites monomials of this degree in lattice coordinates starts, among those of one level.
+/// Where the matrix that rewrites monomials of this degree in a level's variables starts, among those for one choice.
 EWALD_HOST_DEVICE constexpr int transform_start(int degree) {
   int start = 0;
   for (int l = 0; l < degree; ++l) start += triangle_count(l) * triangle_count(l);
@@ -115,10 +118,11 @@ struct PairTables {
   const Group* groups;
   const Pair* pairs;
   const double* transforms;
-  std::int32_t transform_size;  // Of one level, and 0 in an orthorhombic cell.
+  std::int32_t transform_size;  // Of one choice of variables, and 0 in an orthorhombic cell. Each level has two.
 
-  EWALD_HOST_DEVICE const double* transforms_of(int level) const {
-    return transform_size == 0 ? nullptr : transforms + std::size_t(level) * transform_size;
+  EWALD_HOST_DEVICE const double* transforms_of(const Group& group, int added_degree) const {
+    const int choice = 2 * group.level + (group.shells.degree() + added_degree > group.plain_degree ? 1 : 0);
+    return transform_size == 0 ? nullptr : transforms + std::size_t(choice) * transform_size;
   }
 };
 

@@ -28,6 +28,16 @@ EWALD_INLINE SphereColumn<V> sphere_column(D d, const Lattice& lattice, const Fo
           op::IfThenElse(crosses, hi, op::Set(d, task.box(1).lo - 1))};
 }
 
+/// What the variables of a polynomial of this degree add to t₁ and to t₂. Only kernels for any degree ask.
+template <class D, class V>
+EWALD_INLINE V y_shift(D d, const Lattice& lattice, int degree, const SphereColumn<V>& column) {
+  return op::Mul(column.slope, op::Set(d, lattice.is_upright(degree) ? lattice.steps_per_root : 0));
+}
+template <class D, class V>
+EWALD_INLINE V z_shift(D d, const Lattice& lattice, int degree, V tx) {
+  return op::Mul(tx, op::Set(d, lattice.is_upright(degree) ? lattice.shear : 0));
+}
+
 /// A table holds exp((a·t + b)·t) for each point of an axis. That is the Gaussian's own factor, except along x and z
 /// of a true sphere: there it is that axis's share of the ratio between neighbours in a column.
 struct TableExponent {

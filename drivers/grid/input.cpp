@@ -17,7 +17,7 @@ namespace {
 using hdf5::Reader;
 using hdf5::Shape;
 
-constexpr std::size_t most_rows = 1'000'000'000;
+constexpr std::size_t most_rows = 500'000'000;
 constexpr std::size_t most_basis_values = std::size_t{1} << 26;
 
 void check_shape(const Reader& file, const std::string& name, const Shape& expected) {
@@ -106,6 +106,7 @@ std::vector<Level> read_levels(const Reader& file) {
 
 void read_tasks(const Reader& file, ProblemData& data) {
   const Shape tasks = shape_of(file, "tasks/level", 1, most_rows);
+  check_shape(file, "tasks/radius", tasks);  // A damaged length shows before anything is allocated for it.
   data.rab = read<double>(file, "tasks/rab", {tasks[0], 3});
   data.radius = read<double>(file, "tasks/radius", tasks);
   data.level = read<int>(file, "tasks/level", tasks);

@@ -16,34 +16,52 @@ namespace ewald::grid {
 namespace {
 
 constexpr int most = 1 << 20;
+constexpr std::size_t most_bytes = std::size_t{48} << 20;  // A million grid points.
+constexpr std::size_t longest_line = 4096;
+
+/// The words before any comment. Commas part them only where they also follow the key.
+std::vector<std::string> words_of(std::string line) {
+  for (std::size_t at = 0; (at = line.find("\xC2\xA0", at)) != std::string::npos;) line.replace(at, 2, " ");
+  const std::size_t after_key = line.find_first_of(" \t;,");
+  const char* const separators = after_key != std::string::npos && line[after_key] == ',' ? " \t;," : " \t;";
+  std::vector<std::string> words;
+  for (std::size_t at = 0; (at = line.find_first_not_of(separators, at)) != std::string::npos && line[at] != '#';) {
+    std::string word = line.substr(at, line.find_first_of(separators, at) - at);
+    at += word.size();
+    if (word.ends_with(',')) word.pop_back();
+    if (!word.empty()) words.push_back(std::move(word));
+  }
+  return words;
+}
 
 /// Records in a fixed order, one on each line: a key, then numbers.
 class Records {
  public:
   explicit Records(const std::filesystem::path& path)
-      : path_(path), lines_(plain_text(formats::read_decompressed(path, std::size_t{1} << 30))) {}
+      : path_(path), lines_(plain_text(formats::read_decompressed(path, most_bytes))) {}
 
   [[noreturn]] void fail(const std::string& cause) const {
     throw InputError(fmt::format("{}: line {}: {}", path_.string(), number_, cause));
   }
 
-  void expect_line(std::string_view text) {
-    if (const std::string line = next_line(text); line != text) {
-      fail(fmt::format("found '{:.40}' where '{}' must stand", line, text));
+  /// Skips any other comments before it.
+  void expect_comment(std::string_view text) {
+    for (std::string line; folded(line) != folded(text);) {
+      line = next_line(text);
+      line.erase(line.find_last_not_of(" \t;,") + 1);
+      const bool is_other_version = folded(line).starts_with("#grid_task_v") && folded(line) != folded(text);
+      if (!line.starts_with('#') || is_other_version)
+        fail(fmt::format("found '{:.40}' where '{}' must stand", line, text));
     }
   }
 
   std::vector<double> reals(std::string_view key, std::size_t count) {
     key_ = key;
-    std::istringstream words(next_line(key));
-    std::string word;
-    if (words >> word; word != key) fail(fmt::format("found '{:.40}' where '{}' must stand", word, key));
-    std::vector<double> values;
-    while (words >> word && word[0] != '#') {
-      const std::optional<double> value = parse_real(word);
-      if (!value || !std::isfinite(*value)) fail(fmt::format("{} has '{:.40}', which is no finite number", key, word));
-      values.push_back(*value);
-    }
+    std::vector<std::string> words;
+    while (words.empty()) words = words_of(next_line(key));
+    if (folded(words[0]) != key) fail(fmt::format("found '{:.40}' where '{}' must stand", words[0], key));
+    std::vector<double> values(words.size() - 1);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = number(words[i + 1]);
     if (values.size() != count) fail(fmt::format("{} has {} numbers, but must have {}", key, values.size(), count));
     return values;
   }
@@ -77,10 +95,24 @@ class Records {
   }
 
  private:
+  double number(const std::string& word) const {
+    std::string plain = word;
+    if (const std::size_t comma = word.find(','); comma != std::string::npos) {
+      if (comma + 4 == word.size() && word.find_first_of("eEdD") == std::string::npos && !word.starts_with("0,")) {
+        fail(fmt::format("{} has '{:.40}', whose comma may mark decimals or thousands; write a point", key_, word));
+      }
+      plain[comma] = '.';
+    }
+    const std::optional<double> value = parse_real(plain);
+    if (!value || !std::isfinite(*value)) fail(fmt::format("{} has '{:.40}', which is no finite number", key_, word));
+    return *value;
+  }
+
   std::string next_line(std::string_view wanted) {
     for (std::string line; std::getline(lines_, line);) {
       ++number_;
-      if (!trimmed(line).empty()) return std::string(trimmed(line));
+      if (line.size() > longest_line) fail(fmt::format("it is longer than {} characters", longest_line));
+      if (trimmed(line).find_first_not_of(" \t;,") != std::string::npos) return std::string(trimmed(line));
     }
     fail(fmt::format("the file ends before '{}'", wanted));
   }
@@ -153,7 +185,7 @@ TaskFile read_task_file(const std::filesystem::path& path) {
   Records records(path);
   TaskFile file;
   ProblemData& data = file.data;
-  records.expect_line("#Grid task v10");
+  records.expect_comment("#Grid task v10");
   data.orthorhombic = records.integer("orthorhombic", 0, 1) == 1;
   data.border_mask = {records.integer("border_mask", 0, 63)};
   file.function = static_cast<Function>(records.integer("func", 0, most));
@@ -174,7 +206,7 @@ TaskFile read_task_file(const std::filesystem::path& path) {
   std::ranges::copy(records.reals("force_b", 3), file.forces.begin() + 3);
   const auto virial = records.matrix("virial");
   for (int i = 0; i < 9; ++i) file.virial[i] = virial[i / 3][i % 3];
-  records.expect_line("#THE_END");
+  records.expect_comment("#THE_END");
   return file;
 }
 

@@ -1,5 +1,6 @@
 ewald_library(ewald_grid
-  SOURCES basis_tables.cpp collocation.cpp function.cpp grid.cpp integration.cpp placement.cpp plan.cpp survey.cpp
+  SOURCES basis_tables.cpp collocation.cpp function.cpp grid.cpp integration.cpp passes.cpp placement.cpp plan.cpp
+          survey.cpp variables.cpp
   PUBLIC ewald_engine ewald_grid_codelets
   PRIVATE fmt::fmt)
 

@@ -5,6 +5,7 @@
 #include "runtime/grid/formulas.hpp"
 #include "runtime/grid/graphs.hpp"
 #include "runtime/grid/refuse.hpp"
+#include "runtime/grid/survey.hpp"
 
 namespace ewald::grid {
 namespace {
@@ -59,7 +60,11 @@ Counts counts_at(const Plan& plan, std::size_t added_degree) {
 
 TaskList::TaskList(Engine& engine, const Problem& problem) : engine_(&engine) { replace(problem); }
 
-void TaskList::replace(const Problem& problem) { plan_ = std::make_shared<const Plan>(*engine_, problem); }
+void TaskList::replace(const Problem& problem) {
+  Survey survey(*engine_, problem);
+  plan_ = std::make_shared<const Plan>(*engine_, Problem{});  // The new tables take the memory of the old ones.
+  plan_ = std::make_shared<const Plan>(*engine_, std::move(survey));
+}
 
 std::size_t TaskList::atom_count() const { return plan_->atoms; }
 std::size_t TaskList::level_count() const { return plan_->levels.size(); }

@@ -6,6 +6,7 @@
 #include "codelets/grid/pad.hpp"
 #include "runtime/engine/reduction.hpp"
 #include "runtime/grid/graphs.hpp"
+#include "runtime/grid/passes.hpp"
 
 namespace ewald::grid {
 namespace {
@@ -24,19 +25,16 @@ std::vector<Buffer<double>> submit_padding(Item& item, const Plan& plan, std::sp
   return padded;
 }
 
-std::vector<Buffer<double>> submit_moments(Item& item, const Plan& plan, const ChunkPlan& chunk, int added_degree,
-                                           std::span<const Buffer<double>> padded) {
-  std::vector<Buffer<double>> moments(plan.levels.size());
+void submit_moments(Item& item, const Plan& plan, const ChunkPlan& chunk, int added_degree,
+                    std::span<const Buffer<double>> padded, std::span<const Buffer<double>> moments) {
   for (std::size_t level = plan.levels.size(); level-- > 0;) {
     const Piece& piece = chunk.pieces[level];
     if (piece.count == 0) continue;
-    moments[level] = item.engine().temporary<double>(piece.coefficients[added_degree], "moments");
     item.submit<Integrate>(
         {plan.levels[level].lattice, piece.first, piece.count, added_degree, piece.variety, piece.work},
         plan.order.buffer, plan.footprints.buffer, plan.shapes.buffer, plan.groups.buffer, padded[level],
         moments[level]);
   }
-  return moments;
 }
 
 }  // namespace
@@ -55,16 +53,18 @@ Future<Derivatives> submit_integration(Item& item, const Plan& plan, const Integ
   std::size_t scratch_size = 0;
   for (const ChunkPlan& chunk : plan.chunks) {
     params.chunk = chunk.chunk;
-    scratch_size = std::max(scratch_size, Hab::scratch_size(params));
+    const std::size_t unused = engine.workers().cuda > 0 ? 0 : Hab::results_size(params);
+    scratch_size = std::max(scratch_size, Hab::scratch_size(params) - unused);
   }
   const Buffer<double> scratch = engine.temporary<double>(scratch_size, "scratch");
+  const Passes passes(engine, plan, params.added_degree(), "moments");
   std::vector<Buffer<double>> block_forces;
   std::vector<Buffer<double>> block_virials;
   for (std::size_t i = 0; i < plan.chunks.size(); ++i) {
-    // Ending one chunk before the next begins frees its moments, and sends its part of hab home early.
+    // Ending one chunk before the next begins sends its part of hab home early.
     const ChunkPlan& chunk = plan.chunks[i];
     item.set_priority(3 - static_cast<int>(8 * i / plan.chunks.size()));
-    const std::vector<Buffer<double>> moments = submit_moments(item, plan, chunk, params.added_degree(), padded);
+    submit_moments(item, plan, chunk, params.added_degree(), padded, passes.buffers[i]);
     const std::size_t blocks = chunk.chunk.blocks;
     const bool with_forces = params.derivatives > 0;
     block_forces.push_back(engine.temporary<double>(with_forces ? blocks * Hab::force_values : 0, "block forces"));
@@ -74,11 +74,12 @@ Future<Derivatives> submit_integration(Item& item, const Plan& plan, const Integ
     const std::size_t end = i + 1 == plan.chunks.size() ? hab.size() : chunk.matrix.end();
     params.chunk = chunk.chunk;
     item.set_priority(4);
-    hab.write(item, {chunk.matrix.first, end - chunk.matrix.first}, "hab", [&](const Buffer<double>& part) {
-      item.submit<Hab>(params, plan.primitives.buffer, plan.starts.buffer, plan.weights.buffer, plan.blocks.buffer,
-                       plan.groups.buffer, plan.pairs.buffer, plan.members.buffer, plan.transforms.buffer, moments,
-                       density, scratch, part, block_forces.back(), block_virials.back());
-    });
+    const Range part{chunk.matrix.first, end - chunk.matrix.first};
+    const Buffer<double> result = hab.open(item, part, "hab");
+    item.submit<Hab>(params, plan.primitives.buffer, plan.starts.buffer, plan.weights.buffer, plan.blocks.buffer,
+                     plan.groups.buffer, plan.pairs.buffer, plan.members.buffer, plan.transforms.buffer,
+                     passes.buffers[i], density, scratch, result, block_forces.back(), block_virials.back());
+    hab.close(item, part, result);
   }
 
   const Array<double> forces = engine.array<double>(options.forces ? 3 * plan.atoms : 0);

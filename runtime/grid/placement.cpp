@@ -5,13 +5,15 @@
 #include <numbers>
 
 #include "runtime/grid/refuse.hpp"
+#include "runtime/grid/variables.hpp"
 
 namespace ewald::grid {
 namespace {
 
 constexpr int most_points_per_axis = 1 << 20;
 constexpr double most_points_per_plane = 1e9;  // Offsets within a padded plane have 32 bits.
-constexpr double most_points = 1e11;
+constexpr double most_points = 1e10;
+constexpr std::size_t most_shape_values = std::size_t{1} << 25;
 constexpr double furthest_cell = 1e9;
 constexpr int widest_halo = 40;
 /// The cross term of a true sphere's exponent may reach this before its factors come near overflow.
@@ -113,6 +115,8 @@ Placement::Placement(const Level& level, std::size_t index, bool orthorhombic, s
     steps_per_bohr_[i] = std::hypot(inverse_[0][i], inverse_[1][i], inverse_[2][i]);
   }
   lattice_.steps_per_root = 1 / (lattice_.metric[1][1] * lattice_.step[1]);
+  lattice_.shear = upright_axes(dh).shear;
+  lattice_.plain_degree = orthorhombic ? max_degree : plain_degree(dh);
   smallest_step_ = std::min({dh[0][0], dh[1][1], dh[2][2]});
   largest_radius_ = (max_extent - 3) / std::max({steps_per_bohr_[0], steps_per_bohr_[1], steps_per_bohr_[2]});
   points_per_volume_ = 4 * std::numbers::pi / 3 / std::abs(volume);
@@ -127,7 +131,8 @@ Placement::Placement(const Level& level, std::size_t index, bool orthorhombic, s
   }
 }
 
-int Placement::locate(Location& location, double radius, int mask, std::size_t task) const {
+int Placement::locate(Location& location, double radius, int mask, std::size_t task,
+                      std::vector<std::int32_t>& shapes) {
   if (radius > largest_radius_) {
     refuse("tasks/radius[{}] is {}, but the limit on level {} is {:.6g} ({} steps)", task, radius, index_,
            largest_radius_, max_extent - 3);
@@ -160,11 +165,11 @@ int Placement::locate(Location& location, double radius, int mask, std::size_t t
     bin = bin * bins_.count[d] + (local >> bins_.shift);
     octant = 2 * octant + (local >> (bins_.shift - 1) & 1);
   }
+  if (is_stepped(mask)) fit_stepped(location, radius, task, shapes);
   return 8 * bin + octant;
 }
 
-void Placement::place(const Location& location, double exponent, double radius, int mask, std::size_t task,
-                      Footprint& footprint, std::vector<std::int32_t>& shapes) {
+void Placement::place(const Location& location, double exponent, double radius, int mask, Footprint& footprint) {
   for (int d = 0; d < 3; ++d) {
     footprint.cell[d] = location.cell[d];
     footprint.centre[d] = location.centre[d];
@@ -172,7 +177,7 @@ void Placement::place(const Location& location, double exponent, double radius, 
   footprint.exponent = exponent;
   footprint.mask = static_cast<std::uint8_t>(mask);
   if (is_stepped(mask)) {
-    place_stepped(footprint, radius, task, shapes);
+    place_stepped(footprint, location.radius_steps);
   } else {
     place_sphere(footprint, radius);
   }
@@ -181,19 +186,21 @@ void Placement::place(const Location& location, double exponent, double radius, 
   for (int d = 0; d < 3; ++d) bins_.extent[d] = std::max<int>(bins_.extent[d], footprint.extent[d]);
 }
 
-void Placement::place_stepped(Footprint& footprint, double radius, std::size_t task,
-                              std::vector<std::int32_t>& shapes) {
-  const auto steps = static_cast<std::size_t>(std::max(1, -floor_of(-radius / smallest_step_)));
-  const double rounded = smallest_step_ * static_cast<double>(steps);
-  if (steps >= shapes_.size()) shapes_.resize(steps + 1);
-  if (shapes_[steps].start < 0) shapes_[steps] = make_shape(rounded, shapes);
+void Placement::place_stepped(Footprint& footprint, int radius_steps) const {
+  const double rounded = smallest_step_ * radius_steps;
   footprint.rule = Rule::stepped;
   footprint.radius_squared = rounded * rounded * 1.003;  // dh_inv may be that far from the inverse.
-  footprint.shape = shapes_[steps].start;
+  footprint.shape = shapes_[radius_steps].start;
+  for (int d = 0; d < 3; ++d) footprint.extent[d] = shapes_[radius_steps].extent[d];
+}
+
+void Placement::fit_stepped(Location& location, double radius, std::size_t task, std::vector<std::int32_t>& shapes) {
+  const int steps = location.radius_steps = std::max(1, -floor_of(-radius / smallest_step_));
+  if (steps >= std::ssize(shapes_)) shapes_.resize(steps + 1);
+  if (shapes_[steps].start < 0) shapes_[steps] = make_shape(smallest_step_ * steps, shapes);
   for (int d = 0; d < 3; ++d) {
-    footprint.extent[d] = shapes_[steps].extent[d];
     if (lattice_.stored[d] == lattice_.period[d]) continue;
-    const Interval box{footprint.cell[d] + footprint.box(d).lo, footprint.cell[d] + footprint.box(d).hi};
+    const Interval box{location.cell[d] - shapes_[steps].extent[d], location.cell[d] + shapes_[steps].extent[d] + 1};
     if (box.lo >= 0 && box.hi < std::min(lattice_.stored[d], lattice_.period[d])) continue;
     refuse(
         "task {} does not fit level {}: with tasks/radius {} and no border_mask it needs the local indices {} to {} on "
@@ -210,7 +217,12 @@ Placement::Shape Placement::make_shape(double radius, std::vector<std::int32_t>&
   Shape shape{static_cast<std::int32_t>(shapes.size())};
   for (int d = 0; d < 3; ++d) shape.extent[d] = static_cast<std::int16_t>(steps_within(radius, d));
   const int half = shape.extent[0] + 1 + shape_margin;
-  shapes.resize(shapes.size() + std::size_t{2} * half * (shape.extent[2] + 1));
+  const std::size_t size = shapes.size() + std::size_t{2} * half * (shape.extent[2] + 1);
+  if (size > most_shape_values) {
+    refuse("tasks/radius: up to level {}, the spheres of different radii have more than {} columns, which is the limit",
+           index_, most_shape_values);
+  }
+  shapes.resize(size);
   for (int e2 = 0; e2 <= shape.extent[2]; ++e2) {
     std::int32_t* const beyond = shapes.data() + shape.start + (2 * e2 + 1) * half;  // The entry of step 1.
     const double in_plane = left_after(radius * radius, e2, 2);
@@ -247,27 +259,8 @@ Lattice Placement::lattice() const {
 }
 
 void Placement::add_transforms(int degree, std::vector<double>& transforms) const {
-  const std::size_t first = transforms.size();
-  transforms.resize(first + transform_start(degree + 1));
-  transforms[first] = 1;
-  for (int l = 1; l <= degree; ++l) {
-    const int count = triangle_count(l);
-    const int lower_count = triangle_count(l - 1);
-    for (int row = 0; row < count; ++row) {
-      // A Cartesian monomial is one of a lower degree times a coordinate, which is linear in the lattice's.
-      const Monomial cartesian = monomial_at(monomial_count(l - 1) + row);
-      const int c = cartesian.power[0] > 0 ? 0 : (cartesian.power[1] > 0 ? 1 : 2);
-      const int lower_row = neighbour_index(cartesian, c, -1) - monomial_count(l - 2);
-      const double* const lower = &transforms[first + transform_start(l - 1) + std::size_t(lower_row) * lower_count];
-      double* const out = &transforms[first + transform_start(l) + std::size_t(row) * count];
-      for (int column = 0; column < lower_count; ++column) {
-        const Monomial term = monomial_at(monomial_count(l - 2) + column);
-        for (int d = 0; d < 3; ++d) {
-          out[neighbour_index(term, d, 1) - monomial_count(l - 1)] += lower[column] * level_.dh[d][c];
-        }
-      }
-    }
-  }
+  add_transform(level_.dh, degree, transforms);
+  add_transform(upright_axes(level_.dh).axes, degree, transforms);
 }
 
 }  // namespace ewald::grid

@@ -14,6 +14,7 @@ namespace ewald::grid {
 struct Location {
   double centre[3];
   std::int32_t cell[3];
+  std::int32_t radius_steps;  // Of a stepped sphere.
 };
 
 class Placement {
@@ -31,18 +32,17 @@ class Placement {
 
   /// Keys order the tasks by bin, and within one by octant.
   std::size_t key_count() const { return std::size_t{8} * bins_.count[0] * bins_.count[1] * bins_.count[2]; }
-  /// Turns `centre` from bohr into steps, sets the cell and returns the key. Like `place`, it throws InputError if the
-  /// task does not fit the level.
-  int locate(Location& location, double radius, int mask, std::size_t task) const;
-  /// Leaves the members that link it to its pair to the caller. May add a table to `shapes`.
-  void place(const Location& location, double exponent, double radius, int mask, std::size_t task, Footprint& footprint,
-             std::vector<std::int32_t>& shapes);
+  /// Turns `centre` from bohr into steps, sets the cell and returns the key. May add a table to `shapes`.
+  /// Throws InputError if the task does not fit the level.
+  int locate(Location& location, double radius, int mask, std::size_t task, std::vector<std::int32_t>& shapes);
+  /// Leaves the members that link it to its pair to the caller.
+  void place(const Location& location, double exponent, double radius, int mask, Footprint& footprint);
 
   /// These two cover the tasks placed so far.
   Lattice lattice() const;
   const Bins& bins() const { return bins_; }
 
-  /// Appends the matrices that rewrite monomials up to this degree in lattice coordinates.
+  /// Appends the matrices that rewrite monomials up to this degree in lattice coordinates, then in upright variables.
   void add_transforms(int degree, std::vector<double>& transforms) const;
 
  private:
@@ -53,7 +53,8 @@ class Placement {
 
   bool is_stepped(int mask) const { return orthorhombic_ && mask == 0; }
   Shape make_shape(double radius, std::vector<std::int32_t>& shapes) const;
-  void place_stepped(Footprint& footprint, double radius, std::size_t task, std::vector<std::int32_t>& shapes);
+  void fit_stepped(Location& location, double radius, std::size_t task, std::vector<std::int32_t>& shapes);
+  void place_stepped(Footprint& footprint, int radius_steps) const;
   void place_sphere(Footprint& footprint, double radius) const;
 
   Level level_;

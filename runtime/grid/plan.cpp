@@ -9,10 +9,10 @@
 namespace ewald::grid {
 namespace {
 
-/// Bounds what a chunk needs during a call, in doubles.
-constexpr double most_chunk_scratch = 10e6;
+/// Bounds a GPU's scratch memory, in doubles.
+constexpr double most_chunk_results = 6e6;
 /// A chunk makes a task for each level and more, so it takes this many of the engine's grains.
-constexpr std::size_t grains_per_chunk = 4;
+constexpr double grains_per_chunk = 4;
 
 /// Turns counts into the first index of each, for a counting sort.
 template <class Counts>
@@ -23,8 +23,8 @@ void counts_to_starts(Counts& counts) {
 /// Every sort here is a stable counting sort, and the order within a block or a bin does not depend on the chunks.
 class Planner {
  public:
-  Planner(Engine& engine, const Problem& problem, Plan& plan)
-      : engine_(engine), problem_(problem), plan_(plan), survey_(engine, problem), levels_(problem.levels.size()) {}
+  Planner(Engine& engine, Survey& survey, Plan& plan)
+      : engine_(engine), problem_(survey.problem), plan_(plan), survey_(survey), levels_(problem_.levels.size()) {}
 
   void run() {
     plan_.atoms = problem_.kinds.size();
@@ -58,24 +58,54 @@ class Planner {
     return table_of(copy, name);
   }
 
-  std::vector<Range> chunk_ranges() {
-    const std::size_t count = survey_.used_blocks.size();
-    if (count == 0) return {Range{}};
-    std::vector<double> weights;
-    double scratch = 0;
-    for (const int block : survey_.used_blocks) {
-      const Survey::BlockUse& use = survey_.blocks[block];
-      weights.push_back(Work{static_cast<double>(use.pairs), use.points, use.points}.cost(0).cpu);
-      scratch += use.scratch;
+  /// A call may take 100 MB and four times its inputs and outputs. The tables use up most of the tasks' part of that.
+  double coefficient_budget() const {
+    double values = 1.5e6 + 2.0 * static_cast<double>(survey_.pairs);
+    for (const int block : survey_.used_blocks) values += static_cast<double>(survey_.blocks[block].size);
+    for (const Level& level : problem_.levels) values += static_cast<double>(level.size());
+    return values;
+  }
+
+  /// Sets the sections, and returns the used blocks of each chunk.
+  std::vector<Range> cut_blocks() {
+    const std::vector<Range>& clusters = survey_.clusters;
+    if (clusters.empty()) {
+      plan_.sections = {{0, 1}};
+      return {Range{}};
     }
-    const std::size_t grains = Item(engine_).split(plan_.cost(0), count).size();
-    const std::size_t chunks = std::max((grains + grains_per_chunk - 1) / grains_per_chunk,
-                                        static_cast<std::size_t>(std::ceil(scratch / most_chunk_scratch)));
-    return cut_evenly(weights, std::min<std::size_t>(chunks, max_chunks));
+    std::vector<double> seconds(clusters.size()), coefficients(clusters.size());
+    double results = 0;
+    for (std::size_t c = 0; c < clusters.size(); ++c) {
+      for (const int block : std::span{survey_.used_blocks}.subspan(clusters[c].first, clusters[c].count)) {
+        const Survey::BlockUse& use = survey_.blocks[block];
+        seconds[c] += Work{static_cast<double>(use.pairs), use.points, use.points}.cost(0).cpu;
+        coefficients[c] += use.coefficients;
+        results += use.results;
+      }
+    }
+    const auto count_for = [](double amount, double share) {
+      return static_cast<std::size_t>(std::min<double>(std::ceil(amount / share), max_chunks));
+    };
+    plan_.coefficient_budget = coefficient_budget();
+    const double all_coefficients = std::accumulate(coefficients.begin(), coefficients.end(), 0.0);
+    const std::vector<Range> sections = cut_evenly(coefficients, count_for(all_coefficients, plan_.coefficient_budget));
+    const auto grains = static_cast<double>(Item(engine_).split(plan_.cost(0), clusters.size()).size());
+    const std::size_t wanted = std::max(count_for(grains, grains_per_chunk), count_for(results, most_chunk_results));
+    const std::size_t each = std::min((wanted - 1) / sections.size() + 1, max_chunks / sections.size());
+    std::vector<Range> chunks;
+    for (const Range& section : sections) {
+      const std::vector<Range> own = cut_evenly(std::span{seconds}.subspan(section.first, section.count), each);
+      plan_.sections.push_back({chunks.size(), own.size()});
+      for (const Range& range : own) {
+        const std::size_t first = clusters[section.first + range.first].first;
+        chunks.push_back({first, clusters[section.first + range.end() - 1].end() - first});
+      }
+    }
+    return chunks;
   }
 
   void make_chunks() {
-    const std::vector<Range> ranges = chunk_ranges();
+    const std::vector<Range> ranges = cut_blocks();
     const auto start_of = [&](std::size_t chunk) -> std::size_t {
       if (chunk == ranges.size()) return plan_.matrix_size;
       return chunk == 0 ? 0 : problem_.block_offsets[survey_.used_blocks[ranges[chunk].first]];
@@ -98,9 +128,12 @@ class Planner {
                       a_runs_fastest ? survey_.functions_of(use.iatom) : 1,
                       members,
                       0,
-                      use.iatom == use.jatom ? 1.0 : 2.0};
+                      use.iatom == use.jatom ? 1.0F : 2.0F};
         members += use.pairs;
       }
+    }
+    for (const Range& cluster : survey_.clusters) {
+      blocks_[cluster.first].cluster_size = static_cast<std::int32_t>(cluster.count);
     }
   }
 
@@ -155,7 +188,8 @@ class Planner {
         if (count == 0) continue;
         group_of_key_[key] = static_cast<std::int32_t>(groups.size());
         groups.push_back({survey_.shells[key / levels_ % survey_.shells.size()], static_cast<std::int32_t>(chunk),
-                          static_cast<std::int32_t>(key % levels_), pairs, count});
+                          static_cast<std::int32_t>(key % levels_), pairs, count,
+                          plan_.levels[key % levels_].lattice.plain_degree});
         add_group(groups.back(), plan_.chunks[chunk]);
         pairs += count;
       }
@@ -184,7 +218,6 @@ class Planner {
     const Array<Pair> pairs = engine_.array<Pair>(survey_.pairs);
     const Array<Footprint> footprints = engine_.array<Footprint>(survey_.pairs);
     std::vector<std::uint16_t> piece_of_footprint(survey_.pairs);
-    std::vector<std::int32_t> shapes;
     for (std::size_t level = 0; level < levels_; ++level) {
       plan_.levels[level].layer_weights.resize((problem_.levels[level].npts_local[2] + layer_planes - 1) /
                                                layer_planes);
@@ -204,7 +237,7 @@ class Planner {
       const double exponent = survey_.basis.primitives[noted.a].exponent + survey_.basis.primitives[noted.b].exponent;
       const std::int32_t index = next_footprint_[noted.key]++;
       Footprint& footprint = footprints[index];
-      placement.place(noted.location, exponent, list.radius[task], list.border_mask[task], task, footprint, shapes);
+      placement.place(noted.location, exponent, list.radius[task], list.border_mask[task], footprint);
       footprint.group = group_of_key_[key];
       footprint.pair = pair;
       footprint.degree = static_cast<std::uint8_t>(survey_.shells[noted.shells].degree());
@@ -214,7 +247,7 @@ class Planner {
     }
     plan_.pairs = table_of(pairs, "task list");
     plan_.footprints = table_of(footprints, "task list");
-    plan_.shapes = copy_of(shapes, "task list");
+    plan_.shapes = copy_of(survey_.shapes, "task list");
     order_footprints(piece_of_footprint);
   }
 
@@ -302,7 +335,7 @@ class Planner {
   Engine& engine_;
   const Problem& problem_;
   Plan& plan_;
-  Survey survey_;
+  Survey& survey_;
   std::size_t levels_;
   Array<Block> blocks_;
   std::vector<Home> homes_;  // Of the problem's blocks.
@@ -325,7 +358,8 @@ std::vector<Range> cut_evenly(std::span<const double> weights, std::size_t parts
   return ranges;
 }
 
-Plan::Plan(Engine& engine, const Problem& problem) { Planner(engine, problem, *this).run(); }
+Plan::Plan(Engine& engine, Survey&& survey) { Planner(engine, survey, *this).run(); }
+Plan::Plan(Engine& engine, const Problem& problem) : Plan(engine, Survey(engine, problem)) {}
 
 Cost Plan::cost(int added_degree) const {
   auto values = static_cast<double>(matrix_size);

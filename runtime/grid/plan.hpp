@@ -48,7 +48,10 @@ struct ChunkPlan {
 /// At most this many ranges of about equal weight. Weights are positive.
 std::vector<Range> cut_evenly(std::span<const double> weights, std::size_t parts);
 
+struct Survey;
+
 struct Plan {
+  Plan(Engine& engine, Survey&& survey);
   /// Throws InputError.
   Plan(Engine& engine, const Problem& problem);
 
@@ -61,6 +64,9 @@ struct Plan {
   std::array<std::array<std::int64_t, 2 * max_angular_momentum + 1>, 2> tasks_by_rule_and_degree{};
   std::vector<LevelPlan> levels;
   std::vector<ChunkPlan> chunks;
+  /// Ranges of chunks whose polynomials fit the budget in any call. Unlike the chunks, the problem alone fixes them.
+  std::vector<Range> sections;
+  double coefficient_budget = 0;  // Values of polynomials or moments that a call may hold at once.
 
   Table<Primitive> primitives;
   Table<std::int32_t> starts;

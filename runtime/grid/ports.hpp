@@ -1,7 +1,6 @@
 // A caller's matrices and grids in a graph, whether they are the engine's arrays or memory of the caller's own.
 #pragma once
 
-#include <functional>
 #include <span>
 #include <string_view>
 
@@ -32,13 +31,13 @@ class Target {
   explicit Target(std::span<double> own) : values_(own) {}
 
   std::size_t size() const { return values_.size(); }
-  /// `submit` adds the task that writes this part.
-  void write(Item& item, Range part, std::string_view name,
-             const std::function<void(const Buffer<double>&)>& submit) const {
-    if (!array_.empty()) return submit(item.output(array_.slice(part.first, part.count), name));
-    const Buffer<double> dense = item.engine().temporary<double>(part.count, name);
-    submit(dense);
-    scatter(item, dense, Strided<double>{values_.data() + part.first, part.count});
+  /// The buffer for a part, which goes to `close` after the last task that writes it.
+  Buffer<double> open(Item& item, Range part, std::string_view name) const {
+    if (!array_.empty()) return item.output(array_.slice(part.first, part.count), name);
+    return item.engine().temporary<double>(part.count, name);
+  }
+  void close(Item& item, Range part, const Buffer<double>& buffer) const {
+    if (array_.empty()) scatter(item, buffer, Strided<double>{values_.data() + part.first, part.count});
   }
 
  private:

@@ -12,7 +12,7 @@ namespace ewald::grid {
 namespace {
 
 constexpr std::size_t batch = 256;
-constexpr std::size_t most_entries = 1'000'000'000;
+constexpr std::size_t most_entries = 500'000'000;
 
 /// An entry of an array of indices, counted from 0.
 inline int checked_index(std::span<const int> indices, std::size_t i, int base, std::size_t count, const char* name,
@@ -132,8 +132,8 @@ inline void Survey::locate_task(std::size_t task) {
   Task& noted = tasks[task];
   if (noted.key == skipped) return;
   const Tasks& list = problem.tasks;
-  const Placement& placement = placements[list.level[task] - problem.index_base];
-  noted.key += placement.locate(noted.location, list.radius[task], list.border_mask[task], task);
+  Placement& placement = placements[list.level[task] - problem.index_base];
+  noted.key += placement.locate(noted.location, list.radius[task], list.border_mask[task], task, shapes);
 }
 
 inline void Survey::add_task(std::size_t task, const std::vector<std::int32_t>& shells_by_ranges) {
@@ -169,7 +169,8 @@ inline void Survey::add_task(std::size_t task, const std::vector<std::int32_t>& 
   const double points = placement.points(radius, mask);
   level_work[level] += {1, points, points * own.degree()};
   block.points += points;
-  block.scratch += own.cartesian_count() + monomial_count(own.degree() + 2) + Hab::gradient_values;
+  block.coefficients += monomial_count(own.degree() + max_added_degree);
+  block.results += own.cartesian_count() + Hab::gradient_values;
   ++block.pairs;
   ++pairs;
 }
@@ -189,12 +190,12 @@ void Survey::order_blocks() {
   }
   matrix_size = problem.matrix_size.value_or(matrix_size);
   std::ranges::stable_sort(used_blocks, {}, [&](int block) { return std::pair{offsets[block], blocks[block].size}; });
-  for (std::size_t i = 1; i < used_blocks.size(); ++i) {
-    const int before = used_blocks[i - 1];
+  std::int64_t end = 0;
+  for (std::size_t i = 0; i < used_blocks.size(); ++i) {
     const int block = used_blocks[i];
-    if (offsets[before] + blocks[before].size <= offsets[block]) continue;
-    refuse("blocks/offset[{}] is {}, which lies within the {} values of the block at blocks/offset[{}]", block,
-           offsets[block], blocks[before].size, before);
+    if (offsets[block] >= end) clusters.push_back({i, 0});
+    ++clusters.back().count;
+    end = std::max(end, offsets[block] + blocks[block].size);
   }
 }
 

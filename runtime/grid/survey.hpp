@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "codelets/grid/footprint.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/item.hpp"
 #include "runtime/grid/basis_tables.hpp"
 #include "runtime/grid/placement.hpp"
 #include "runtime/grid/problem.hpp"
@@ -27,7 +27,8 @@ struct Survey {
     std::int32_t pairs = 0;
     std::int64_t size = 0;
     double points = 0;
-    double scratch = 0;  // Values that its pairs need during a call with the virial.
+    double coefficients = 0;  // Of its pairs' polynomials, in the call that adds the most to their degree.
+    double results = 0;       // Values that a GPU keeps between the two steps of Hab.
   };
 
   /// Throws InputError.
@@ -39,11 +40,13 @@ struct Survey {
   BasisTables basis;
   std::vector<Shells> shells;  // Every combination of two sets, by rising degree.
   std::vector<Placement> placements;
+  std::vector<std::int32_t> shapes;      // The tables of the stepped spheres.
   std::vector<std::int32_t> first_keys;  // Of each level, and the end.
   std::vector<Work> level_work;
   Array<Task> tasks;  // From the pool, to spare the page faults of each new list.
   std::vector<BlockUse> blocks;
   std::vector<std::int32_t> used_blocks;  // Those with pairs, by rising offset.
+  std::vector<Range> clusters;            // Of used blocks that share elements; as a rule, each is by itself.
   std::size_t pairs = 0;
   std::size_t matrix_size = 0;
 

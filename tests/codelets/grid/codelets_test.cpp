@@ -22,6 +22,15 @@ namespace {
 using testing::run_on;
 using Values = std::vector<double>;
 
+/// The upright variables complete the squares of the metric, first in y and then in z.
+reference::Vector upright(const Level& level, const reference::Vector& t) {
+  const auto g = [&](int i, int j) {
+    return std::inner_product(level.dh[i].begin(), level.dh[i].end(), level.dh[j].begin(), 0.0);
+  };
+  const auto rest = [&](int i, int j) { return g(i, j) - g(i, 1) * g(1, j) / g(1, 1); };
+  return {t[0], t[1] + (g(0, 1) * t[0] + g(1, 2) * t[2]) / g(1, 1), t[2] + rest(0, 2) / rest(2, 2) * t[0]};
+}
+
 /// A sample's tables in a few chunks, and the reference's view of each of their pairs.
 struct Fixture {
   explicit Fixture(Sample made) : sample(std::move(made)), plan(engine(), sample.problem()) {
@@ -49,6 +58,9 @@ struct Fixture {
       const double offset = r[c] - task.centre[c];
       square += offset * offset;
       for (int d = 0; d < 3; ++d) t[d] += offset * (sample.orthorhombic ? (c == d ? 1 : 0) : level.dh_inv[c][d]);
+    }
+    if (plan.levels[group_of(pair).level].lattice.is_upright(group_of(pair).shells.degree() + added)) {
+      t = upright(level, t);
     }
     Values values;
     for (const reference::Powers& n : reference::powers_up_to(group_of(pair).shells.degree() + added)) {
@@ -306,6 +318,9 @@ TEST(GridSamples, ReachTheRarePathsOfTheKernels) {
   for (const char* const name : {"wide", "wide and skewed"}) {
     EXPECT_TRUE(any_task(name, [](const Footprint& task) { return task.box(0).size() > 64; })) << name;
   }
+  const int plain_degree = Fixture(make_sample({.cell = Cell::acute, .tasks = 1})).plan.levels[0].lattice.plain_degree;
+  EXPECT_TRUE(any_task("acute", [&](const Footprint& task) { return task.degree > plain_degree; }));
+  EXPECT_TRUE(any_task("acute", [&](const Footprint& task) { return task.degree <= plain_degree; }));
   EXPECT_GT(fixture_of(all_recipes()[0]).plan.chunks.size(), 2);
 }
 

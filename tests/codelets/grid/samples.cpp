@@ -30,6 +30,9 @@ Level make_level(Cell cell, double step, const std::array<int, 3>& points) {
   const double skew = cell == Cell::skewed ? step : 0;
   level.dh = {
       {{step, 0.1 * skew, -0.2 * skew}, {0.45 * skew, 0.9 * step, 0.05 * skew}, {-0.3 * skew, 0.4 * skew, 1.1 * step}}};
+  if (cell == Cell::acute) {  // Angles of 33.5, 33.5 and 60 degrees, as in an antiferromagnet's rhombohedral cell.
+    level.dh = {{{step, 0, 0}, {0.5 * step, 0.866 * step, 0}, {0.834 * step, 0.481 * step, 0.27 * step}}};
+  }
   const auto minor = [&](int i, int j) {
     const auto& m = level.dh;
     return m[(i + 1) % 3][(j + 1) % 3] * m[(i + 2) % 3][(j + 2) % 3] -
@@ -125,6 +128,19 @@ Sample make_sample(const Recipe& recipe) {
   return sample;
 }
 
+Sample repeated(Sample sample, int times) {
+  const auto repeat = [&](auto&... columns) {
+    const auto one = [&](auto& column) {
+      const auto once = column;
+      for (int i = 1; i < times; ++i) column.insert(column.end(), once.begin(), once.end());
+    };
+    (one(columns), ...);
+  };
+  repeat(sample.level, sample.block, sample.iatom, sample.iset, sample.ipgf, sample.jatom, sample.jset, sample.jpgf,
+         sample.border_mask, sample.radius, sample.rab);
+  return sample;
+}
+
 const std::vector<Recipe>& all_recipes() {
   static const std::vector<Recipe> recipes{
       {.name = "orthorhombic", .seed = 1},
@@ -144,6 +160,7 @@ const std::vector<Recipe>& all_recipes() {
       {.name = "wide", .seed = 19, .tasks = 1, .lmax = 0, .steps = 33},
       {.name = "wide and skewed", .seed = 10, .cell = Cell::skewed, .tasks = 1, .lmax = 0, .steps = 33},
       {.name = "steep", .seed = 11, .cell = Cell::skewed, .tasks = 8, .lmax = 1, .steps = 9, .decay = 900},
+      {.name = "acute", .seed = 13, .cell = Cell::acute, .tasks = 12, .lmax = 2, .steps = 2.5},
       {.name = "crowded", .seed = 12, .tasks = 1500, .lmax = 0, .steps = 2}};
   return recipes;
 }

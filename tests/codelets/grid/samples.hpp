@@ -18,7 +18,7 @@ struct Sample : ProblemData {
   Grids potentials;
 };
 
-enum class Cell { orthorhombic, right_angled_without_flag, skewed };
+enum class Cell { orthorhombic, right_angled_without_flag, skewed, acute };
 
 struct Recipe {
   std::string name;
@@ -35,6 +35,9 @@ struct Recipe {
 /// Three kinds (one without functions) on four levels (one narrower than the tasks, one without tasks). Blocks are out
 /// of order with gaps between them, and no two tasks have the same rab.
 Sample make_sample(const Recipe& recipe);
+
+/// Lists every task this many times.
+Sample repeated(Sample sample, int times);
 
 /// Between them, these reach every path of the kernels.
 const std::vector<Recipe>& all_recipes();

@@ -21,11 +21,23 @@ using testing::run_driver;
 using ::testing::ThrowsMessage;
 using Records = std::vector<Record>;
 
+Records records_of(const Sample& sample) {
+  Records records = problem_records(sample.problem());
+  const std::vector<std::span<const double>> potentials(sample.potentials.begin(), sample.potentials.end());
+  for (Record& record : value_records(sample.levels, sample.pab, potentials)) records.push_back(std::move(record));
+  return records;
+}
+
 class GridDriver : public ::testing::Test {
  protected:
-  GridDriver() : records(problem_records(sample.problem())) {
-    const std::vector<std::span<const double>> potentials(sample.potentials.begin(), sample.potentials.end());
-    for (Record& record : value_records(sample.levels, sample.pab, potentials)) records.push_back(std::move(record));
+  /// Of a run on cores, as its statistics give it.
+  double peak_bytes(std::vector<std::string> command, int cpus) const {
+    command.insert(command.begin(), "ewald-grid");
+    command.insert(command.end(), {"-o", "/dev/null", "--gpus", "0", "--cpus", std::to_string(cpus)});
+    command.insert(command.end(), {"--stats", folder / "stats.json"});
+    EXPECT_EQ(run_driver(command).status, 0);
+    const std::string stats = testing::read_text(folder / "stats.json");
+    return std::stod(stats.substr(stats.find(':', stats.find("peak_host_bytes")) + 1));
   }
 
   fs::path write(const Records& content) const {
@@ -47,7 +59,7 @@ class GridDriver : public ::testing::Test {
   const testing::TemporaryFolder folder;
   const fs::path output = folder / "out.h5";
   const Sample sample = make_sample({.cell = Cell::skewed, .tasks = 20, .lmax = 1});
-  Records records;
+  Records records = records_of(sample);
 };
 
 Record& named(Records& records, const std::string& name) { return *std::ranges::find(records, name, &Record::name); }
@@ -87,6 +99,24 @@ TEST_F(GridDriver, IntegratesAConvertedDump) {
   EXPECT_THAT(testing::read_text(folder / "stats.json"), AllOf(HasSubstr("grid.hab"), HasSubstr("create_seconds")));
 }
 
+TEST_F(GridDriver, StaysWithin100MbAndFourTimesItsInputsAndOutputs) {
+  // The polynomials alone would take 130 MB.
+  const fs::path input =
+      write(records_of(repeated(make_sample({.tasks = 100, .steps = 1, .highest_only = true}), 1050)));
+  const double bound = 100e6 + 4.0 * static_cast<double>(fs::file_size(input));
+  EXPECT_LT(peak_bytes({"collocate", input, "--func", "DXDY"}, 1), bound);
+  EXPECT_LT(peak_bytes({"integrate", input, "--tau", "--virial"}, 4), bound);
+}
+
+TEST_F(GridDriver, DoesNotGrowByAGridForEachWorker) {
+  Sample large = make_sample({.tasks = 200, .lmax = 0});
+  large.levels[0].npts_global = large.levels[0].npts_local = {150, 160, 170};
+  large.potentials.clear();
+  const fs::path input = write(records_of(large));
+  const double grid = 8.0 * static_cast<double>(large.levels[0].size());
+  EXPECT_LT(peak_bytes({"collocate", input}, 8), peak_bytes({"collocate", input}, 1) + grid);
+}
+
 struct Fault {
   const char* message;
   void (*make)(Records&);
@@ -116,6 +146,50 @@ TEST_F(GridDriver, RefusesBadInputNamingTheFileAndTheDataset) {
     expect_refusal({"integrate", write(changed)}, AllOf(HasSubstr("in.h5"), HasSubstr(fault.message)));
   }
   expect_refusal({"collocate", folder.write("text.h5", "no HDF5")}, HasSubstr("text.h5"));
+}
+
+TEST_F(GridDriver, RefusesWhatIsPastALimitBeforeAllocatingForIt) {
+  const auto expect = [&](const char* command, const fs::path& input, const char* message) {
+    const testing::Outcome outcome = testing::run_program({"sh", "-c", "ulimit -d 200000 && exec \"$@\"", "sh",
+                                                           testing::build_path("bin/ewald-grid"), command, input, "-o",
+                                                           output, "--gpus", "0", "--cpus", "1"});
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr(input.filename()), HasSubstr(message)));
+  };
+  const Fault faults[] = {{"points, but the limit is 1e+10",
+                           [](Records& r) { std::ranges::fill(values_of<int>(r, "levels/npts_local"), 3000); }},
+                          {"must be 0 to 7", [](Records& r) { values_of<int>(r, "basis/0/lmax")[0] = 1000; }},
+                          {"(997 steps)", [](Records& r) { values_of<double>(r, "tasks/radius")[1] = 1e4; }}};
+  for (const Fault& fault : faults) {
+    Records changed = records;
+    fault.make(changed);
+    expect("collocate", write(changed), fault.message);
+  }
+  const fs::path endless = folder.write("endless.task", "");
+  fs::resize_file(endless, std::size_t{1} << 32);
+  expect("integrate", endless, "48 MiB");
+}
+
+TEST_F(GridDriver, KeepsItsInputAndAnOlderOutputWhenItCannotWrite) {
+  const fs::path input = write(records);
+  const std::string before = testing::read_text(input);
+  fs::create_symlink(input, folder / "link.h5");
+  for (const fs::path& target : {input, folder / "link.h5"}) {
+    const testing::Outcome outcome = run_driver({"ewald-grid", "collocate", input, "-o", target});
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr("this is an input"));
+  }
+  EXPECT_EQ(testing::read_text(input), before);
+
+  // A limit on the size of files stands in for a full disk.
+  folder.write("out.h5", "older");
+  const testing::Outcome outcome = testing::run_program({"sh", "-c", "trap '' XFSZ && ulimit -f 100 && exec \"$@\"",
+                                                         "sh", testing::build_path("bin/ewald-grid"), "collocate",
+                                                         input, "-o", output, "--gpus", "0", "--cpus", "1"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("out.h5"), HasSubstr("File too large")));
+  EXPECT_EQ(testing::read_text(output), "older");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 3);
 }
 
 TEST_F(GridDriver, RefusesBadUsage) {
@@ -151,8 +225,12 @@ std::string replaced(std::string text, const std::string& from, const std::strin
 TEST_F(GridDriver, ChecksATaskFileHoweverItWasSavedAndFailsAWrongOne) {
   const std::string windows =
       "\xEF\xBB\xBF" + replaced(replaced(example_task(), "\n", " \r\n\r\n"), "grid 3", "grid\t3");
+  const std::string german =
+      replaced(replaced(replaced(example_task(), ".", ","), "\ngrid ", "\nGRID;"), "\nra", "\n;;\n# A\nra");
+  const std::string commas = "# My task\n" + replaced(replaced(example_task(), " ", ","), "#Grid,task,", "#Grid task ");
   const testing::Outcome good =
-      run_driver({"ewald-grid", "check", folder.write("a.task", example_task()), folder.write("b.task", windows)});
+      run_driver({"ewald-grid", "check", folder.write("a.task", example_task()), folder.write("b é.task", windows),
+                  folder.write("german.task", german), folder.write("commas.task", commas)});
   EXPECT_EQ(good.status, 0) << good.out << good.err;
   const fs::path wrong = folder.write("c.task", replaced(example_task(), "rscale 1", "rscale 1.0000001"));
   const testing::Outcome bad = run_driver({"ewald-grid", "check", wrong, "--gpus", "0", "--cpus", "1"});
@@ -177,7 +255,8 @@ TEST_F(GridDriver, NamesTheLineOfAFaultInATaskFile) {
   expect("v10", "v9", "line 1: found '#Grid task v9'");
   expect("func 100", "func 101", "line 4: func is 101");
   expect("la_max 0", "la_max 8", "from 0 to 7");
-  expect("zeta 1.5", "zeta 1,5", "'1,5', which is no finite number");
+  expect("zeta 1.5", "zeta 1.5x", "'1.5x', which is no finite number");
+  expect("zeta 1.5", "zeta 1,500", "'1,500', whose comma may mark decimals or thousands");
   expect("zetb", "zeta", "where 'zetb' must stand");
   expect("grid 3 ", "grid 8 ", "from 0 to 7");
   expect("#THE_END", "", "the file ends before '#THE_END'");

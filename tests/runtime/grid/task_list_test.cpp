@@ -4,11 +4,13 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "codelets/core/error.hpp"
 #include "runtime/engine/transfer.hpp"
 #include "runtime/grid/grid.hpp"
+#include "runtime/grid/passes.hpp"
 #include "tests/codelets/grid/reference.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/engines.hpp"
@@ -124,6 +126,28 @@ TEST(GridTaskList, IdentitiesHoldOnRandomLists) {
     const auto [slope, scale] = dot(potential, rho(Function::DABpADB_X, axis));
     EXPECT_NEAR(total, -slope, 1e-13 * scale);
   }
+}
+
+TEST(GridTaskList, KeepsItsAccuracyInAnAcuteCellAtEveryDegree) {
+  for (const int lmax : {0, 1, 2, 3, 5}) {
+    SCOPED_TRACE(lmax);
+    const Sample sample = make_sample(
+        {.cell = Cell::acute, .tasks = lmax < 5 ? 4 : 1, .lmax = lmax, .steps = 4, .decay = 25, .highest_only = true});
+    const TaskList list(shared_engine(), sample.problem());
+    expect_reference(shared_engine(), list, sample);
+    const Values expected = joined(reference::collocate(sample, "DZDZ"));
+    EXPECT_TRUE(is_close(collocate(shared_engine(), list, sample, Function::DZDZ), expected));
+  }
+}
+
+TEST(GridTaskList, BlocksThatShareElementsAddUp) {
+  Sample sample = make_sample({.tasks = 60, .lmax = 1, .steps = 3});
+  for (int& offset : sample.block_offsets) offset = offset / 300 * 300 + offset % 2 * 7;  // The same, or overlapping.
+  sample.pab.resize(sample.matrix_size += 7);
+  ASSERT_LT(std::set(sample.block_offsets.begin(), sample.block_offsets.end()).size(), 12);
+  expect_reference(shared_engine(), TaskList(shared_engine(), sample.problem()), sample);
+  Engine& fine = testing::fresh_engine({.grain = 1});
+  expect_reference(fine, TaskList(fine, sample.problem()), sample);
 }
 
 TEST(GridTaskList, AnEmptyListGivesZeros) {
@@ -256,7 +280,10 @@ TEST(GridTaskList, RefusesInvalidProblemsAndKeepsTheOldList) {
       {"basis/0/nsgf_set[2] is 50", [](Sample& s) { s.basis_sets[0].nsgf_set[2] = 50; }},
       {"ends past the 10 of blocks/pab", [](Sample& s) { s.matrix_size = 10; }},
       {"blocks/offset[2] is -5", [](Sample& s) { s.block_offsets[2] = -5; }},
-      {"which lies within", [](Sample& s) { std::ranges::fill(s.block_offsets, 1); }},
+      {"points, but the limit is 1e+10",
+       [](Sample& s) {
+         s.levels[1].npts_local = {2200, 2200, 2200};
+       }},
       {"levels/npts_global[1][2] is 0", [](Sample& s) { s.levels[1].npts_global[2] = 0; }},
       {"needs a diagonal dh", [](Sample& s) { s.levels[1].dh[0][1] = 0.1; }},
       {"levels/dh_inv[2] is not the inverse", [](Sample& s) { s.levels[2].dh_inv[0][0] = 1; }},
@@ -323,6 +350,25 @@ TEST(GridGraphs, SplitALevelAndLeaveItsSlabsToALargerGraph) {
   EXPECT_GT(std::ranges::count(slabs, 0, &Slab::level), 1);
   EXPECT_TRUE(is_close(joined(grids), joined(reference::collocate(sample, "AB"))));
   expect_reference(engine, list, sample);
+}
+
+TEST(GridGraphs, TakeAListWithLargePolynomialsInPassesThatTheWorkersDoNotChange) {
+  constexpr int times = 3000;
+  const Sample once = make_sample({.tasks = 30, .lmax = 1, .steps = 1, .highest_only = true});
+  const Sample sample = repeated(once, times);
+  const auto scaled = [](const Values& values) { return combined(times, values, 0, values); };
+  const auto in_passes = [&](Engine& engine) {
+    EXPECT_GT(Passes(engine, Plan(engine, sample.problem()), 4, "").chunks.size(), 1);
+    return collocate(engine, TaskList(engine, sample.problem()), sample, Function::DXDY);
+  };
+  Engine& engine = shared_engine();
+  EXPECT_TRUE(is_close(in_passes(engine), scaled(joined(reference::collocate(once, "DXDY")))));
+  const reference::Integrals result = integrate(engine, TaskList(engine, sample.problem()), sample, {true, true, true});
+  const reference::Integrals expected = reference::integrate(once, true);
+  EXPECT_TRUE(is_close(result.hab, scaled(expected.hab)));
+  EXPECT_TRUE(is_close(result.virial, scaled(expected.virial)));
+  const Values on_one_core = in_passes(testing::fresh_engine({.cpus = 1, .gpus = 0}));
+  EXPECT_TRUE(in_passes(testing::fresh_engine({.cpus = 2, .gpus = 0, .grain = 1})) == on_one_core);
 }
 
 TEST(GridGraphs, CopyTheTablesOnceAndAfterThatOnlyWhatACallLends) {
