@@ -60,7 +60,8 @@ void Session::dump(const std::string& call, std::span<const grid::Record> list, 
 void Session::finish() {
   engine_->wait_for_all();
   const double seconds = tally(Operation::collocate).seconds + tally(Operation::integrate).seconds;
-  cli::Report report{"libewald_cp2k", engine_->policy(), engine_->workers(), {{seconds, engine_->take_statistics()}}};
+  cli::Report report{"libewald_cp2k", engine_->policy(), engine_->workers(), engine_->most_items_running()};
+  report.runs.push_back({seconds, engine_->take_statistics()});
   for (std::size_t i = 0; i < tallies_.size(); ++i) {
     report.figures[fmt::format("{}_calls", operation_names[i])] = static_cast<double>(tallies_[i].calls);
     report.figures[fmt::format("{}_seconds", operation_names[i])] = tallies_[i].seconds;
