@@ -109,8 +109,8 @@ int run_program(const Program& program, int argc, const char* const* argv, const
     return fail(2, error.what());
   } catch (const po::error& error) {
     return fail(2, error.what());
-  } catch (const std::bad_alloc&) {
-    return fail(1, "out of memory");
+  } catch (const std::bad_alloc& error) {
+    return fail(1, std::string_view(error.what()).starts_with("out of") ? error.what() : "out of memory");
   } catch (const std::exception& error) {
     return fail(1, error.what());
   }

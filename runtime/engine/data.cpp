@@ -1,5 +1,6 @@
 #include "runtime/engine/data.hpp"
 
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <mutex>
@@ -15,6 +16,7 @@ struct Shared {
   Recorder* recorder = nullptr;
   starpu_data_interface_ops operations{};
   std::atomic<std::size_t> registered = 0;
+  std::array<DeviceActivity, STARPU_MAXNODES> devices;
   std::mutex mutex;
   std::unordered_set<Handle*> held;
 };
@@ -29,15 +31,22 @@ Replica& replica(starpu_data_handle_t handle, unsigned node = STARPU_MAIN_RAM) {
   return replica(starpu_data_get_interface_on_node(handle, node));
 }
 
-/// StarPU answers a refusal by evicting and asking again, for ever. Main memory has nowhere to evict to but a disk, so
-/// without one a failure is reported as success with no memory, which then fails the tasks that need it.
+/// Whether a GPU has refused memory for so long, with no task running that could free some, that others must hold it.
+bool is_hopeless(DeviceActivity& device, double now) {
+  constexpr double patience = 3;
+  if (device.running > 0 || device.refusing_since == 0) device.refusing_since = now;
+  return now - device.refusing_since > patience;
+}
+
+/// StarPU answers a refusal by evicting and asking again, for ever. Main memory has nowhere to evict to but a disk, and
+/// another program may fill a GPU. Such a failure is reported as success with no memory, which fails the tasks.
 starpu_ssize_t allocate(void* layout, unsigned node) {
   Replica& own = replica(layout);
   const double start = shared().recorder->now();
   bool refused = false;
   if (node != STARPU_MAIN_RAM) {
     own.data = reinterpret_cast<void*>(starpu_malloc_on_node(node, own.capacity));
-    refused = own.data == nullptr;
+    refused = own.data == nullptr && !is_hopeless(activity_on(node), start);
   } else {
     const bool can_spill = starpu_memory_nodes_get_count_by_kind(STARPU_DISK_RAM) > 0;
     refused = starpu_memory_allocate(node, own.capacity, can_spill ? 0 : STARPU_MEMORY_OVERFLOW) != 0;
@@ -50,7 +59,7 @@ starpu_ssize_t allocate(void* layout, unsigned node) {
 void deallocate(void* layout, unsigned node) {
   Replica& own = replica(layout);
   if (node != STARPU_MAIN_RAM) {
-    starpu_free_on_node(node, reinterpret_cast<std::uintptr_t>(own.data), own.capacity);
+    if (own.data != nullptr) starpu_free_on_node(node, reinterpret_cast<std::uintptr_t>(own.data), own.capacity);
   } else {
     if (own.data != nullptr) shared().pool->release(own.data, own.capacity);
     starpu_memory_deallocate(node, own.capacity);
@@ -58,10 +67,12 @@ void deallocate(void* layout, unsigned node) {
   own.data = nullptr;
 }
 
-void reuse(void* layout, const void* freed, unsigned /*node*/) {
+void reuse(void* layout, const void* freed, unsigned node) {
   Replica& own = replica(layout);
   own.data = static_cast<const Replica*>(freed)->data;
-  if (own.data == nullptr) own.data = shared().pool->acquire(own.capacity);
+  if (own.data != nullptr) return;
+  own.data = node == STARPU_MAIN_RAM ? shared().pool->acquire(own.capacity)
+                                     : reinterpret_cast<void*>(starpu_malloc_on_node(node, own.capacity));
 }
 
 bool can_copy(const Replica& source, const Replica& target) {
@@ -151,6 +162,8 @@ starpu_data_interface_ops describe_interface() {
 }
 
 }  // namespace
+
+DeviceActivity& activity_on(unsigned node) { return shared().devices.at(node); }
 
 Handle::~Handle() {
   {

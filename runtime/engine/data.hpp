@@ -21,7 +21,7 @@ struct Contents {
   const std::string* name;
   std::shared_ptr<void> home_owner;
   std::exception_ptr error;        // Why the last task that should have written it did not.
-  std::atomic<bool> lost = false;  // Main memory ran out when it was to be copied.
+  std::atomic<bool> lost = false;  // Memory ran out when it was to be copied.
 };
 
 /// The data on one memory node.
@@ -31,6 +31,14 @@ struct Replica {
   std::size_t capacity;
   Contents* contents;
 };
+
+/// Of the workers on one memory other than the main one.
+struct DeviceActivity {
+  std::atomic<int> running = 0;
+  std::atomic<double> refusing_since = 0;  // 0 if no allocation has failed since a task last succeeded.
+};
+
+DeviceActivity& activity_on(unsigned node);
 
 class Registry;
 

@@ -3,6 +3,7 @@
 #ifdef EWALD_WITH_CUDA
 #include <cuda_runtime_api.h>
 
+#include <future>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -57,6 +58,21 @@ std::string device_name(int device) {
   return succeeded(cudaGetDeviceProperties(&properties, device)) ? properties.name : "unknown GPU";
 }
 
+void open_devices(const std::vector<int>& devices) {
+  std::vector<std::future<void>> opened;
+  opened.reserve(devices.size());
+  for (const int device : devices) {
+    opened.push_back(std::async(std::launch::async, [device] {
+      cudaError_t status = cudaSetDevice(device);
+      if (status == cudaSuccess) status = cudaFree(nullptr);
+      if (status == cudaSuccess) return;
+      throw std::runtime_error("GPU " + std::to_string(device) + " cannot be used: " + cudaGetErrorString(status) +
+                               "; CUDA_VISIBLE_DEVICES or --gpus 0 leaves it out");
+    }));
+  }
+  for (std::future<void>& each : opened) each.get();
+}
+
 std::optional<int> device_of(const void* memory) {
   cudaPointerAttributes attributes{};
   if (!succeeded(cudaPointerGetAttributes(&attributes, memory)) || attributes.type != cudaMemoryTypeDevice) return {};
@@ -108,6 +124,7 @@ void StreamTimer::destroy_spare_events() {
 #else
 
 int device_count() { return 0; }
+void open_devices(const std::vector<int>& /*devices*/) {}
 std::string device_name(int /*device*/) { return {}; }
 std::optional<int> device_of(const void* /*memory*/) { return {}; }
 bool pin(void* /*memory*/, std::size_t /*bytes*/) { return false; }

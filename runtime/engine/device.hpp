@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "codelets/core/view.hpp"
 
@@ -14,6 +15,8 @@ namespace ewald::detail {
 /// 0 without a driver.
 int device_count();
 std::string device_name(int device);
+/// Makes their contexts. Throws for a GPU that is full or taken, where StarPU would abort.
+void open_devices(const std::vector<int>& devices);
 
 /// The GPU that holds this memory, or nothing for host memory.
 std::optional<int> device_of(const void* memory);

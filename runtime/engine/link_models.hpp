@@ -6,14 +6,12 @@
 
 namespace ewald::detail {
 
-/// The folder in which StarPU finds the speeds of this machine's links, measured now if this is the first time.
+/// The folder that holds StarPU's measurements of the links between memories, whole and for this shape of machine:
+/// the one in STARPU_PERF_MODEL_DIR, or else our own.
 ///
-/// Left to itself, StarPU measures inside starpu_init whenever the machine's shape differs from the last run's. That
-/// resets every GPU, which destroys a host program's allocations, and processes that start together read each other's
-/// half-written files. So each shape has a folder of its own, which another process fills and which appears whole.
-std::filesystem::path link_model_folder(const Topology& topology, int visible_gpus);
-
-/// The same care for a folder that the user chose.
-void measure_links_if_missing(const std::filesystem::path& folder);
+/// StarPU would measure inside starpu_init, which resets the GPUs under a host program. It would do so whenever the
+/// shape differs from the stored one, and it aborts on a file that is damaged or that another process is writing. So
+/// another process measures, under a lock, and a seal over the files says that they are as it left them.
+std::filesystem::path prepare_link_models(const Topology& topology, int visible_gpus);
 
 }  // namespace ewald::detail

@@ -7,7 +7,9 @@
 #include <atomic>
 #include <charconv>
 #include <cstring>
+#include <sstream>
 #include <string_view>
+#include <vector>
 
 #include "codelets/core/error.hpp"
 #include "runtime/engine/device.hpp"
@@ -60,6 +62,19 @@ starpu_sched_policy& choose_policy(const EngineOptions& options, const Workers& 
   return policy_named(workers.cuda > 0 ? "dmdas" : "lws");
 }
 
+std::vector<int> devices_of(int gpus, int visible_gpus) {
+  std::string listed = is_set("STARPU_WORKERS_CUDAID") ? std::getenv("STARPU_WORKERS_CUDAID") : "";
+  std::ranges::replace(listed, ',', ' ');
+  std::istringstream numbers(listed);
+  std::vector<int> devices(gpus);
+  for (int i = 0; i < gpus; ++i) {
+    if (!(numbers >> devices[i])) devices[i] = i;
+    if (devices[i] < 0 || devices[i] >= visible_gpus)
+      throw InputError("STARPU_WORKERS_CUDAID names no GPU here: " + listed);
+  }
+  return devices;
+}
+
 void place_workers(const Topology& topology, int threads, starpu_conf& conf, ScopedEnvironment& environment) {
   if (is_set("STARPU_WORKERS_CPUID") || is_set("STARPU_WORKERS_COREID") || topology.threads.empty()) return;
   conf.use_explicit_workers_bindid = 1;
@@ -99,11 +114,8 @@ void Session::start(const EngineOptions& options) {
   environment.set_default("STARPU_SILENT", "1");
   // StarPU starts no new copies while a GPU's pipeline is full.
   environment.set_default("STARPU_CUDA_PIPELINE", "4");
-  if (is_set("STARPU_PERF_MODEL_DIR")) {
-    measure_links_if_missing(std::getenv("STARPU_PERF_MODEL_DIR"));
-  } else {
-    environment.set("STARPU_PERF_MODEL_DIR", link_model_folder(topology, visible_gpus).string());
-  }
+  open_devices(devices_of(workers_.cuda, visible_gpus));
+  environment.set("STARPU_PERF_MODEL_DIR", prepare_link_models(topology, visible_gpus).string());
 
   starpu_conf conf{};
   starpu_conf_init(&conf);

@@ -18,6 +18,17 @@ namespace {
 
 constexpr std::size_t most_queued_tasks = 4096;
 
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(bool on_gpu) : on_gpu_(on_gpu) {}
+  const char* what() const noexcept override {
+    return on_gpu_ ? "out of GPU memory; is another program using the GPU?" : "out of memory";
+  }
+
+ private:
+  bool on_gpu_;
+};
+
 bool reads(Access access) { return access == Access::read || access == Access::update; }
 bool writes(Access access) { return access == Access::write || access == Access::update; }
 
@@ -97,6 +108,7 @@ struct Tasks::Task {
   Submission submission{};                 // For the trace.
   std::optional<Recorder::Task> record{};  // Empty if the task was skipped or failed.
   StreamTimer timer{};
+  DeviceActivity* device = nullptr;
 
   static double predict(starpu_task* task, starpu_perfmodel_arch* arch, unsigned /*implementation*/) {
     const Task& self = *static_cast<const Task*>(task->cl_arg);
@@ -107,12 +119,14 @@ struct Tasks::Task {
   template <bool OnGpu>
   static void run(void** replicas, void* task) noexcept {
     Task& self = *static_cast<Task*>(task);
+    self.device = &activity_on(starpu_worker_get_local_memory_node());
+    ++self.device->running;
     std::exception_ptr error = self.item->error();
     self.for_each_operand(replicas, [&](Operand& operand, const Replica& replica) {
       operand.data = replica.data;
       if (!error && reads(operand.access)) error = replica.contents->error;
       const bool is_missing = replica.data == nullptr || (reads(operand.access) && replica.contents->lost);
-      if (!error && is_missing) error = std::make_exception_ptr(std::bad_alloc());
+      if (!error && is_missing) error = std::make_exception_ptr(OutOfMemory(OnGpu));
     });
     if (!error) try {
         self.execute(OnGpu);
@@ -155,6 +169,10 @@ struct Tasks::Task {
 
   static void end(void* task) noexcept {
     std::unique_ptr<Task> self(static_cast<Task*>(task));
+    if (self->device != nullptr) {
+      if (self->record) self->device->refusing_since = 0;
+      --self->device->running;
+    }
     const bool on_gpu = self->timer.started();
     const double gpu_seconds = on_gpu ? self->timer.take_seconds() : 0;
     if (self->record) {

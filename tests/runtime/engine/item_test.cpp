@@ -81,6 +81,19 @@ TEST(Errors, RunningOutOfHostMemoryFailsOnlyThatItem) {
   EXPECT_EQ(scaled_sum(engine, constant_of(engine, ramp(1000000)), one).get(), 1000001e6 / 2);
 }
 
+TEST(Errors, AGpuThatRefusesMemoryForGoodFailsOnlyThatItem) {
+  if (gpu_count() == 0) GTEST_SKIP() << "there is no GPU here";
+  detail::ScopedEnvironment environment;
+  environment.set("STARPU_LIMIT_CUDA_MEM", "4000000");  // So StarPU expects room, as when another program has taken it.
+  Engine& engine = fresh_engine({.cpus = 0, .gpus = 1});
+  const Buffer<const double> one = constant_of(engine, {1});
+  Item item(engine);
+  item.submit<Multiply>({}, one, one, engine.temporary<double>(std::size_t{1} << 38));
+  EXPECT_THROW(item.finish().get(), std::bad_alloc);
+  EXPECT_EQ(scaled_sum(engine, constant_of(engine, ramp(1000)), one).get(), 1001e3 / 2);
+  stop_engine();
+}
+
 TEST(Errors, ARefusedLaunchReachesItsItem) {
   if (gpu_count() == 0) GTEST_SKIP() << "there is no GPU here";
   Engine& engine = fresh_engine({.cpus = 0});

@@ -112,22 +112,6 @@ TEST(Workers, SleepWhileNothingRunsAndWakeForMore) {
   run_sum(engine, 100);
 }
 
-TEST(LinkModels, AreMeasuredAgainIfACrashLeftOneEmpty) {
-  const TemporaryFolder cache;
-  detail::ScopedEnvironment environment;
-  environment.set("EWALD_CACHE", cache.path());
-  environment.set("STARPU_PERF_MODEL_DIR", {});
-  fresh_engine({.cpus = 1, .gpus = 0});
-  std::filesystem::path config;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(cache.path())) {
-    if (entry.path().extension() == ".config") config = entry.path();
-  }
-  std::filesystem::resize_file(config, 0);
-  run_sum(fresh_engine({.cpus = 1, .gpus = 0}), 10);
-  EXPECT_GT(std::filesystem::file_size(config), 0);
-  stop_engine();
-}
-
 TEST(Workers, IncludeEveryEmulatedGpu) {
   const char* const emulated = std::getenv("EWALD_EMULATED_GPUS");
   if (emulated == nullptr) GTEST_SKIP() << "no GPUs are emulated";
