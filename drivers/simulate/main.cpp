@@ -13,6 +13,7 @@ namespace {
 
 struct Options {
   std::string output, png, explain;
+  bool resume = false;
 };
 
 bool names_folder(const std::string& path) {
@@ -44,9 +45,14 @@ void simulate_one(cli::Run& run, const Options& options) {
 
 int simulate(cli::Run& run, const Options& options) {
   if (run.arguments().empty()) throw InputError("name a case file, as in: ewald-simulate case.toml -o out.h5");
+  if (options.resume && options.output.empty() && options.png.empty()) {
+    throw InputError("--resume needs the folder of the earlier run, in -o or --png");
+  }
   if (run.arguments().size() > 1 || names_folder(options.output) || names_folder(options.png)) {
     if (!options.explain.empty()) throw InputError("--explain takes one case, and outputs that are files");
-    simulate_many(run, options.output, options.png);
+    simulate_many(run, {options.output, options.png, options.resume});
+  } else if (options.resume) {
+    throw InputError("--resume is for a run of several cases into a folder");
   } else if (run.ranks().rank() == 0) {
     simulate_one(run, options);
   }
@@ -75,5 +81,7 @@ int main(int argc, char** argv) {
       "a picture of the image; with several cases, a folder for them");
   add("explain", cli::po::value(&options.explain)->value_name("PANEL,FAST,SLOW"),
       "print each factor of each step of one pixel's sum");
+  add("resume", cli::po::bool_switch(&options.resume),
+      "with several cases, keep the outputs that are whole and current");
   return cli::run_program(program, argc, argv, [&](cli::Run& run) { return simulate::simulate(run, options); });
 }

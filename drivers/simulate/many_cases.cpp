@@ -5,20 +5,15 @@
 #include <algorithm>
 #include <iostream>
 #include <list>
-#include <map>
 #include <numeric>
 #include <set>
 
 #include "drivers/cli/message.hpp"
 #include "drivers/cli/progress.hpp"
-#include "drivers/simulate/picture.hpp"
-#include "drivers/simulate/result_file.hpp"
 #include "runtime/engine/series.hpp"
 
 namespace ewald::simulate {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct Running {
   std::size_t number;
@@ -56,60 +51,11 @@ void gather_tally(Ranks& ranks, std::vector<double>& targets, std::set<std::size
   }
 }
 
-void write_file(const fs::path& path, const Case& given, const std::function<void(const OutputFile&)>& write) {
-  std::error_code failure;
-  for (const fs::path& input : given.inputs) {
-    if (fs::equivalent(input, path, failure))
-      throw InputError(path.string() + ": this is an input, not to be replaced");
-  }
-  fs::create_directories(path.parent_path(), failure);
-  OutputFile file(path);
-  write(file);
-  file.commit();
-}
-
-void check_folder(const fs::path& folder) {
-  std::error_code failure;
-  if (fs::exists(folder, failure) && !fs::is_directory(folder, failure)) {
-    throw InputError(folder.string() + ": with several cases, outputs go into a folder, and this is a file");
-  }
-}
-
 }  // namespace
 
-std::vector<std::string> output_names(const std::vector<std::string>& case_files) {
-  std::vector<std::string> names(case_files.size());
-  std::ranges::transform(case_files, names.begin(),
-                         [](const std::string& file) { return fs::path(file).stem().string(); });
-  const std::size_t stems = std::set(names.begin(), names.end()).size();
-  if (stems == names.size()) return names;
-
-  const auto folder_of = [](const std::string& file) { return fs::absolute(file).lexically_normal().parent_path(); };
-  fs::path common = folder_of(case_files[0]);
-  for (const std::string& file : case_files) {
-    while (*folder_of(file).lexically_relative(common).begin() == "..") common = common.parent_path();
-  }
-  std::map<std::string, std::size_t> owners;
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    const fs::path folder = folder_of(case_files[i]).lexically_relative(common);
-    names[i] = (stems == 1 && folder != "." ? folder : (folder / names[i]).lexically_normal()).generic_string();
-    std::ranges::replace(names[i], '/', '_');
-    const auto [owner, is_new] = owners.emplace(names[i], i);
-    if (!is_new) {
-      throw InputError(fmt::format("{} and {} would both be written as '{}'; give each case once, and rename one",
-                                   case_files[owner->second], case_files[i], names[i]));
-    }
-  }
-  return names;
-}
-
-void simulate_many(cli::Run& run, const fs::path& result_folder, const fs::path& picture_folder) {
+void simulate_many(cli::Run& run, const OutputFolders& folders) {
   const std::vector<std::string>& files = run.arguments();
-  const bool writes = !result_folder.empty() || !picture_folder.empty();
-  const std::vector<std::string> names = writes ? output_names(files) : std::vector<std::string>();
-  check_folder(result_folder);
-  check_folder(picture_folder);
-  for (const std::string& file : files) run.input(file);
+  ShotOutputs outputs(run, folders);
 
   Engine& engine = run.engine();
   Ranks& ranks = run.ranks();
@@ -125,29 +71,34 @@ void simulate_many(cli::Run& run, const fs::path& result_folder, const fs::path&
     }
   };
 
-  std::vector<double> targets(files.size());  // Shots end in any order, and the sum must not show it.
+  std::vector<double> kept_targets(files.size());
+  std::vector<std::size_t> to_do;
+  for (std::size_t place = 0; place < share; ++place) {
+    const std::size_t number = ranks.thing_at(place);
+    const std::optional<double> target = outputs.finished(number);
+    kept_targets[number] = target.value_or(0);
+    if (!target) to_do.push_back(number);
+  }
+  if (folders.resume) {
+    run.say(fmt::format("{} of {} shots were already done{}.", share - to_do.size(), share,
+                        ranks.count() > 1 ? " on the first rank" : ""));
+  }
+
+  std::vector<double> targets;  // Shots end in any order, and the sum must not show it.
   run.measure([&] {
     cli::Progress progress("shots", files.size(), run.quiet());
     diffraction::Simulator simulator(engine);
-    Series series(engine, share);
+    Series series(engine, to_do.size());
     std::list<Running> running;
-    std::size_t largest_output = 0, finished = 0;
-    std::ranges::fill(targets, 0);
+    std::size_t largest_output = 0, finished = share - to_do.size();
+    targets = kept_targets;
     const auto finish = [&](Running& shot) {
       attempt(shot.number, [&] {
         diffraction::Result result;
         shot.given.naming_files([&] { result = shot.result.get(); });
         largest_output = std::max(largest_output, bytes_of(result));
         if (result.likelihood) targets[shot.number] = result.likelihood->target;
-        if (!result_folder.empty()) {
-          write_file(result_folder / (names[shot.number] + ".h5"), shot.given,
-                     [&](const OutputFile& file) { write_result(file, shot.given, result); });
-        }
-        if (!picture_folder.empty()) {
-          write_file(picture_folder / (names[shot.number] + ".png"), shot.given, [&](const OutputFile& file) {
-            formats::write_png(file, draw(shot.given.shot, result.image.span()));
-          });
-        }
+        outputs.write(shot.number, shot.given, result);
       });
       progress.update(std::min(++finished * ranks.count(), files.size()));
     };
@@ -167,8 +118,7 @@ void simulate_many(cli::Run& run, const fs::path& result_folder, const fs::path&
       }
     };
     const auto is_all_running = [&] { return std::ranges::none_of(running, &Running::has_ended); };
-    for (std::size_t place = 0; place < share; ++place) {
-      const std::size_t number = ranks.thing_at(place);
+    for (const std::size_t number : to_do) {
       attempt(number, [&] {
         Running shot{number, read_case(files[number], side_files), {}};
         finish_until([&] { return is_all_running() && has_room(); });

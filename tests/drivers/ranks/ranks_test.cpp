@@ -91,6 +91,12 @@ TEST_F(OnRanks, ShotsAreDealtOutAndHaveTheBitsOfOneRank) {
   EXPECT_EQ(figure("stats.json", "version", "shots"), 5);
   EXPECT_EQ(tasks("stats.json", "diffraction.pixels"), 3);
   EXPECT_EQ(tasks("stats.rank1.json", "diffraction.pixels"), 2);
+
+  fs::remove(at("two/shot3.h5"));
+  const Words resume{"-o", at("two"), "--resume", "--stats", at("stats.json")};
+  ASSERT_EQ(mpirun(Words{"-n", "2"} + simulate + resume).status, 0);
+  EXPECT_TRUE(read_text(folder_ / "one/shot3.h5") == read_text(folder_ / "two/shot3.h5"));
+  EXPECT_EQ(tasks("stats.rank1.json", "diffraction.pixels"), 1);
 }
 
 TEST_F(OnRanks, OnOneNodeTheyDivideItsCores) {

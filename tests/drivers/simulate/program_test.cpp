@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "drivers/formats/hdf5.hpp"
-#include "drivers/simulate/many_cases.hpp"
 #include "drivers/simulate/picture.hpp"
+#include "drivers/simulate/shot_outputs.hpp"
 #include "tests/drivers/simulate/cases.hpp"
 
 namespace ewald::simulate {

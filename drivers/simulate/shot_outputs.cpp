@@ -1,0 +1,157 @@
+#include "drivers/simulate/shot_outputs.hpp"
+
+#include <fmt/format.h>
+#include <md5.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <set>
+
+#include "drivers/formats/spelling.hpp"
+#include "drivers/simulate/picture.hpp"
+#include "drivers/simulate/result_file.hpp"
+#include "drivers/simulate/toml_table.hpp"
+
+namespace ewald::simulate {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t most_digests = 1024;
+
+using FileIdentity = std::pair<dev_t, ino_t>;
+
+std::optional<FileIdentity> identity_of(const fs::path& file) {
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return FileIdentity{status.st_dev, status.st_ino};
+}
+
+/// The case and its side files, without reading those.
+std::vector<fs::path> inputs_of(const fs::path& case_file) {
+  std::vector<fs::path> inputs = identity_of(case_file) ? files_named_in(case_file) : std::vector<fs::path>();
+  inputs.insert(inputs.begin(), case_file);
+  return inputs;
+}
+
+/// SIGKILL leaves a draft behind. One that is older than this run and whose process is gone has no writer.
+void remove_abandoned_drafts(const fs::path& folder, fs::file_time_type start) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    constexpr std::string_view prefix = ".ewald-";
+    if (!name.starts_with(prefix) || !name.ends_with(".part")) continue;
+    const double writer =
+        parse_real(name.substr(prefix.size(), name.find('-', prefix.size()) - prefix.size())).value_or(0);
+    const bool is_gone = writer >= 1 && writer < 1e9 && kill(static_cast<pid_t>(writer), 0) != 0 && errno == ESRCH;
+    if (is_gone && entry.last_write_time(ignored) < start) fs::remove(entry.path(), ignored);
+  }
+}
+
+void prepare_folder(const fs::path& folder, bool resumes) {
+  const auto start = fs::file_time_type::clock::now();
+  std::error_code failure;
+  if (fs::exists(folder, failure) && !fs::is_directory(folder, failure)) {
+    throw InputError(folder.string() + ": with several cases, outputs go into a folder, and this is a file");
+  }
+  fs::create_directories(folder, failure);
+  if (!failure && access(folder.c_str(), W_OK | X_OK) != 0) failure.assign(errno, std::generic_category());
+  if (failure) throw InputError(fmt::format("{}: cannot be written: {}", folder.string(), failure.message()));
+  if (resumes) remove_abandoned_drafts(folder, start);
+}
+
+}  // namespace
+
+std::vector<std::string> output_names(const std::vector<std::string>& case_files) {
+  std::vector<std::string> names(case_files.size());
+  std::ranges::transform(case_files, names.begin(),
+                         [](const std::string& file) { return fs::path(file).stem().string(); });
+  const std::size_t stems = std::set(names.begin(), names.end()).size();
+  if (stems == names.size()) return names;
+
+  const auto folder_of = [](const std::string& file) { return fs::absolute(file).lexically_normal().parent_path(); };
+  fs::path common = folder_of(case_files[0]);
+  for (const std::string& file : case_files) {
+    while (*folder_of(file).lexically_relative(common).begin() == "..") common = common.parent_path();
+  }
+  std::map<std::string, std::size_t> owners;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const fs::path folder = folder_of(case_files[i]).lexically_relative(common);
+    names[i] = (stems == 1 && folder != "." ? folder : (folder / names[i]).lexically_normal()).generic_string();
+    std::ranges::replace(names[i], '/', '_');
+    const auto [owner, is_new] = owners.emplace(names[i], i);
+    if (!is_new) {
+      throw InputError(fmt::format("{} and {} would both be written as '{}'; give each case once, and rename one",
+                                   case_files[owner->second], case_files[i], names[i]));
+    }
+  }
+  return names;
+}
+
+ShotOutputs::ShotOutputs(cli::Run& run, OutputFolders folders) : cases_(run.arguments()), folders_(std::move(folders)) {
+  std::set<FileIdentity> inputs;
+  for (const std::string& case_file : cases_) {
+    for (const fs::path& input : inputs_of(case_file)) {
+      const std::optional<FileIdentity> identity = identity_of(input);
+      if (identity && inputs.insert(*identity).second) run.input(input);
+    }
+  }
+  if (folders_.results.empty() && folders_.pictures.empty()) return;
+
+  names_ = output_names(cases_);
+  const auto refuse_input = [&](const fs::path& output) {
+    const std::optional<FileIdentity> identity = identity_of(output);
+    if (identity && inputs.contains(*identity)) {
+      throw InputError(output.string() + ": this is an input; give the outputs another folder");
+    }
+  };
+  for (std::size_t number = 0; number < cases_.size(); ++number) {
+    if (!folders_.results.empty()) refuse_input(result_file(number));
+    if (!folders_.pictures.empty()) refuse_input(picture_file(number));
+  }
+  for (const fs::path& folder : {folders_.results, folders_.pictures}) {
+    if (!folder.empty()) prepare_folder(folder, folders_.resume);
+  }
+}
+
+std::string ShotOutputs::digest_of(std::size_t number) {
+  std::array<char, MD5_DIGEST_STRING_LENGTH> digits{};
+  std::string all;
+  if (digests_.size() > most_digests) digests_.clear();
+  for (const fs::path& input : inputs_of(cases_[number])) {
+    std::string& digest = digests_[input];
+    if (digest.empty() && identity_of(input) && MD5File(input.c_str(), digits.data()) != nullptr)
+      digest = digits.data();
+    if (digest.empty()) return {};
+    all += digest;
+  }
+  return MD5Data(reinterpret_cast<const std::uint8_t*>(all.data()), all.size(), digits.data());
+}
+
+std::optional<double> ShotOutputs::finished(std::size_t number) {
+  const std::string digest = folders_.resume && !names_.empty() ? digest_of(number) : "";
+  if (digest.empty()) return std::nullopt;
+  if (!folders_.pictures.empty() && formats::read_png_note(picture_file(number)) != digest) return std::nullopt;
+  return folders_.results.empty() ? 0 : target_of_result(result_file(number), digest);
+}
+
+void ShotOutputs::write(std::size_t number, const Case& given, const diffraction::Result& result) {
+  if (names_.empty()) return;
+  const std::string digest = digest_of(number);
+  if (!folders_.results.empty()) {
+    OutputFile file(result_file(number));
+    write_result(file, given, result, digest);
+    file.commit();
+  }
+  if (!folders_.pictures.empty()) {
+    OutputFile file(picture_file(number));
+    formats::write_png(file, draw(given.shot, result.image.span()), digest);
+    file.commit();
+  }
+}
+
+}  // namespace ewald::simulate
