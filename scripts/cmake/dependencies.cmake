@@ -69,4 +69,6 @@ if(EWALD_WITH_CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED)
+  set_property(GLOBAL PROPERTY EWALD_CUDA_COMPILER ${CMAKE_CUDA_COMPILER})  # For ewald_add_codelets.
+  set_property(GLOBAL PROPERTY EWALD_CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
 endif()

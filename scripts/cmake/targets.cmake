@@ -17,7 +17,9 @@ endif()
 
 # What every user of Ewald's headers needs.
 add_library(ewald_core INTERFACE)
-target_include_directories(ewald_core INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(ewald_core INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:include/ewald>)
+target_compile_features(ewald_core INTERFACE cxx_std_20)
 if(EWALD_WITH_CUDA)
   target_compile_definitions(ewald_core INTERFACE EWALD_WITH_CUDA)
 endif()
