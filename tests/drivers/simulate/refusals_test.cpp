@@ -239,11 +239,13 @@ TEST(SimulateRefuses, SizesPastItsLimits) {
   std::string sources = "energy_eV\n";
   for (int i = 0; i <= diffraction::limits::sources; ++i) sources += "9000\n";
   expect_refusal(spectrum(sources), "s.txt: line 100002: it is past the limit of 100000 rows");
-  const std::string blanks(std::size_t{1} << 20, ' ');
   const testing::TemporaryFolder folder;
-  const std::string packed = testing::run_program({"gzip", "-9c", folder.write("blanks", blanks)}).out;
-  std::string streams;
-  for (int i = 0; i < 100; ++i) streams += packed;
+  const auto gzip = [&](const std::string& text) {
+    return testing::run_program({"gzip", "-9c", folder.write("text", text)}).out;
+  };
+  const std::string mebibyte = gzip(std::string(std::size_t{1} << 20, '#') + "\n");
+  std::string streams = gzip("h k l F\n1 2 3 4\n");
+  for (int i = 0; i < 100; ++i) streams += mebibyte;
   expect_refusal(rows(streams), "r.txt: it unpacks to over 400 times its size");
   std::string deep = "beam.a";
   for (int i = 0; i < 100000; ++i) deep += ".a";
