@@ -10,6 +10,7 @@
 
 #include "drivers/cli/message.hpp"
 #include "drivers/cli/progress.hpp"
+#include "drivers/simulate/case_queue.hpp"
 #include "runtime/engine/series.hpp"
 
 namespace ewald::simulate {
@@ -89,6 +90,7 @@ void simulate_many(cli::Run& run, const OutputFolders& folders) {
     cli::Progress progress("shots", files.size(), run.quiet());
     diffraction::Simulator simulator(engine);
     Series series(engine, to_do.size());
+    CaseQueue cases(engine, side_files, files, to_do);
     std::list<Running> running;
     std::size_t largest_output = 0, finished = share - to_do.size();
     targets = kept_targets;
@@ -120,11 +122,10 @@ void simulate_many(cli::Run& run, const OutputFolders& folders) {
     const auto is_all_running = [&] { return std::ranges::none_of(running, &Running::has_ended); };
     for (const std::size_t number : to_do) {
       attempt(number, [&] {
-        Running shot{number, read_case(files[number], side_files), {}};
-        finish_until([&] { return is_all_running() && has_room(); });
+        finish_until([&] { return is_all_running() && has_room() && cases.is_next_ready(); });
+        PlannedCase next = cases.take();
         const Series::Turn turn = series.take();
-        shot.given.naming_files([&] { shot.result = simulator.submit(shot.given.shot, shot.given.request); });
-        running.push_back(std::move(shot));
+        running.push_back({number, std::move(next.given), simulator.submit(next.shot)});
       });
     }
     finish_until([&] { return running.empty(); });

@@ -173,22 +173,38 @@ void RowOrigin::fail(const RowError& error) const {
                                has_line ? lines[error.row()] : error.row() + 1, error.cause()));
 }
 
+std::shared_ptr<SideFiles::Content> SideFiles::content_of(const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(entries_, key, &Entry::key);
+  if (found == entries_.end()) {
+    entries_.push_front({key, std::make_shared<Content>()});
+  } else {
+    entries_.splice(entries_.begin(), entries_, found);
+  }
+  return entries_.front().content;
+}
+
+void SideFiles::admit(const std::shared_ptr<Content>& content, std::size_t bytes) {
+  bytes_read_ += bytes;
+  const std::scoped_lock lock(mutex_);
+  const auto own = std::ranges::find(entries_, content, &Entry::content);
+  if (own != entries_.end()) bytes_ += own->bytes = bytes;
+  while (entries_.size() > most_entries || (bytes_ > remembered_bytes && entries_.size() > files_of_one_case)) {
+    bytes_ -= entries_.back().bytes;
+    entries_.pop_back();
+  }
+}
+
 template <class T>
 Shared<T> SideFiles::remembered(const std::string& key, const std::function<FromFile<T>(std::size_t&)>& read) {
-  const auto found = std::ranges::find(entries_, key, &Entry::key);
-  if (found != entries_.end()) {
-    entries_.splice(entries_.begin(), entries_, found);
-  } else {
+  const std::shared_ptr<Content> content = content_of(key);
+  const std::scoped_lock lock(content->reading);
+  if (!content->value) {
     std::size_t bytes = 0;
-    std::shared_ptr<const void> content = std::make_shared<const FromFile<T>>(read(bytes));
-    entries_.push_front({key, std::move(content), bytes});
-    bytes_ += bytes;
-    while (entries_.size() > most_entries || (bytes_ > remembered_bytes && entries_.size() > files_of_one_case)) {
-      bytes_ -= entries_.back().bytes;
-      entries_.pop_back();
-    }
+    content->value = std::make_shared<const FromFile<T>>(read(bytes));
+    admit(content, bytes);
   }
-  return std::static_pointer_cast<const FromFile<T>>(entries_.front().content);
+  return std::static_pointer_cast<const FromFile<T>>(content->value);
 }
 
 Shared<std::vector<Source>> SideFiles::spectrum(const fs::path& file) {

@@ -1,11 +1,13 @@
 // The files that a case names. Cases that name the same file share what was read from it, and so its upload.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <list>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -50,6 +52,7 @@ struct Table {
   std::vector<diffraction::Miller> indices;  // Only for MTZ and mmCIF, where the rows are not the file's.
 };
 
+/// Every function is thread-safe.
 class SideFiles {
  public:
   /// `engine` is called only once something is ready to upload.
@@ -63,20 +66,33 @@ class SideFiles {
   Shared<diffraction::Observations> observations(const std::filesystem::path& file, double background, double sigma);
   Shared<std::vector<formats::Experiment>> experiments(const std::filesystem::path& file);
 
+  /// Roughly what everything that it has read so far takes in memory, whether or not it is still remembered.
+  std::size_t bytes_read() const { return bytes_read_; }
+
  private:
+  struct Content {
+    std::mutex reading;  // Whoever wants a file that is being read waits for it.
+    std::shared_ptr<const void> value;
+  };
   struct Entry {
     std::string key;
-    std::shared_ptr<const void> content;
-    std::size_t bytes;
+    std::shared_ptr<Content> content;
+    std::size_t bytes = 0;
   };
+
+  std::shared_ptr<Content> content_of(const std::string& key);
+  /// Counts a file that was just read, and forgets the oldest ones if there are too many.
+  void admit(const std::shared_ptr<Content>& content, std::size_t bytes);
 
   /// `read` returns the content, and sets its argument to roughly the bytes that it holds.
   template <class T>
   Shared<T> remembered(const std::string& key, const std::function<FromFile<T>(std::size_t&)>& read);
 
   std::function<Engine&()> engine_;
+  std::mutex mutex_;
   std::list<Entry> entries_;  // The most recently used first.
   std::size_t bytes_ = 0;
+  std::atomic<std::size_t> bytes_read_ = 0;
 };
 
 }  // namespace ewald::simulate

@@ -69,6 +69,19 @@ void validate(const Shot& shot, const Request& request = {});
 /// The same for boxes that are not yet a PixelSelection, which takes memory for each of their pixels.
 void validate(std::span<const Shoebox> boxes, const Detector& detector);
 
+/// A shot that is validated and planned, which is most of the host's work on it. That uses no engine, so a stream can
+/// have other threads or host tasks do it ahead.
+class PlannedShot {
+ public:
+  explicit PlannedShot(Shot shot, Request request = {});
+
+  struct State;
+  const std::shared_ptr<const State>& state() const { return state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
 /// Submits shots. It remembers the latest beam, crystal and detector, and sends again only those that changed. Every
 /// function is thread-safe, validates its shot, and returns without waiting for the result.
 class Simulator {
@@ -76,7 +89,8 @@ class Simulator {
   explicit Simulator(Engine& engine);
 
   /// Call the future's get() while the engine lives: a shot whose pixels see very many reflections runs again then.
-  Future<Result> submit(const Shot& shot, const Request& request = {});
+  Future<Result> submit(const PlannedShot& planned);
+  Future<Result> submit(const Shot& shot, const Request& request = {}) { return submit(PlannedShot(shot, request)); }
 
   /// Writes the image into the caller's own memory, on the host or on one of the engine's GPUs, which is lent until the
   /// future is ready. T is double or float.

@@ -12,6 +12,13 @@
 #include "runtime/engine/reduction.hpp"
 
 namespace ewald::diffraction {
+
+struct PlannedShot::State {
+  Shot shot;
+  Request request;
+  Plan plan;
+};
+
 namespace {
 
 /// Summing and freeing the pieces in groups lets most of that happen while other pixels are still being computed.
@@ -20,9 +27,10 @@ constexpr std::size_t most_scratch_bytes = std::size_t{64} << 20;
 
 /// A planned shot with its inputs registered. It holds all that is needed to run it again.
 struct Job {
-  Shot shot;
-  Request request;
-  Plan plan;
+  std::shared_ptr<const PlannedShot::State> planned;
+  const Shot& shot;  // These three are its parts.
+  const Request& request;
+  const Plan& plan;
   Buffer<const std::byte> beam, crystal;
   Buffer<const PlacedPanel> panels;
 };
@@ -191,14 +199,13 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
 struct Simulator::Latest {
   explicit Latest(Engine& engine) : beam(engine, "beam"), crystal(engine, "crystal"), panels(engine, "detector") {}
 
-  Job job_of(Shot shot, const Request& request) {
-    validate(shot, request);
-    Plan plan = make_plan(shot, request);
+  Job job_of(const PlannedShot& planned) {
+    const auto& [shot, request, plan] = *planned.state();
     const std::scoped_lock lock(mutex);
     beam.set(plan.beam.bytes());
     crystal.set(plan.crystal.bytes());
     panels.set(plan.panels);
-    return {std::move(shot), request, std::move(plan), beam.buffer(), crystal.buffer(), panels.buffer()};
+    return {planned.state(), shot, request, plan, beam.buffer(), crystal.buffer(), panels.buffer()};
   }
 
   std::mutex mutex;
@@ -206,18 +213,24 @@ struct Simulator::Latest {
   Input<PlacedPanel> panels;
 };
 
+PlannedShot::PlannedShot(Shot shot, Request request) {
+  validate(shot, request);
+  Plan plan = make_plan(shot, request);
+  state_ = std::make_shared<const State>(State{std::move(shot), std::move(request), std::move(plan)});
+}
+
 Simulator::Simulator(Engine& engine) : engine_(&engine), latest_(std::make_shared<Latest>(engine)) {}
 
-Future<Result> Simulator::submit(const Shot& shot, const Request& request) {
-  const Observations::State* const observed = shot.observations.state();
-  return submit_job(*engine_, std::make_shared<const Job>(latest_->job_of(shot, request)),
+Future<Result> Simulator::submit(const PlannedShot& planned) {
+  const Observations::State* const observed = planned.state()->shot.observations.state();
+  return submit_job(*engine_, std::make_shared<const Job>(latest_->job_of(planned)),
                     observed != nullptr ? observed->room_steps->load() : 0);
 }
 
 Buffer<double> Simulator::add_image(Item& item, const Shot& shot) {
   Shot unobserved = shot;
   unobserved.observations = {};
-  const Job job = latest_->job_of(std::move(unobserved), {});
+  const Job job = latest_->job_of(PlannedShot(std::move(unobserved)));
   const Pixels::Params params = pixel_params(job.plan, job.shot, job.request, 0);
   Buffer<double> image = engine_->temporary<double>(params.count, "image");
   submit_pixels(item, job, params, {.image = image},

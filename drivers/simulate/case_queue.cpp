@@ -1,0 +1,58 @@
+#include "drivers/simulate/case_queue.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "runtime/engine/host_task.hpp"
+
+namespace ewald::simulate {
+namespace {
+
+struct Reading {
+  static constexpr char name[] = "diffraction.read";
+  static constexpr double seconds = 4e-4;
+};
+
+/// For the side files of cases that wait their turn.
+constexpr std::size_t waiting_bytes = std::size_t{32} << 20;
+
+PlannedCase read_and_plan(const std::string& file, SideFiles& side_files) {
+  Case given = read_case(file, side_files);
+  std::optional<diffraction::PlannedShot> shot;
+  given.naming_files([&] { shot.emplace(given.shot, given.request); });
+  return {std::move(given), std::move(shot).value()};
+}
+
+}  // namespace
+
+CaseQueue::CaseQueue(Engine& engine, SideFiles& side_files, std::span<const std::string> files,
+                     std::span<const std::size_t> numbers)
+    : engine_(engine), side_files_(side_files), files_(files), unread_(numbers) {
+  read_ahead();
+}
+
+CaseQueue::~CaseQueue() {
+  for (const Future<PlannedCase>& read : reads_) read.wait();
+}
+
+PlannedCase CaseQueue::take() {
+  Future<PlannedCase> next = std::move(reads_.front());
+  reads_.pop_front();
+  next.wait();
+  ++taken_;
+  read_ahead();
+  return next.get();
+}
+
+void CaseQueue::read_ahead() {
+  const Workers workers = engine_.workers();
+  const std::size_t most = workers.cpu + workers.host_only + 8 * workers.cuda;
+  const std::size_t affordable = waiting_bytes * taken_ / std::max<std::size_t>(side_files_.bytes_read(), 1);
+  for (; !unread_.empty() && reads_.size() < std::clamp<std::size_t>(affordable, 1, most);
+       unread_ = unread_.subspan(1)) {
+    reads_.push_back(
+        run_on_host<Reading>(engine_, [this, &file = files_[unread_[0]]] { return read_and_plan(file, side_files_); }));
+  }
+}
+
+}  // namespace ewald::simulate

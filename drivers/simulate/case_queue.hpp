@@ -1,0 +1,42 @@
+// Reading and planning a case takes about as long as a GPU takes to compute it, so cores do that ahead.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string>
+
+#include "drivers/simulate/case_file.hpp"
+
+namespace ewald::simulate {
+
+struct PlannedCase {
+  Case given;
+  diffraction::PlannedShot shot;
+};
+
+/// Gives the files with these numbers, in that order. Its arguments must outlive it, and one thread uses it.
+class CaseQueue {
+ public:
+  CaseQueue(Engine& engine, SideFiles& side_files, std::span<const std::string> files,
+            std::span<const std::size_t> numbers);
+  /// Waits for the tasks that are still reading.
+  ~CaseQueue();
+  CaseQueue(const CaseQueue&) = delete;
+  CaseQueue& operator=(const CaseQueue&) = delete;
+
+  bool is_next_ready() const { return reads_.front().ready(); }
+  /// Waits for the next case. Throws InputError if that one is refused; the others follow all the same.
+  PlannedCase take();
+
+ private:
+  void read_ahead();
+
+  Engine& engine_;
+  SideFiles& side_files_;
+  std::span<const std::string> files_;
+  std::span<const std::size_t> unread_;
+  std::size_t taken_ = 0;
+  std::deque<Future<PlannedCase>> reads_;
+};
+
+}  // namespace ewald::simulate
