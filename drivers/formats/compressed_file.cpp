@@ -48,7 +48,7 @@ constexpr std::size_t piece = 1 << 20;
 /// Unwraps streams in a row.
 class Unpacker {
  public:
-  Unpacker(std::size_t packed_size, std::size_t limit) : limit_(limit), packed_size_(packed_size) {}
+  explicit Unpacker(std::size_t limit) : limit_(limit) {}
 
   /// Appends up to a piece to `out`, from the front of `bytes`. False once no stream follows.
   bool step(std::string_view& bytes, std::string& out) {
@@ -59,8 +59,8 @@ class Unpacker {
     }
     gzip_ ? step(gzip_, bytes, out) : step(bzip2_, bytes, out);
     if (unpacked_ > limit_) throw InputError("it unpacks to more than " + std::to_string(limit_ >> 20) + " MiB");
-    // Real data of this size never pack so well, and a small file should not be able to fill the memory.
-    if (unpacked_ > std::max(std::size_t{48} << 20, 400 * std::max(packed_size_, consumed_)))
+    // Real data never pack so well for so long, and a small file should not be able to fill the memory.
+    if (unpacked_ > std::max(std::size_t{48} << 20, 400 * consumed_))
       throw InputError("it unpacks to over 400 times its size; if that is right, unpack it first");
     return true;
   }
@@ -87,7 +87,7 @@ class Unpacker {
     if (progress == Progress::ended) codec.reset();
   }
 
-  std::size_t limit_, packed_size_, consumed_ = 0, unpacked_ = 0;
+  std::size_t limit_, consumed_ = 0, unpacked_ = 0;
   std::unique_ptr<Gzip> gzip_;
   std::unique_ptr<Bzip2> bzip2_;
 };
@@ -105,7 +105,7 @@ bool is_compressed(std::string_view bytes) { return is_gzip(bytes) || is_bzip2(b
 
 std::string decompress(std::string_view bytes, std::size_t limit) {
   std::string out;
-  for (Unpacker unpacker(bytes.size(), limit); unpacker.step(bytes, out);) {
+  for (Unpacker unpacker(limit); unpacker.step(bytes, out);) {
   }
   return out;
 }
@@ -144,7 +144,7 @@ bool PieceReader::append_to(std::string& bytes) {
   try {
     const bool is_first = own.read == 0;
     own.refill();
-    if (is_first && is_compressed(own.unread)) own.unpacker.emplace(own.size, own.limit);
+    if (is_first && is_compressed(own.unread)) own.unpacker.emplace(own.limit);
     if (own.unpacker) return own.unpacker->step(own.unread, bytes);
     bytes += own.unread;
     return !std::exchange(own.unread, {}).empty();

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "drivers/cli/progress.hpp"
+#include "drivers/integrate/journal.hpp"
 #include "drivers/integrate/options.hpp"
 #include "drivers/integrate/rank_stream.hpp"
 #include "runtime/bragg/detector_refinement.hpp"
@@ -83,14 +84,13 @@ std::optional<bragg::DetectorMove> refine_detector(cli::Run& run, const FrameLis
 }
 
 Tally process(cli::Run& run, const FrameList& frames, const bragg::Integrator& integrator,
-              const std::vector<Opener>& openers) {
+              const std::vector<Opener>& openers, Journal& journal) {
   std::vector<std::unique_ptr<formats::FrameOutput>> outputs;
   outputs.reserve(openers.size());
   for (const Opener& open : openers) outputs.push_back(open());
   Tally tally;
   cli::Progress progress("frames", frames.size(), run.quiet());
-  const auto read = [&frames, &engine = run.engine()](std::size_t index) { return frames.read(engine, index); };
-  stream_over_ranks(run, integrator, frames.size(), read, [&](std::size_t index, const FrameResult& result) {
+  const Sink sink = [&](std::size_t index, const FrameResult& result) {
     tally.add(result);
     if (!result.damage.empty()) {
       if (frames.size() == 1) throw InputError(fmt::format("{}: {}", frames.describe(index), result.damage));
@@ -98,6 +98,14 @@ Tally process(cli::Run& run, const FrameList& frames, const bragg::Integrator& i
     }
     for (const auto& output : outputs) output->add(frames.name(index), result);
     progress.update(tally.frames, tally.rates());
+  };
+  const std::size_t done = share_from_first_rank(run, journal.replay(frames.size(), sink));
+  const auto read = [&frames, done, &engine = run.engine()](std::size_t index) {
+    return frames.read(engine, done + index);
+  };
+  stream_over_ranks(run, integrator, frames.size() - done, read, [&](std::size_t index, const FrameResult& result) {
+    journal.add(result);
+    sink(done + index, result);
   });
   if (run.ranks().rank() > 0) return tally;
   if (tally.damaged == tally.frames) throw InputError(fmt::format("all {} frames are damaged", tally.frames));
@@ -105,17 +113,13 @@ Tally process(cli::Run& run, const FrameList& frames, const bragg::Integrator& i
   return tally;
 }
 
-int run_integration(cli::Run& run, const Options& options) {
+int run_stills(cli::Run& run, const Options& options, FrameList& frames, Journal& journal) {
   const bragg::Settings settings = options.settings();
-  const bool refines = options.refines_detector();
-  FrameList frames(run.arguments(), options.input());
-  for (const std::filesystem::path& file : frames.files()) run.input(file);
-  if (!options.experiment.empty()) run.input(options.experiment);
   const std::vector<Opener> openers = declare_outputs(run, options);
   for (const std::string& note : frames.notes()) run.say(note);
   if (options.experiment.empty() && !settings.known_cell)
     run.say("Finding spots only: integration needs --cell or --experiment");
-  if (refines && settings.known_cell) {
+  if (options.refines_detector() && settings.known_cell) {
     std::optional<bragg::DetectorMove> move;
     if (run.ranks().rank() == 0) move = refine_detector(run, frames, settings, *settings.known_cell);
     if ((move = share_from_first_rank(run, move))) frames.move_detector(*move);
@@ -126,7 +130,7 @@ int run_integration(cli::Run& run, const Options& options) {
   std::chrono::duration<double> seconds{};
   run.measure([&] {
     const auto start = std::chrono::steady_clock::now();
-    tally = process(run, frames, integrator, openers);
+    tally = process(run, frames, integrator, openers, journal);
     seconds = std::chrono::steady_clock::now() - start;
   });
   for (const auto& [key, count] : {std::pair{"frames", tally.frames},
@@ -145,6 +149,37 @@ int run_integration(cli::Run& run, const Options& options) {
   fmt::print(stderr, "ewald-integrate: {} of {} frames damaged; the outputs hold the others\n", tally.damaged,
              tally.frames);
   return 1;
+}
+
+/// Beside the first output that is a regular file.
+std::filesystem::path journal_path(cli::Run& run, const Options& options) {
+  for (const std::string& output : {options.observations, options.csv, options.refl, options.expt, options.spots}) {
+    std::error_code ignored;
+    const bool is_stream = output.starts_with("/dev/std") || output.starts_with("/dev/fd/") ||
+                           output.starts_with("/proc/") || std::filesystem::is_other(output, ignored);
+    if (!output.empty() && !is_stream && run.repeat() == 1) return run.ranks().rank() == 0 ? output + ".resume" : "";
+  }
+  if (options.resume) throw InputError("--resume needs an output file, and no --repeat");
+  return {};
+}
+
+int run_integration(cli::Run& run, const Options& options) {
+  options.settings();  // These two refuse bad options before any file is read.
+  options.refines_detector();
+  FrameList frames(run.arguments(), options.input());
+  std::vector<std::filesystem::path> inputs = frames.files();
+  if (!options.experiment.empty()) inputs.emplace_back(options.experiment);
+  for (const std::filesystem::path& file : inputs) run.input(file);
+  frames.inspect(run.engine());
+  Journal journal(run, journal_path(run, options), options.fingerprint(inputs), options.resume);
+  try {
+    const int status = run_stills(run, options, frames, journal);
+    journal.remove();
+    return status;
+  } catch (const InputError&) {
+    if (journal.is_new()) journal.remove();
+    throw;
+  }
 }
 
 }  // namespace

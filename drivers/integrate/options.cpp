@@ -1,6 +1,7 @@
 #include "drivers/integrate/options.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cmath>
@@ -84,6 +85,7 @@ FRAMES are miniCBF files (plain, gzip or bzip2), folders of them, or NXmx and Ei
   add("mask-ring", text(masked_rings, "d1,d2"), "mask the resolutions between these");
   add("mask-ice", po::bool_switch(&mask_ice), "mask the rings of hexagonal ice");
   add("check-md5", po::bool_switch(&check_md5), "check plain CBF files against their Content-MD5");
+  add("resume", po::bool_switch(&resume), "go on from where the same command was interrupted");
   add("output,o", text(observations, "OUT.h5"), "write the observations for ewald-merge");
   add("csv", text(csv, "FILE"), "write the reflections as CSV");
   add("spots", text(spots, "FILE"), "write the spots as CSV");
@@ -117,6 +119,24 @@ FrameList::Options Options::input() const {
   if (v[0] >= v[1]) throw InputError(fmt::format("--trusted-range is '{}', but must rise", trusted_range));
   input.trusted_range = {v[0], v[1]};
   return input;
+}
+
+std::uint64_t Options::fingerprint(const std::vector<std::filesystem::path>& files) const {
+  std::string text =
+      fmt::format("{} {} {}", sizeof(bragg::Spot), sizeof(bragg::Reflection), sizeof(bragg::Measurement));
+  for (const std::string& value : {cell, space_group, mode, radii, d_min, spot_probability, gain, trusted_range})
+    text += '|' + value;
+  for (const auto* masks : {&masked_rectangles, &masked_discs, &masked_pixels, &masked_rings})
+    text += fmt::format("|{}", fmt::join(*masks, ";"));
+  text += fmt::format("|{} {} {} {} {} {} {}", max_crystals, overlap, radial_background, check_md5, refine_detector,
+                      no_refine_detector, mask_ice);
+  for (const std::filesystem::path& file : files) {
+    struct stat status {};
+    if (stat(file.c_str(), &status) != 0) continue;
+    text = fmt::format("{} {} {} {}.{}", std::hash<std::string>{}(text), file.filename().string(), status.st_size,
+                       status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  }
+  return std::hash<std::string>{}(text);
 }
 
 bool Options::refines_detector() const {

@@ -18,13 +18,15 @@ struct Options {
   bragg::Settings settings() const;
   FrameList::Options input() const;
   bool refines_detector() const;
+  /// Changes with whatever changes a frame's result: the options, and the names, sizes and times of the files.
+  std::uint64_t fingerprint(const std::vector<std::filesystem::path>& files) const;
 
   std::string experiment, cell, space_group, mode = "gaussian", radii, d_min, spot_probability, gain, trusted_range;
   int max_crystals = 3;
   bool overlap = false, radial_background = false, check_md5 = false;
   bool refine_detector = false, no_refine_detector = false;
   std::vector<std::string> masked_rectangles, masked_discs, masked_pixels, masked_rings;
-  bool mask_ice = false;
+  bool mask_ice = false, resume = false;
   std::string observations, csv, spots, expt, refl;
 };
 

@@ -1,6 +1,5 @@
 #include "drivers/integrate/rank_stream.hpp"
 
-#include "drivers/cli/message.hpp"
 #include "drivers/integrate/frame_record.hpp"
 
 namespace ewald::integrate {
@@ -25,23 +24,6 @@ void stream_over_ranks(cli::Run& run, const bragg::Integrator& integrator, std::
         return true;
       });
   if (ranks.rank() == 0) receive_until(frames);
-}
-
-std::optional<bragg::DetectorMove> share_from_first_rank(cli::Run& run, std::optional<bragg::DetectorMove> move) {
-  run.engine();
-  Ranks& ranks = run.ranks();
-  if (ranks.rank() > 0) {
-    const std::vector<std::byte> bytes = ranks.receive(0);
-    cli::MessageReader message(bytes);
-    message(move);
-    return move;
-  }
-  for (int other = 1; other < ranks.count(); ++other) {
-    cli::MessageWriter message;
-    message(move);
-    ranks.send(other, std::move(message.bytes));
-  }
-  return move;
 }
 
 }  // namespace ewald::integrate

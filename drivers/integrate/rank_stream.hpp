@@ -1,9 +1,7 @@
 #pragma once
 
-#include <optional>
-
+#include "drivers/cli/message.hpp"
 #include "drivers/cli/run.hpp"
-#include "runtime/bragg/detector_refinement.hpp"
 #include "runtime/bragg/integrator.hpp"
 
 namespace ewald::integrate {
@@ -15,6 +13,22 @@ void stream_over_ranks(cli::Run& run, const bragg::Integrator& integrator, std::
                        const bragg::Integrator::Reader& read, const Sink& sink);
 
 /// Gives every rank the first one's value.
-std::optional<bragg::DetectorMove> share_from_first_rank(cli::Run& run, std::optional<bragg::DetectorMove> move);
+template <class T>
+T share_from_first_rank(cli::Run& run, T value) {
+  run.engine();
+  Ranks& ranks = run.ranks();
+  if (ranks.rank() > 0) {
+    const std::vector<std::byte> bytes = ranks.receive(0);
+    cli::MessageReader message(bytes);
+    message(value);
+    return value;
+  }
+  for (int other = 1; other < ranks.count(); ++other) {
+    cli::MessageWriter message;
+    message(value);
+    ranks.send(other, std::move(message.bytes));
+  }
+  return value;
+}
 
 }  // namespace ewald::integrate

@@ -113,7 +113,8 @@ model::SpaceGroup common_space_group(const std::vector<ObservationInput>& inputs
 void read_reference(const std::string& file, bragg::MergeSettings& settings) {
   const formats::StructureFactorList list = formats::read_structure_factors(file);
   for (std::size_t i = 0; i < list.indices.size(); ++i) {
-    settings.reference.push_back({list.indices[i], list.are_intensities ? list.values[i] : list.values[i] * list.values[i]});
+    settings.reference.push_back(
+        {list.indices[i], list.are_intensities ? list.values[i] : list.values[i] * list.values[i]});
   }
   const auto [a, b, c, alpha, beta, gamma] = list.unit_cell;
   if (a > 1) settings.reference_cell = {a, b, c, alpha, beta, gamma};
@@ -147,9 +148,11 @@ std::string format_scales(const std::vector<bragg::Observations::Crystal>& cryst
 }
 
 /// Every observation is either merged or counted under one cause.
-void account(cli::Run& run, const bragg::MergeResult& result, const bragg::MergeSettings& settings, std::size_t unassigned) {
+void account(cli::Run& run, const bragg::MergeResult& result, const bragg::MergeSettings& settings,
+             std::size_t unassigned) {
   const std::size_t unusable = result.unusable + unassigned;
-  const std::size_t total = result.merged + result.rejected + result.too_partial + unusable + result.of_crystals_left_out;
+  const std::size_t total =
+      result.merged + result.rejected + result.too_partial + unusable + result.of_crystals_left_out;
   run.say(fmt::format("{} observations of {} crystals in {}: {} merged into {} unique reflections", total,
                       result.scales.size(), settings.space_group.name(), result.merged, result.reflections.size()));
   const auto tell = [&](const char* key, std::size_t count, std::string_view what) {
@@ -164,9 +167,11 @@ void account(cli::Run& run, const bragg::MergeResult& result, const bragg::Merge
   tell("unusable", unusable, "left out for want of a finite intensity, a positive sigma and rlp, indices or a crystal");
   tell("of_crystals_left_out", result.of_crystals_left_out, "left out with their crystals");
   tell("silent_crystals", result.silent_crystals, "crystals left out, since they have no signal");
-  tell("undecided_crystals", result.undecided_crystals, "crystals left out, since the reference does not tell their indexing");
+  tell("undecided_crystals", result.undecided_crystals,
+       "crystals left out, since the reference does not tell their indexing");
   tell("reindexed", result.reindexed_crystals, "crystals reindexed");
-  if (!settings.reference.empty() && !result.used_reference) run.say("There is no indexing to choose, so the reference is not used");
+  if (!settings.reference.empty() && !result.used_reference)
+    run.say("There is no indexing to choose, so the reference is not used");
 }
 
 int run_merge(cli::Run& run, const Options& options) {
@@ -180,7 +185,8 @@ int run_merge(cli::Run& run, const Options& options) {
     throw InputError(fmt::format("--shells is '{}', but must be a count from 1 to 1000, or the edges", options.shells));
   }
   std::vector<ObservationInput> inputs = open_inputs(run.arguments());
-  const bragg::MergeSettings settings = settings_of(options, inputs);
+  bragg::MergeSettings settings = settings_of(options, inputs);
+  settings.may_change_rlp = run.repeat() == 1;
   const double wavelength = inputs[0].wavelength;
   std::size_t unassigned = 0;
   for (const ObservationInput& input : inputs) {
@@ -195,7 +201,8 @@ int run_merge(cli::Run& run, const Options& options) {
     run.measure([&] { result = bragg::merge(run.engine(), observations, settings); });
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}{}{}: {}", run.arguments()[0], run.arguments().size() > 1 ? " and others" : "",
-                                 options.reference.empty() ? "" : " with the reference " + options.reference, error.what()));
+                                 options.reference.empty() ? "" : " with the reference " + options.reference,
+                                 error.what()));
   }
   if (edges.size() == 1) edges = bragg::equal_volume_edges(result.reflections, static_cast<int>(edges[0]));
   const std::vector<bragg::ShellStatistics> shells = bragg::merging_statistics(result.reflections, settings, edges);

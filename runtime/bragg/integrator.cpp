@@ -84,6 +84,11 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
 
   Future<std::vector<FrameResult>> process(std::vector<Frame> frames, const Capacity& at_least) {
     Item item(engine_);
+    return item.finish(add_frames(item, std::move(frames), at_least));
+  }
+
+  std::function<std::vector<FrameResult>()> add_frames(Item& item, std::vector<Frame> frames,
+                                                       const Capacity& at_least) {
     std::vector<FrameResult> results(frames.size());
     std::vector<Batch> batches;
     // Cores take a frame each. Without a cost the engine splits only by the user's grain.
@@ -109,15 +114,15 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
       }
     }
     for (Batch& batch : batches) submit(item, frames, batch);
-    return item.finish([self = shared_from_this(), frames = std::move(frames), batches = std::move(batches),
-                        results = std::move(results)]() mutable {
+    return [self = shared_from_this(), frames = std::move(frames), batches = std::move(batches),
+            results = std::move(results)]() mutable {
       for (const Batch& batch : batches) {
         for (std::size_t i = 0; i < batch.members.size(); ++i) {
           results[batch.members[i]] = self->collect(frames[batch.members[i]], batch, i);
         }
       }
       return std::move(results);
-    });
+    };
   }
 
   Future<Array<Measurement>> integrate(Frame frame, const Strided<const std::int32_t>& image,
@@ -337,6 +342,10 @@ Integrator::Integrator(Engine& engine, const Settings& settings)
 
 Future<std::vector<FrameResult>> Integrator::process(std::vector<Frame> frames) const {
   return graph_->process(std::move(frames), {});
+}
+
+std::function<std::vector<FrameResult>()> Integrator::add_frames(Item& item, std::vector<Frame> frames) const {
+  return graph_->add_frames(item, std::move(frames), {});
 }
 
 Future<Array<Measurement>> Integrator::integrate(const model::Beam& beam, const model::Detector& detector,

@@ -9,8 +9,7 @@
 
 #include "codelets/common/transfer.hpp"
 #include "runtime/bragg/frame.hpp"
-#include "runtime/engine/engine.hpp"
-#include "runtime/engine/future.hpp"
+#include "runtime/engine/item.hpp"
 
 namespace ewald::bragg {
 
@@ -22,6 +21,8 @@ class Integrator {
 
   /// Takes the frames through every stage, without waiting. A GPU works best on 8 or more at once.
   Future<std::vector<FrameResult>> process(std::vector<Frame> frames) const;
+  /// The same within the caller's item. Returns what its finish() must call.
+  std::function<std::vector<FrameResult>()> add_frames(Item& item, std::vector<Frame> frames) const;
 
   /// Called on the engine's cores, several at once. It may throw DamagedFrame.
   using Reader = std::function<Frame(std::size_t index)>;

@@ -58,11 +58,11 @@ class Merger {
   template <class Real>
   Reals normalized_rlp(const Array<Real>& backgrounds) {
     if (!settings_.normalize_flux || backgrounds.empty()) return observations_.rlp;
-    Array<Real> rlp = engine_.array<Real>(size_);
-    if (size_of(observations_.rlp) == 0) {
-      std::fill(rlp.begin(), rlp.end(), 1);
-    } else {
-      std::copy_n(std::get<Array<Real>>(observations_.rlp).data(), size_, rlp.data());
+    const Array<Real> given = size_of(observations_.rlp) > 0 ? std::get<Array<Real>>(observations_.rlp) : Array<Real>{};
+    Array<Real> rlp = settings_.may_change_rlp ? given : Array<Real>{};
+    if (rlp.empty()) {
+      rlp = engine_.array<Real>(size_);
+      std::fill(std::copy(given.begin(), given.end(), rlp.begin()), rlp.end(), 1);
     }
     const Array<double> flux = normalize_flux(engine_, frame_starts_, backgrounds, rlp).get();
     result_.flux.assign(flux.begin(), flux.end());

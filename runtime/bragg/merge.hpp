@@ -46,6 +46,7 @@ struct MergeSettings {
   bool post_refine = true;
   bool reject_outliers = true;
   bool anomalous = false;
+  bool may_change_rlp = false;  // Flux normalisation then needs no copy of it.
   /// If the lattice can be indexed in several ways, one of these two is needed.
   std::vector<ReferenceIntensity> reference;
   bool is_consistently_indexed = false;

@@ -89,9 +89,14 @@ std::vector<ShellStatistics> merging_statistics(std::span<const MergedReflection
 
   const Mat3 axes = group.symmetrized(settings.cell).axes(), reciprocal = inverse(axes);
   const Vec3 limits = Vec3{length(axes.row[0]), length(axes.row[1]), length(axes.row[2])} / edges.back();
-  if ((2 * limits.x + 1) * (2 * limits.y + 1) * (2 * limits.z + 1) > 5e9)
-    throw InputError("the last shell has too many reflections");
-  for (int h = -static_cast<int>(limits.x); h <= limits.x; ++h) {
+  // A few stray indices must not cost minutes. Where next to nothing is measured, the volume is close enough.
+  const bool is_sparse = (2 * limits.x + 1) * (2 * limits.y + 1) * (2 * limits.z + 1) > 2e7 + 1e3 * reflections.size();
+  for (std::size_t i = 0; i + 1 < edges.size() && is_sparse; ++i) {
+    const double points =
+        4 * pi / 3 * (std::pow(edges[i + 1], -3) - std::pow(edges[i], -3)) * determinant(group.to_primitive() * axes);
+    shells.back().possible += shells[i].possible = points / group.rotations().size() / (settings.anomalous ? 1 : 2);
+  }
+  for (int h = is_sparse ? 0 : -static_cast<int>(limits.x); h <= limits.x && !is_sparse; ++h) {
     for (int k = -static_cast<int>(limits.y); k <= limits.y; ++k) {
       for (int l = -static_cast<int>(limits.z); l <= limits.z; ++l) {
         const model::Miller hkl{h, k, l};

@@ -73,10 +73,10 @@ def write_observations(path: Path, size: int) -> None:
                 dataset[i * len(hkl) : (i + 1) * len(hkl)] = values
 
 
-def check_merged(path: Path) -> None:
+def check_merged(path: Path, least: float = 0.995) -> None:
     merged = np.loadtxt(path, delimiter=",", skiprows=1)
     correlation = np.corrcoef(merged[:, 4], truth(merged[:, :3].astype(np.int64)))[0, 1]
-    if not correlation > 0.995:
+    if not correlation > least:
         raise Failure(f"the merged intensities correlate with the truth at {correlation:.4f}")
 
 

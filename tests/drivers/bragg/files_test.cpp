@@ -29,6 +29,11 @@ TEST_F(BraggDrivers, DivideByTheFluxAndRejectOutliers) {
   EXPECT_EQ(column(at("m.csv"), "intensity"), std::vector{19.0});
 
   expect_refusal(merge + Words{wild}, {"--cell"});
+  expect_refusal(
+      merge + cubic + Words{folder_.write("n.csv", "frame,h,k,l,intensity,sigma,rlp\n1,1,0,0,#DIV/0!,1,1\n")},
+      {"line 2", "#DIV/0!"});
+  expect_refusal(merge + cubic + Words{folder_.write("n.csv", "frame,h,k,l,intensity,simga\n1,1,0,0,5,1\n")},
+                 {"is 'simga' meant"});
   expect_refusal(merge + cubic + Words{folder_.write("n.csv", "frame,h,k,l,intensity\n1,1,0,0,5\n")},
                  {"n.csv", "sigma"});
   expect_refusal(merge + cubic + Words{folder_.write("n.csv", "frame,h,k,l,intensity,sigma\n1,1.5,0,0,5,1\n")},
@@ -42,26 +47,33 @@ TEST_F(BraggDrivers, NormaliseTheFluxOfATableToTheBit) {
   std::vector<std::uint32_t> starts{0};
   std::vector<double> backgrounds, rlp;
   for (int i = 0; i < 30000; ++i) {  // Several of the reader's blocks and pieces.
-    backgrounds.push_back(static_cast<double>(random() % 90000) / 1e4), rlp.push_back(1 + static_cast<double>(random() % 999) / 1e3);
-    text += fmt::format("{},{},{},{},1.1,0.3000000,{},{}\r\n", i / 1000, i / 1000 + 1, i / 40 % 25, i % 40, backgrounds.back(), rlp.back());
+    backgrounds.push_back(static_cast<double>(random() % 90000) / 1e4),
+        rlp.push_back(1 + static_cast<double>(random() % 999) / 1e3);
+    text += fmt::format("{},{},{},{},1.1,0.3000000,{},{}\r\n", i / 1000, i / 1000 + 1, i / 40 % 25, i % 40,
+                        backgrounds.back(), rlp.back());
     if (i % 1000 == 999) starts.push_back(i + 1);
   }
-  const Words command = merge + Words{"--cell", "50,61,77,80,70,100", "--space-group", "P1", "--no-scale", "--scales", at("s.csv"), "--csv", at("m.csv")};
+  const Words command = merge + Words{"--cell",   "50,61,77,80,70,100", "--space-group", "P1",       "--no-scale",
+                                      "--scales", at("s.csv"),          "--csv",         at("m.csv")};
   const std::vector<double> flux = bragg::reference::normalize_flux(starts, backgrounds, rlp);
   for (double& value : rlp) value *= 1.1;
   ASSERT_EQ(run_program({"gzip", "-k", folder_.write("o.csv", text)}).status, 0);
   for (const char* name : {"o.csv", "o.csv.gz"}) {
     succeed(command + Words{at(name)});
     EXPECT_EQ(column(at("s.csv"), "flux"), flux);
-    EXPECT_THAT(column(at("m.csv"), "intensity"), ::testing::WhenSorted(::testing::ElementsAreArray((std::ranges::sort(rlp), rlp))));
+    EXPECT_THAT(column(at("m.csv"), "intensity"),
+                ::testing::WhenSorted(::testing::ElementsAreArray((std::ranges::sort(rlp), rlp))));
   }
 }
 
 TEST_F(BraggDrivers, SayWhatBecameOfEveryRow) {
-  const std::string file = folder_.write("o.csv", "frame,h,k,l,intensity,sigma,partiality,backgrond\n1,1,0,0,10,1,1,1\n2,1,0,0,10,1,1,1\n"
-                                         "2,1,1,0,10,1,0.1,1\n2,0,0,0,10,1,1,1\n2,1,1,1,,1,1,1\n2,1,1,2,5,0,1,1\n");
+  const std::string file =
+      folder_.write("o.csv",
+                    "frame,h,k,l,intensity,sigma,partiality,backgrond\n1,1,0,0,10,1,1,1\n2,1,0,0,10,1,1,1\n"
+                    "2,1,1,0,10,1,0.1,1\n2,0,0,0,10,1,1,1\n2,1,1,1,,1,1,1\n2,1,1,2,5,0,1,1\n");
   const std::string said = succeed(merge + Words{file, "--cell", "9,9,9,90,90,90", "--space-group", "P432"});
-  for (const char* words : {"6 observations", "2 merged", "1 left out for a partiality", "3 left out for want", "did you mean 'background'"})
+  for (const char* words : {"6 observations", "2 merged", "1 left out for a partiality", "3 left out for want",
+                            "did you mean 'background'"})
     EXPECT_THAT(said, HasSubstr(words));
 }
 
@@ -69,7 +81,9 @@ TEST_F(BraggDrivers, MergeATableInUnder100BytesForEachRow) {
   const auto peak_bytes = [&](int rows) {
     std::ofstream out(at("o.csv"));
     out << "frame,h,k,l,x,y,dpsi,i_prf,sigma_prf,background,partiality,rlp\n";
-    for (int i = 0; i < rows; ++i) out << fmt::format("{},{},{},{},1234.567890,1234.567890,0.001,500.25,20.5,2.5,0.9,1.25\n", i / 1000, i / 100 % 10, i / 10 % 10, i % 10);
+    for (int i = 0; i < rows; ++i)
+      out << fmt::format("{},{},{},{},1234.567890,1234.567890,0.001,500.25,20.5,2.5,0.9,1.25\n", i / 1000, i / 100 % 10,
+                         i / 10 % 10, i % 10);
     out.close();
     return peak_of(merge + Words{at("o.csv"), "--cell", "9,9,9,90,90,90", "--space-group", "P432"});
   };
@@ -79,8 +93,10 @@ TEST_F(BraggDrivers, MergeATableInUnder100BytesForEachRow) {
 class Masters : public BraggDrivers {
  protected:
   void write_masters(const Words& arguments) const {
-    const std::string python = run_program({"python3", "-c", "import h5py"}).status == 0 ? "python3" : "/usr/bin/python3";
-    const Outcome outcome = run_program(Words{python, source_path("tests/drivers/bragg/write_masters.py"), folder_.path()} + arguments);
+    const std::string python =
+        run_program({"python3", "-c", "import h5py"}).status == 0 ? "python3" : "/usr/bin/python3";
+    const Outcome outcome =
+        run_program(Words{python, source_path("tests/drivers/bragg/write_masters.py"), folder_.path()} + arguments);
     ASSERT_EQ(outcome.status, 0) << outcome.err;
   }
   std::string spots_of(const std::string& name) const {
@@ -93,14 +109,21 @@ TEST_F(Masters, GiveTheSameSpotsHoweverTheyAreWritten) {
   write_masters({});
   const std::string expected = spots_of("links");
   EXPECT_EQ(column(at("s.csv"), "x").size(), 4 * 11U);  // One of the twelve is masked.
-  for (const char* name : {"virtual", "halves", "nested", "second_mask", "centre_in_mm", "spectrum"}) EXPECT_EQ(spots_of(name), expected) << name;
+  for (const char* name : {"virtual", "halves", "nested", "second_mask", "centre_in_mm", "spectrum"})
+    EXPECT_EQ(spots_of(name), expected) << name;
 }
 
 TEST_F(Masters, NeverPassOffWhatIsMissingAsBlank) {
   write_masters({});
-  for (const auto& [name, cause] : {std::pair{"link_gap", "data_000002"}, {"short_file", "starts at frame 3"}, {"transposed", "transposed"},
-                                    {"lost_mask", "absent.h5"}, {"lost_source", "absent.h5"}, {"nested_lost", "absent.h5"},
-                                    {"lost_half", "frames 2 and 3"}, {"unwritten_half", "never written"}, {"endless", "2^22 frames"}}) {
+  for (const auto& [name, cause] : {std::pair{"link_gap", "data_000002"},
+                                    {"short_file", "starts at frame 3"},
+                                    {"transposed", "transposed"},
+                                    {"lost_mask", "absent.h5"},
+                                    {"lost_source", "absent.h5"},
+                                    {"nested_lost", "absent.h5"},
+                                    {"lost_half", "frames 2 and 3"},
+                                    {"unwritten_half", "never written"},
+                                    {"endless", "2^22 frames"}}) {
     expect_refusal(integrate + Words{at(name) + ".h5"}, {cause});
   }
   for (const char* name : {"unwritten_contiguous.h5", "unwritten_pairs.h5", "unwritten_tile.h5"}) {
@@ -112,7 +135,10 @@ TEST_F(Masters, NeverPassOffWhatIsMissingAsBlank) {
 
 TEST_F(Masters, KeepTheirOtherFilesFromBeingOverwritten) {
   write_masters({});
-  for (const auto& [master, other] : {std::pair{"links.h5", "second.h5"}, {"links.h5", "meta.h5"}, {"virtual.h5", "first.h5"}, {"nested.h5", "second.h5"}}) {
+  for (const auto& [master, other] : {std::pair{"links.h5", "second.h5"},
+                                      {"links.h5", "meta.h5"},
+                                      {"virtual.h5", "first.h5"},
+                                      {"nested.h5", "second.h5"}}) {
     expect_refusal(integrate + Words{at(master), "-o", at(other)}, {other, "this is an input"});
   }
 }

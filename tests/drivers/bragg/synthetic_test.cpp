@@ -128,9 +128,11 @@ TEST_F(OwnFrames, GoFromPixelsToTheSameMergeThroughEveryFormat) {
     truth.push_back(structure.truth({static_cast<int>(h[i]), static_cast<int>(k[i]), static_cast<int>(l[i])}));
   EXPECT_GT(synthetic::correlation(merged, truth), 0.8);
 
-  // A reference of the higher symmetry cannot choose an indexing in a lower one, and the .expt file gives its frames again.
+  // A reference of the higher symmetry cannot choose an indexing in a lower one, and the .expt file gives its frames
+  // again.
   expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4"}, {"twinned", "--reference"});
-  expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4", "--reference", at("a.mtz")}, {"a.mtz", "higher symmetry"});
+  expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4", "--reference", at("a.mtz")},
+                 {"a.mtz", "higher symmetry"});
   succeed(integrate + Words{"--experiment", at("r.expt"), "--d-min", "2", "--csv", at("again.csv")});
   EXPECT_EQ(column(at("again.csv"), "h"), column(at("r.csv"), "h"));
 }
@@ -222,26 +224,101 @@ TEST_F(OwnFrames, AreProcessedPastDamagedOnes) {
   const std::string whole = read_text(frames_[0]);
   std::string miscoded = whole;
   miscoded[whole.size() - 50] = '\x80';
-  const auto with = [&](const char* name, const char* from, const char* to) { return folder_.write(name, replaced(whole, from, to)); };
+  const auto with = [&](const char* name, const char* from, const char* to) {
+    return folder_.write(name, replaced(whole, from, to));
+  };
   const Words damaged{
-      with("x_20.cbf", "BYTE_OFFSET", "BYTE_OFF\x01"), with("x_21.cbf", "# Wavelength", "# Wav"), with("x_22.cbf", "signed 32", "sig"),
-      with("x_23.cbf", "distance 0.065", "distance 1e-12"), with("x_24.cbf", "Wavelength 1", "Wavelength 1e-9"), with("x_25.cbf", "increment 0.0", "increment 9.0"),
+      with("x_20.cbf", "BYTE_OFFSET", "BYTE_OFF\x01"),
+      with("x_21.cbf", "# Wavelength", "# Wav"),
+      with("x_22.cbf", "signed 32", "sig"),
+      with("x_23.cbf", "distance 0.065", "distance 1e-12"),
+      with("x_24.cbf", "Wavelength 1", "Wavelength 1e-9"),
+      with("x_25.cbf", "increment 0.0", "increment 9.0"),
       with("x_26.cbf", "172e-6 m x", "172e-16 m x"),
-      folder_.write("x_4.cbf", whole.substr(0, 9000)), folder_.write("x_5.cbf", miscoded), folder_.write("x_6.cbf", ""),
+      folder_.write("x_4.cbf", whole.substr(0, 9000)),
+      folder_.write("x_5.cbf", miscoded),
+      folder_.write("x_6.cbf", ""),
       folder_.write("x_7.cbf",
                     replaced(whole, "X-Binary-Size:", "Content-MD5: 1B2M2Y8AsgTpgAmY7PhCfg==\r\nX-Binary-Size:"))};
   const Outcome outcome =
       run_driver(integrate + frames_ + damaged + Words{"--check-md5", "--quiet", "--spots", at("s.csv")});
   EXPECT_EQ(outcome.status, 1);
-  for (const std::string& words : damaged + Words{"11 of 14 frames damaged"}) EXPECT_THAT(outcome.err, HasSubstr(words));
+  for (const std::string& words : damaged + Words{"11 of 14 frames damaged"})
+    EXPECT_THAT(outcome.err, HasSubstr(words));
   const std::vector<double> numbers = column(at("s.csv"), "frame");
   EXPECT_EQ(std::set(numbers.begin(), numbers.end()), (std::set<double>{3, 10}));
   expect_refusal(integrate + Words{at("x_4.cbf")}, {"x_4.cbf", "cut short"});
 }
 
+TEST_F(OwnFrames, ResumeAfterAnySignalAndGiveTheSameFiles) {
+  Words command = integrate + known_cell +
+                  Words{"--d-min", "2", "--gpus", "0", "--cpus", "1", "--max-crystals", "1", "--no-refine-detector"};
+  for (int i = 0; i < 12; ++i) command = command + frames_;
+  const Words names{"r.h5", "r.csv", "s.csv", "r.expt", "r.refl"};
+  command = command + Words{"-o",        at("r.h5"), "--csv",      at("r.csv"), "--spots",
+                            at("s.csv"), "--expt",   at("r.expt"), "--refl",    at("r.refl")};
+  succeed(command);
+  Words unbroken;
+  for (const std::string& name : names) unbroken.push_back(read_text(at(name)));
+  command[0] = build_path("bin/ewald-integrate");
+  for (const std::string signal : {"KILL", "TERM"}) {
+    folder_.write("r.csv", "older");
+    const std::string script =
+        R"(journal=$1; shift; "$@" & while kill -0 $! && ! find "$journal" -size +200k | grep -q .; do :; done; kill -$0 $!; wait $!)";
+    ASSERT_GT(run_program(Words{"bash", "-c", script, signal, at("r.h5.resume")} + command).status, 128);
+    EXPECT_EQ(read_text(at("r.csv")), "older");
+    std::filesystem::resize_file(at("r.h5.resume"), std::filesystem::file_size(at("r.h5.resume")) - 7);
+    EXPECT_THAT(run_program(command + Words{"--resume", "--overlap"}).err, HasSubstr("other options"));
+    EXPECT_THAT(run_program(command + Words{"--resume"}).err, HasSubstr("Resumed after"));
+    for (std::size_t i = 0; i < names.size(); ++i) EXPECT_TRUE(read_text(at(names[i])) == unbroken[i]) << names[i];
+    EXPECT_FALSE(std::filesystem::exists(at("r.h5.resume")));
+  }
+}
+
+TEST_F(OwnFrames, LeaveOlderOutputsIntactWhenNoMoreCanBeWritten) {
+  succeed(integrate + known_cell + Words{frames_[0], "--expt", at("r.expt"), "-o", at("r.h5")});
+  const Words limited{"bash", "-c", R"(trap '' XFSZ; ulimit -f 1; exec "$@")", "-"};
+  const auto expect_failure = [&](const Words& command, const char* option) {
+    const Outcome outcome = run_program(limited + command + Words{option, folder_.write("old", "older"), "--quiet"});
+    EXPECT_EQ(outcome.status, 1) << option << outcome.err;
+    EXPECT_THAT(outcome.err, HasSubstr("old: writing")) << option;
+    EXPECT_EQ(read_text(at("old")), "older");
+  };
+  for (const char* option : {"-o", "--csv", "--spots", "--expt", "--refl"})
+    expect_failure({build_path("bin/ewald-integrate"), "--experiment", at("r.expt")}, option);
+  for (const char* option : {"--mtz", "--csv"}) expect_failure({build_path("bin/ewald-merge"), at("r.h5")}, option);
+}
+
+TEST_F(OwnFrames, KeepTheirReflectionsWhenTheyHaveReadNoise) {
+  succeed(integrate + known_cell + Words{frames_[0], "--expt", at("r.expt")});
+  succeed(integrate + Words{"--experiment", at("r.expt"), "--radii", "3,4,8", "--csv", at("clean.csv")});
+  synthetic::Random random(23);
+  synthetic::Image noisy = images()[1];
+  for (std::int32_t& v : noisy) v += static_cast<std::int32_t>(std::lround(std::normal_distribution(0.0, 2.0)(random)));
+  folder_.write(frames_[0], synthetic::cbf_file(setup, noisy));
+  EXPECT_THAT(succeed(integrate + Words{"--experiment", at("r.expt")}), HasSubstr("--trusted-range"));
+  succeed(integrate +
+          Words{"--experiment", at("r.expt"), "--radii", "3,4,8", "--trusted-range=-99,1e6", "--csv", at("noisy.csv")});
+  EXPECT_EQ(column(at("noisy.csv"), "h"), column(at("clean.csv"), "h"));
+  EXPECT_THAT(succeed(integrate + known_cell + Words{frames_[0], "--csv", at("own.csv")}),
+              HasSubstr("negative pixels count"));
+  EXPECT_GT(column(at("own.csv"), "h").size(), 0.8 * column(at("clean.csv"), "h").size());
+}
+
+TEST_F(OwnFrames, MayComeFromTheMiddleOfAnExperimentsRange) {
+  succeed(integrate + known_cell + Words{frames_[0], "--expt", at("r.expt")});
+  succeed(integrate + Words{"--experiment", at("r.expt"), "--csv", at("a.csv")});
+  std::string text = replaced(read_text(at("r.expt")), "\"images\"", R"("template": "x_##.cbf", "unused")");
+  text = replaced(replaced(text, "\"scan\": []", R"("scan": [{"image_range": [1, 19], "oscillation": [0, 0]}])"),
+                  "\"beam\": 0", R"("beam": 0, "scan": 0)");
+  succeed(integrate + Words{frames_[0], "--experiment", folder_.write("e.expt", text), "--csv", at("b.csv")});
+  EXPECT_EQ(read_text(at("a.csv")), read_text(at("b.csv")));
+}
+
 TEST_F(OwnFrames, MayHaveMimeHeadersInAnyLetterCase) {
   succeed(integrate + Words{frames_[0], "--spots", at("a.csv")});
-  folder_.write(frames_[0], replaced(replaced(read_text(frames_[0]), "x-CBF_BYTE", "X-CBF_BYTE"), "X-Binary-Size:", "x-binary-size:"));
+  folder_.write(frames_[0], replaced(replaced(read_text(frames_[0]), "x-CBF_BYTE", "X-CBF_BYTE"),
+                                     "X-Binary-Size:", "x-binary-size:"));
   succeed(integrate + Words{frames_[0], "--spots", at("b.csv")});
   EXPECT_EQ(read_text(at("a.csv")), read_text(at("b.csv")));
 }
@@ -271,8 +348,10 @@ TEST_F(OwnFrames, AreRefusedWithTheCause) {
   expect_refusal(with(replaced(other, "\"wavelength\"", "\"wavelenght\"")), {"e.expt", "is 'wavelenght' meant"});
   expect_refusal(with(other.substr(0, 300)), {"e.expt", "JSON"});
   expect_refusal(with(std::string(1000000, '[')), {"e.expt", "nested"});
-  expect_refusal(with(R"({"experiment": [{"imageset": 0, "scan": 0}], "imageset": [{"template": "x_#.cbf"}], "scan": [{"image_range": [1, 9e8]}]})"),
-                 {"e.expt", "2 million images"});
+  expect_refusal(
+      with(
+          R"({"experiment": [{"imageset": 0, "scan": 0}], "imageset": [{"template": "x_#.cbf"}], "scan": [{"image_range": [1, 9e8]}]})"),
+      {"e.expt", "2 million images"});
 }
 
 TEST_F(BraggDrivers, ReadPanelsRelativeToTheirHierarchy) {

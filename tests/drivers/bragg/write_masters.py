@@ -16,7 +16,12 @@ SHAPE = (4, 120, 160)
 def master(name, *links):
     file = h5py.File(f"{name}.h5", "w")
     file[WAVELENGTH] = 1.0
-    for key, value in {"x_pixel_size": 1e-4, "detector_distance": 0.1, "beam_center_x": 70, "beam_center_y": 50}.items():
+    for key, value in {
+        "x_pixel_size": 1e-4,
+        "detector_distance": 0.1,
+        "beam_center_x": 70,
+        "beam_center_y": 50,
+    }.items():
         file[DETECTOR + key] = value
     file[DETECTOR + "pixel_mask"] = h5py.ExternalLink("meta.h5", "mask")
     for number, link in enumerate(links, 1):

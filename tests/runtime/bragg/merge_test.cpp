@@ -78,7 +78,8 @@ TEST(Merge, LeavesOutACrystalWithoutSignalAndCountsEveryObservation) {
   Engine& engine = shared_engine();
   Stills data = stills();
   synthetic::Random random(14);
-  for (std::size_t i = 0; i < data.crystals[0].count; ++i) data.intensity[i] = std::normal_distribution<float>(0, data.sigma[i] = 10)(random);
+  for (std::size_t i = 0; i < data.crystals[0].count; ++i)
+    data.intensity[i] = std::normal_distribution<float>(0, data.sigma[i] = 10)(random);
   data.sigma[3] = data.sigma[data.sigma.size() - 1] = 0;
   data.rlp[data.rlp.size() - 2] = NAN;
   MergeSettings settings = usual();
@@ -87,7 +88,8 @@ TEST(Merge, LeavesOutACrystalWithoutSignalAndCountsEveryObservation) {
   EXPECT_EQ(result.silent_crystals, 1U);
   EXPECT_EQ(result.of_crystals_left_out, data.crystals[0].count);
   EXPECT_EQ(result.unusable, 2U);
-  EXPECT_EQ(result.too_partial, std::count_if(data.partiality.begin() + data.crystals[0].count, data.partiality.end() - 2, [](float p) { return p < 0.2; }));
+  EXPECT_EQ(result.too_partial, std::count_if(data.partiality.begin() + data.crystals[0].count,
+                                              data.partiality.end() - 2, [](float p) { return p < 0.2; }));
   EXPECT_GT(correlation_with_truth(merge(engine, data.observations(engine), usual())), 0.99);
 }
 
@@ -105,7 +107,8 @@ TEST(Merge, ResolvesAnIndexingAmbiguityOrRefuses) {
   EXPECT_THROW(merge(engine, mixed.observations(engine), settings), InputError);
   const auto refer_to = [&](const auto& intensity) {
     settings.reference.clear();
-    for (int i = 0; i < 16 * 16 * 20; ++i) settings.reference.push_back({{i % 16, i / 16 % 16 + 1, i / 256}, intensity(i % 16, i / 16 % 16 + 1, i / 256)});
+    for (int i = 0; i < 16 * 16 * 20; ++i)
+      settings.reference.push_back({{i % 16, i / 16 % 16 + 1, i / 256}, intensity(i % 16, i / 16 % 16 + 1, i / 256)});
   };
   // Another structure with the same fall-off, a twin of this one, and this one in another cell.
   refer_to([&](int h, int k, int l) { return mixed.truth({h, k, l + 40}) * std::exp(-0.01 * (h * h + k * k)); });
@@ -119,6 +122,16 @@ TEST(Merge, ResolvesAnIndexingAmbiguityOrRefuses) {
   const MergeResult result = merge(engine, mixed.observations(engine), settings);
   EXPECT_EQ(result.reindexed_crystals, 20U);
   EXPECT_GT(correlation_with_truth(result), 0.99);
+}
+
+TEST(MergingStatistics, EstimateTheReflectionsOfAVastShellAsTheyWouldCountThem) {
+  const MergeSettings settings{.cell = {100, 100, 100}, .space_group = model::SpaceGroup::from_name("I23")};
+  const std::vector<MergedReflection> one{{{.intensity = 1, .sigma = 1, .count = 1}, {1, 2, 3}, false, 26.7}};
+  const auto possible = [&](double d_min) {
+    return 1 / merging_statistics(one, settings, std::vector{99.0, d_min}).back().completeness;
+  };
+  EXPECT_NEAR(possible(0.1) / possible(1), 1000,
+              30);  // The smaller count has more of its share on the planes of symmetry.
 }
 
 TEST(Merge, KeepsOnlyAcentricMatesApartAndCountsThem) {
