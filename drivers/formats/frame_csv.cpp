@@ -69,8 +69,8 @@ class CsvOutput final : public FrameOutput {
   }
 
   void add(const FrameName& name, const FrameResult& result) override {
-    pending_.push_back(bragg::run_on_host<Formatting>(
-        engine_, [rows = rows_, frame = name.number, result] { return rows(frame, result); }));
+    pending_.push_back(
+        run_on_host<Formatting>(engine_, [rows = rows_, frame = name.number, result] { return rows(frame, result); }));
     while (!pending_.empty() && (pending_.size() > most_pending_ || pending_.front().ready())) write_oldest();
   }
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "drivers/integrate/frame_record.hpp"
-#include "runtime/bragg/host_task.hpp"
+#include "runtime/engine/host_task.hpp"
 
 namespace ewald::integrate {
 namespace {
@@ -119,8 +119,8 @@ void Journal::add(const bragg::FrameResult& result) {
                        : has_resumed_ || ((file_ >= 0 || open(true)) && ftruncate(file_, 0) == 0 &&
                                           lseek(file_, 0, SEEK_SET) == 0 && put(file_, header_.data(), header_.size()));
   if (!is_sound) return give_up("it cannot be written");
-  writing_ = bragg::run_on_host<Writing>(run_.engine(),
-                                         [this, results = std::exchange(waiting_, {})] { return write(results); });
+  writing_ =
+      run_on_host<Writing>(run_.engine(), [this, results = std::exchange(waiting_, {})] { return write(results); });
 }
 
 }  // namespace ewald::integrate
