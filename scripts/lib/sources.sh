@@ -44,15 +44,20 @@ patch_starpu() {
     "$1/src/core/perfmodel/perfmodel.c"
 }
 
-build_starpu() {
-  local prefix=$1 cuda=$2
-  local tarball=$cache/starpu.tar source=$prefix.source log=$prefix.log options=(--disable-cuda)
-  say "Building StarPU into $prefix (once, a few minutes)"
+fetch_starpu() {
+  local tarball=$1
   fetch_debian_source starpu forky 6b3bb9ec0d79f937882148b2da09ae6cb0ad4d1e83a104be45723dd70eba99c3 "$tarball" ||
     fetch_debian_source starpu trixie 3e310ee8742307fec981ca0d83f14a974507f47f5ba589041c9aaf6d0b93b250 "$tarball" ||
     fetch_url https://files.inria.fr/starpu/starpu-1.4.10/starpu-1.4.10.tar.gz \
       8f35f59c337ba109e5ef5fb4f6331b4845d524921e184fcc89f2ecac60faaf03 "$tarball" ||
     die "StarPU 1.4 is missing and its source could not be fetched (see $tarball.log); install it and use cmake"
+}
+
+build_starpu() {
+  local prefix=$1 cuda=$2
+  local tarball=$cache/starpu.tar source=$prefix.source log=$prefix.log options=(--disable-cuda)
+  say "Building StarPU into $prefix (once, a few minutes)"
+  fetch_starpu "$tarball"
   unpack "$tarball" "$source"
   patch_starpu "$source"
   [ -z "$cuda" ] || options=(--enable-cuda "--with-cuda-dir=$cuda" --enable-maxcudadev=8 "NVCC=$cuda/bin/nvcc")

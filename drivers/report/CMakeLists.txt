@@ -1,0 +1,9 @@
+foreach(asset page.css timeline.js)
+  string(MAKE_C_IDENTIFIER ${asset} name)
+  file(READ ${asset} content)
+  file(CONFIGURE OUTPUT ${asset}.inc CONTENT "constexpr char @name@[] = R\"asset(@content@)asset\";\n" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${asset})
+endforeach()
+
+ewald_library(ewald_report SOURCES charts.cpp page.cpp text.cpp timeline.cpp PRIVATE fmt::fmt)
+target_include_directories(ewald_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,149 @@
+#include "drivers/tune/analysis.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <optional>
+#include <unordered_map>
+
+#include "drivers/tune/trace_file.hpp"
+
+namespace ewald::tune {
+namespace {
+
+constexpr double never = std::numeric_limits<double>::infinity();
+
+struct Times {
+  double cpu, cuda;
+};
+
+Times times_of(const TraceEvent& task) {
+  const Submission& known = task.submission;
+  if (ran_on_gpu(task)) return {known.may_use_cpu ? known.predicted_cpu : never, task.seconds};
+  return {task.seconds, known.may_use_cuda ? known.predicted_cuda : never};
+}
+
+/// Tasks may be cut here. The best split then gives the cores those tasks that gain least from a GPU.
+double work_bound(std::span<const TraceEvent> tasks, const Workers& workers) {
+  const double cores = std::max(1, workers.cpu + workers.host_only), gpus = std::max(1, workers.cuda);
+  double on_cores = 0, on_gpus = 0;
+  std::vector<Times> movable;
+  for (const TraceEvent& task : tasks) {
+    const Times times = times_of(task);
+    if (times.cpu == 0 || times.cuda == 0) continue;
+    if (times.cuda == never) {
+      on_cores += times.cpu / cores;
+      continue;
+    }
+    on_gpus += times.cuda / gpus;
+    if (times.cpu != never) movable.push_back({times.cpu / cores, times.cuda / gpus});
+  }
+  std::ranges::sort(movable, {}, [](const Times& times) { return times.cpu / times.cuda; });
+  for (const Times& times : movable) {
+    const double moved = std::clamp((on_gpus - on_cores) / (times.cpu + times.cuda), 0.0, 1.0);
+    on_cores += moved * times.cpu;
+    on_gpus -= moved * times.cuda;
+  }
+  return std::max(on_cores, on_gpus);
+}
+
+double submission_seconds(const cli::TimedRun& run) {
+  double waiting = 0, end = run.start;
+  for (const ItemTimes& item : run.statistics.items) {
+    waiting += std::clamp(item.blocked + item.waited, 0.0, std::max(0.0, item.opened - end));
+    end = std::max(end, item.closed);
+  }
+  return end - run.start - waiting;
+}
+
+}  // namespace
+
+std::span<const TraceEvent> tasks_of(const cli::TimedRun& run) {
+  return {run.statistics.trace.begin(), std::ranges::partition_point(run.statistics.trace, is_task)};
+}
+
+std::vector<Dependency> dependencies_of(std::span<const TraceEvent> tasks) {
+  struct History {
+    std::optional<std::size_t> writer;
+    std::vector<std::size_t> readers;  // Since that write.
+  };
+  std::unordered_map<std::uint64_t, History> histories;
+  std::vector<Dependency> dependencies;
+  for (std::size_t task = 0; task < tasks.size(); ++task) {
+    for (const BufferUse& buffer : tasks[task].submission.buffers) {
+      if (buffer.access == Access::scratch) continue;
+      History& history = histories[buffer.id];
+      const auto follow = [&](std::size_t earlier, bool carries_data) {
+        if (earlier != task) dependencies.push_back({earlier, task, &buffer, carries_data});
+      };
+      if (history.writer) follow(*history.writer, buffer.access != Access::write);
+      if (buffer.access == Access::read) {
+        history.readers.push_back(task);
+        continue;
+      }
+      for (const std::size_t reader : history.readers) follow(reader, false);
+      history = {task, {}};
+    }
+  }
+  return dependencies;
+}
+
+Bounds bounds_of(std::span<const TraceEvent> tasks, const Workers& workers) {
+  if (tasks.empty()) return {};
+  const std::vector<Dependency> dependencies = dependencies_of(tasks);
+  std::vector<double> ends(tasks.size());
+  std::vector<std::size_t> before(tasks.size(), tasks.size());
+  auto next = dependencies.begin();
+  for (std::size_t task = 0; task < tasks.size(); ++task) {
+    for (; next != dependencies.end() && next->to == task; ++next) {
+      if (ends[next->from] <= ends[task]) continue;
+      ends[task] = ends[next->from];
+      before[task] = next->from;
+    }
+    const Times times = times_of(tasks[task]);
+    ends[task] += std::min(times.cpu, times.cuda);
+  }
+  const auto last = std::ranges::max_element(ends);
+  Bounds bounds{*last, work_bound(tasks, workers)};
+  for (std::size_t task = last - ends.begin(); task < tasks.size(); task = before[task]) {
+    bounds.critical_tasks.push_back(task);
+  }
+  return bounds;
+}
+
+Load load_of(const cli::TimedRun& run, const Workers& workers) {
+  if (!(run.seconds > 0)) return {};
+  double on_cores = 0, on_gpus = 0;
+  std::map<std::string, double> links;
+  for (const TraceEvent& event : run.statistics.trace) {
+    (!is_task(event) ? links[event.lane] : ran_on_gpu(event) ? on_gpus : on_cores) += event.seconds / run.seconds;
+  }
+  const double busy = (on_gpus + (workers.cpu > 0 ? on_cores : 0)) / std::max(1, workers.cpu + workers.cuda);
+  Load load{.idle = std::max(0.0, 1 - busy),
+            .gpus = on_gpus / std::max(1, workers.cuda),
+            .cores = on_cores / std::max(1, workers.cpu + workers.host_only),
+            .submission = submission_seconds(run) / run.seconds};
+  for (const auto& [link, share] : links) load.busiest_link = std::max(load.busiest_link, share);
+  return load;
+}
+
+std::string limit_of(const cli::TimedRun& run, const Workers& workers) {
+  const Load load = load_of(run, workers);
+  const std::pair<double, const char*> limits[] = {
+      {load.gpus, "GPU kernels"},
+      {load.cores, "work on cores"},
+      {load.busiest_link, "a link"},
+      {load.submission, "submission"},
+      {bounds_of(tasks_of(run), workers).critical_path / run.seconds, "critical path"}};
+  return std::ranges::max_element(limits, {}, &std::pair<double, const char*>::first)->second;
+}
+
+std::vector<std::string> worker_lanes(const Workers& workers) {
+  std::vector<std::string> lanes;
+  lanes.reserve(workers.cpu + workers.cuda);
+  for (int i = 0; i < workers.cpu; ++i) lanes.push_back("cpu " + std::to_string(i));
+  for (int i = 0; i < workers.cuda; ++i) lanes.push_back("cuda " + std::to_string(i));
+  return lanes;
+}
+
+}  // namespace ewald::tune

@@ -1,0 +1,230 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/program_options.hpp>
+#include <cmath>
+#include <iostream>
+#include <sstream>
+
+#include "codelets/core/error.hpp"
+#include "drivers/formats/output_file.hpp"
+#include "drivers/formats/spelling.hpp"
+#include "drivers/tune/commands.hpp"
+
+namespace ewald::tune {
+namespace {
+
+namespace po = boost::program_options;
+
+struct Command {
+  std::string name;
+  int (*run)(const Options&);
+  std::string arguments;
+  std::string purpose;
+  std::vector<std::pair<std::string, std::string>> options;  // With what each means here.
+};
+
+const std::vector<Command>& commands() {
+  static const std::vector<Command> all{
+      {"sweep",
+       sweep,
+       "-- COMMAND...",
+       "times a driver with every combination of the settings, and ranks them",
+       {{"sched", "policies, as in eager,dmdas"},
+        {"cpus", "numbers of CPU workers"},
+        {"gpus", "numbers of GPU workers"},
+        {"grain", "leaves in a task; auto is the engine's choice"},
+        {"repeat", "timed runs of each setting (default 5)"},
+        {"warmup", "runs before those (default 1)"},
+        {"tolerance", "for results to match, relative to their largest value (default 1e-9)"},
+        {"timeout", "seconds after which a setting counts as failed"},
+        {"csv", "write a row for each setting; an interrupted sweep resumes from it"},
+        {"html", "write the report"},
+        {"save", "write the best setting, for a driver's --settings"},
+        {"fresh", "measure every setting again"}}},
+      {"calibrate",
+       calibrate,
+       "[-- COMMAND...]",
+       "stores each codelet's measured speed, from your work or samples",
+       {{"repeat", "runs on each kind of worker (default 8)"},
+        {"reset", "remove what is stored; then only a COMMAND is timed"}}},
+      {"simulate",
+       simulate,
+       "TRACE | -- COMMAND...",
+       "predicts a recorded run on a described node, with SimGrid",
+       {{"node", "the node, as JSON (default: the recorded workers with an H100's links)"},
+        {"sched", "policies (default: the recorded one)"},
+        {"cpus", "numbers of CPU workers"},
+        {"gpus", "numbers of GPU workers (default: the node's)"},
+        {"csv", "write a row for each prediction"},
+        {"html", "write the report"},
+        {"trace", "write the last prediction's timeline, for Perfetto"}}},
+      {"graph",
+       graph,
+       "TRACE | -- COMMAND...",
+       "writes a run's task graph as DOT",
+       {{"output,o", "the file to write (default: standard output)"}, {"items", "only the first N items"}}},
+      {"overhead",
+       overhead,
+       "",
+       "measures the shortest task that keeps half of the workers' throughput",
+       {{"sched", "policies"},
+        {"cpus", "numbers of CPU workers (default: all, if --gpus is not given)"},
+        {"gpus", "numbers of GPU workers (default: all, if --cpus is not given)"},
+        {"csv", "write every measured point"}}},
+      {"doctor",
+       doctor,
+       "",
+       "describes this machine, and says what is wrong with it",
+       {{"node", "write its description, for simulate"}}},
+      {"fxt",
+       fxt,
+       "-o FOLDER -- COMMAND...",
+       "records an FxT trace, and converts it for StarVZ and ViTE",
+       {{"output,o", "the folder to write into"}}}};
+  return all;
+}
+
+Words list_in(const std::string& option, std::string text) {
+  std::ranges::replace(text, ';', ',');
+  std::istringstream stream(text);
+  Words list;
+  for (std::string each; std::getline(stream, each, ',');) {
+    const std::string word(trimmed(each));
+    if (!word.empty() && std::ranges::count(list, word) == 0) list.push_back(word);
+  }
+  if (list.empty()) throw InputError(fmt::format("--{} is empty", option));
+  return list;
+}
+
+int count_in(const std::string& option, const std::string& text, int least) {
+  const double value = parse_real(trimmed(text)).value_or(-1);
+  if (value >= least && value <= 1e9 && value == std::floor(value)) return static_cast<int>(value);
+  throw InputError(fmt::format("--{} has '{}', but takes whole numbers from {}", option, text, least));
+}
+
+double amount_in(const std::string& option, const std::string& text) {
+  const double value = parse_real(trimmed(text)).value_or(-1);
+  if (value >= 0 && std::isfinite(value)) return value;
+  throw InputError(fmt::format("--{} is '{}', but must be a number from 0", option, text));
+}
+
+po::value_semantic* bind(const std::string& option, Options& options) {
+  const auto value = [](const char* kind, std::function<void(const std::string&)> store) {
+    return po::value<std::string>()->value_name(kind)->notifier(std::move(store));
+  };
+  const auto counts = [&](std::vector<int>& list) {
+    return value("N,...", [&list, option](const std::string& text) {
+      for (const std::string& word : list_in(option, text)) {
+        const int count = option == "grain" && folded(word) == "auto" ? 0 : count_in(option, word, 0);
+        if (std::ranges::count(list, count) == 0) list.push_back(count);
+      }
+    });
+  };
+  const auto count = [&](auto& target, int least) {
+    return value("N", [&target, option, least](const std::string& text) { target = count_in(option, text, least); });
+  };
+  if (option == "sched") return value("NAME,...", [&](const auto& text) { options.sched = list_in("sched", text); });
+  if (option == "cpus") return counts(options.cpus);
+  if (option == "gpus") return counts(options.gpus);
+  if (option == "grain") return counts(options.grain);
+  if (option == "repeat") return count(options.repeat, 1);
+  if (option == "warmup") return count(options.warm_up, 0);
+  if (option == "items") return count(options.items, 1);
+  if (option == "fresh" || option == "reset")
+    return po::bool_switch(option == "fresh" ? &options.fresh : &options.reset);
+  if (option == "tolerance" || option == "timeout") {
+    double& target = option == "timeout" ? options.timeout : options.tolerance;
+    return value("X", [&target, option](const std::string& text) { target = amount_in(option, text); });
+  }
+  const std::map<std::string, std::string*> files{{"csv", &options.csv},     {"html", &options.html},
+                                                  {"save", &options.save},   {"node", &options.node},
+                                                  {"trace", &options.trace}, {"output,o", &options.output}};
+  return po::value(files.at(option))->value_name("FILE");
+}
+
+po::parsed_options parse(const Command& command, const po::options_description& described, const Words& words) {
+  try {
+    const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+    return po::command_line_parser(words).options(described).style(style).run();
+  } catch (const po::unknown_option& error) {
+    Words known;
+    for (const auto& option : described.options()) known.push_back("--" + option->long_name());
+    const std::string typed = error.get_option_name().substr(0, error.get_option_name().find('='));
+    const std::string hint = suggestion(typed, known);
+    throw InputError(fmt::format("{} has no option '{}'{}", command.name, typed,
+                                 hint.empty() ? "; a driver's own options go with its command, after --" : hint));
+  }
+}
+
+int run_command(const Command& command, const Words& words) {
+  Options options;
+  const auto separator = std::ranges::find(words, "--");
+  if (separator != words.end()) options.command.assign(separator + 1, words.end());
+  po::options_description described("Options", 110);
+  for (const auto& [name, text] : command.options)
+    described.add_options()(name.c_str(), bind(name, options), text.c_str());
+  described.add_options()("quiet,q", po::bool_switch(&options.quiet), "print no progress")("help,h", "print this text");
+
+  const po::parsed_options parsed = parse(command, described, {words.begin(), separator});
+  for (const po::option& option : parsed.options) {
+    const Words& typed = option.original_tokens;
+    if (typed.size() > 1 && typed[1].starts_with("--")) {
+      throw InputError(fmt::format("{} needs a value, but {} follows it", typed[0], typed[1]));
+    }
+  }
+  po::variables_map values;
+  po::store(parsed, values);
+  if (values.count("help") > 0) {
+    std::cout << fmt::format("Usage: ewald-tune {} [options] {}\n\nIt {}.\n\n", command.name, command.arguments,
+                             command.purpose)
+              << described;
+    return 0;
+  }
+  po::notify(values);
+
+  Words others = po::collect_unrecognized(parsed.options, po::include_positional);
+  if (command.arguments.starts_with("TRACE") && others.size() == 1) options.recording = std::exchange(others, {})[0];
+  if (command.arguments.empty()) others = others + options.command;
+  if (!others.empty()) {
+    throw InputError(fmt::format("'{}' is not expected; the usage is: ewald-tune {} [options] {}", others[0],
+                                 command.name, command.arguments));
+  }
+  return command.run(options);
+}
+
+int run(const Words& words) {
+  if (!words.empty() && words[0] == "--version") {
+    std::cout << "ewald-tune " EWALD_VERSION "\n";
+    return 0;
+  }
+  Words names;
+  std::string usage = "Usage: ewald-tune WHAT [options] [-- COMMAND...]\n\n";
+  for (const Command& command : commands()) {
+    if (!words.empty() && command.name == words[0]) return run_command(command, {words.begin() + 1, words.end()});
+    names.push_back(command.name);
+    usage += fmt::format("  {:<11}{}\n", command.name, command.purpose);
+  }
+  if (!words.empty() && words[0] != "--help" && words[0] != "-h") {
+    throw InputError(fmt::format("the first word is '{}', but must be one of {}{}", words[0], fmt::join(names, ", "),
+                                 suggestion(words[0], names)));
+  }
+  (words.empty() ? std::cerr : std::cout)
+      << usage << "\n'ewald-tune WHAT --help' lists the options; see docs/tune.md.\n";
+  return words.empty() ? 2 : 0;
+}
+
+}  // namespace
+}  // namespace ewald::tune
+
+int main(int argc, char** argv) {
+  ewald::remove_drafts_on_signals();
+  try {
+    return ewald::tune::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << "ewald-tune: " << error.what() << '\n';
+    const bool is_input = dynamic_cast<const ewald::InputError*>(&error) != nullptr ||
+                          dynamic_cast<const boost::program_options::error*>(&error) != nullptr;
+    return is_input ? 2 : 1;
+  }
+}

@@ -1,0 +1,169 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <iostream>
+
+#include "codelets/core/error.hpp"
+#include "drivers/report/charts.hpp"
+#include "drivers/report/text.hpp"
+#include "drivers/report/timeline.hpp"
+#include "drivers/tune/commands.hpp"
+#include "drivers/tune/node_file.hpp"
+#include "drivers/tune/outcome.hpp"
+#include "drivers/tune/trace_file.hpp"
+
+namespace ewald::tune {
+namespace {
+
+using report::duration;
+using report::percent;
+
+constexpr std::size_t most_predictions = 200;
+
+struct Prediction {
+  Setting setting;
+  cli::Report report;
+  /// Against the first prediction with GPUs and the same policy and cores: its GPU seconds over this one's.
+  std::optional<double> efficiency{};
+
+  const cli::TimedRun& run() const { return report.runs[0]; }
+};
+
+replay::Node node_of(const Options& options, const Workers& recorded) {
+  const int gpus = options.gpus.empty() ? recorded.cuda : std::ranges::max(options.gpus);
+  const int cpus = options.cpus.empty() ? 0 : std::ranges::max(options.cpus);
+  replay::Node node{.cores = std::min(std::max(cpus, recorded.cpu + recorded.host_only) + gpus, replay::most_cores),
+                    .gpus = std::min(gpus, replay::most_gpus)};
+  if (!options.node.empty()) read_node(options.node, node);
+  return node;
+}
+
+std::vector<Setting> settings_of(const Options& options, const cli::Report& recorded, const replay::Node& node) {
+  const bool was_mixed = recorded.workers.cpu > 0 && recorded.workers.cuda > 0;
+  std::vector<Setting> settings;
+  for (const std::string& policy : options.sched.empty() ? Words{""} : options.sched) {
+    for (const int asked : options.cpus.empty() ? std::vector{-1} : options.cpus) {
+      for (const int gpus : options.gpus.empty() ? std::vector{node.gpus} : options.gpus) {
+        const int cpus = asked >= 0 ? asked : gpus == 0 || was_mixed ? std::max(1, node.cores - gpus) : 0;
+        if (gpus > node.gpus || (asked > 0 && cpus + gpus > node.cores)) {
+          throw InputError(fmt::format("{} CPU and {} GPU workers do not fit a node of {} cores and {} GPUs", cpus,
+                                       gpus, node.cores, node.gpus));
+        }
+        // A policy for cores alone would say little of GPUs.
+        const std::string usual = gpus > 0 && recorded.workers.cuda == 0 ? "dmdas" : recorded.policy;
+        if (cpus + gpus > 0) settings.push_back({policy.empty() ? usual : policy, cpus, gpus});
+      }
+    }
+  }
+  if (settings.empty()) throw InputError("a simulation needs at least one worker");
+  if (settings.size() > most_predictions) throw InputError(fmt::format("give at most {} settings", most_predictions));
+  return settings;
+}
+
+void add_efficiency(std::deque<Prediction>& predictions, const Options& options) {
+  Prediction& last = predictions.back();
+  if (last.report.workers.cuda == 0) return;
+  const Prediction& base = *std::ranges::find_if(predictions, [&](const Prediction& other) {
+    return other.report.workers.cuda > 0 && other.setting.sched == last.setting.sched &&
+           (options.cpus.empty() || other.setting.cpus == last.setting.cpus);
+  });
+  last.efficiency = base.run().seconds * base.report.workers.cuda / (last.run().seconds * last.report.workers.cuda);
+}
+
+report::Table table_of(const std::deque<Prediction>& predictions) {
+  report::Table rows{{"policy", "CPUs", "GPUs", "simulated time", "efficiency", "GPUs busy", "cores busy",
+                      "busiest link", "submission", "critical path", "moved", "most loaded"}};
+  for (const Prediction& each : predictions) {
+    const Workers& workers = each.report.workers;
+    const Load load = load_of(each.run(), workers);
+    rows.push_back({each.setting.sched, std::to_string(workers.cpu), std::to_string(workers.cuda),
+                    duration(each.run().seconds), each.efficiency ? percent(*each.efficiency) : "", percent(load.gpus),
+                    percent(load.cores), percent(load.busiest_link), percent(load.submission),
+                    percent(bounds_of(tasks_of(each.run()), workers).critical_path / each.run().seconds),
+                    report::size(static_cast<double>(each.run().statistics.bytes_moved)),
+                    limit_of(each.run(), workers)});
+  }
+  return rows;
+}
+
+void write_csv(std::ostream& out, const std::deque<Prediction>& predictions) {
+  out << "policy,cpus,gpus,simulated_seconds,efficiency,gpu_share,core_share,link_share,submission_share,"
+         "critical_path_seconds,bytes_moved,most_loaded,version\n";
+  for (const Prediction& each : predictions) {
+    const Workers& workers = each.report.workers;
+    const Load load = load_of(each.run(), workers);
+    out << fmt::format("{},{},{},{:.6g},{},{:.4f},{:.4f},{:.4f},{:.4f},{:.6g},{},{},1\n",
+                       report::csv_cell(each.setting.sched), workers.cpu, workers.cuda, each.run().seconds,
+                       each.efficiency ? fmt::format("{:.4f}", *each.efficiency) : "", load.gpus, load.cores,
+                       load.busiest_link, load.submission, bounds_of(tasks_of(each.run()), workers).critical_path,
+                       each.run().statistics.bytes_moved, limit_of(each.run(), workers));
+  }
+}
+
+void write_html(std::ostream& out, const std::deque<Prediction>& predictions, const Words& notes) {
+  report::Page page("Ewald: a simulated node");
+  for (const std::string& note : notes) page.paragraph(note);
+  std::vector<report::Bar> bars;
+  std::vector<report::Timeline> timelines;
+  for (const Prediction& each : predictions) {
+    bars.push_back({each.setting.label(), each.run().seconds});
+    timelines.push_back(
+        {each.setting.label(), each.run().statistics.trace, 0, each.run().seconds, worker_lanes(each.report.workers)});
+  }
+  page.add(report::table(table_of(predictions)))
+      .add(report::bar_chart("Simulated time", {.format = duration}, bars))
+      .heading("Simulated timeline by worker")
+      .add(report::timeline(timelines))
+      .write(out);
+}
+
+Words notes_on(const cli::Report& recorded, const std::vector<Setting>& settings, const replay::Node& node) {
+  const Workers& workers = recorded.workers;
+  Words notes{fmt::format("Measured: {} took {} with {}.", recorded.program,
+                          duration(recorded.runs[typical_run(recorded)].seconds),
+                          Setting{recorded.policy, workers.cpu, workers.cuda}.label()),
+              fmt::format("Everything below is simulated, on a node of {} cores and {} GPUs.", node.cores, node.gpus)};
+  if (workers.cuda == 0 && std::ranges::any_of(settings, [](const Setting& setting) { return setting.gpus > 0; })) {
+    notes.emplace_back(
+        "The recording had no GPU: its tasks are cut for cores, and their GPU times are rough estimates.");
+  }
+  if (recorded.runs.size() == 1)
+    notes.emplace_back("Its only run includes warming up; record with --repeat 3 to leave that out.");
+  return notes;
+}
+
+}  // namespace
+
+int simulate(const Options& options) {
+  check_outputs(options, {options.csv, options.html, options.trace}, {options.node});
+  node_of(options, {.cpu = 1});  // A bad file is refused before a long recording.
+  const std::optional<std::string> program = replay_program();
+  if (!program) throw std::runtime_error("simulate needs ewald-replay, which scripts/build-replay builds");
+  const Scratch scratch;
+  const std::string trace = recorded_trace(options, scratch, 3);
+  const cli::Report recorded = read_trace(trace);
+  if (tasks_of(recorded.runs[typical_run(recorded)]).empty()) throw InputError(trace + ": it holds no task");
+  const replay::Node node = node_of(options, recorded.workers);
+  const std::vector<Setting> settings = settings_of(options, recorded, node);
+  write_file(scratch / "node.json", [&](std::ostream& out) { write_node(out, node); });
+
+  std::deque<Prediction> predictions;
+  for (const Setting& setting : settings) {
+    execute({{*program, trace, scratch / "node.json", setting.sched, std::to_string(setting.cpus.value_or(0)),
+              std::to_string(setting.gpus.value_or(0)), scratch / "simulated.json", scratch.path()}});
+    predictions.push_back({setting, read_trace(scratch / "simulated.json")});
+    add_efficiency(predictions, options);
+    if (settings.size() > 1)
+      options.say(fmt::format("[{}/{}] {}", predictions.size(), settings.size(), setting.label()));
+  }
+  const Words notes = notes_on(recorded, settings, node);
+  write_file(options.csv, [&](std::ostream& out) { write_csv(out, predictions); });
+  write_file(options.html, [&](std::ostream& out) { write_html(out, predictions, notes); });
+  write_file(options.trace, [&](std::ostream& out) { cli::write_trace(out, predictions.back().report); });
+  for (const std::string& note : notes) std::cout << note << '\n';
+  std::cout << report::plain_table(table_of(predictions));
+  return 0;
+}
+
+}  // namespace ewald::tune

@@ -1,0 +1,52 @@
+#include "drivers/tune/watched_files.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+namespace ewald::tune {
+
+namespace fs = std::filesystem;
+
+WatchedFiles::WatchedFiles(const Words& command) {
+  for (const std::string& word : command) {
+    // An option may hold its value, as in --csv=FILE and -oFILE.
+    const std::size_t start = word.starts_with("--") ? word.find('=') + 1 : word.starts_with('-') ? 2 : 0;
+    const fs::path path = word.substr(std::min(start, word.size()));
+    add(path);
+    std::error_code no_folder;
+    for (const fs::directory_entry& entry : fs::directory_iterator(path, no_folder)) add(entry.path());
+  }
+}
+
+void WatchedFiles::add(const fs::path& file) {
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || file.filename().string().starts_with(".ewald-") ||
+      file.string().starts_with("/dev/std")) {
+    return;
+  }
+  stamps_[fs::absolute(file).lexically_normal()] =
+      fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+Words WatchedFiles::written_since(const WatchedFiles& before) const {
+  Words written;
+  for (const auto& [file, stamp] : stamps_) {
+    const auto earlier = before.stamps_.find(file);
+    if (earlier == before.stamps_.end() || earlier->second != stamp) written.push_back(file);
+  }
+  return written;
+}
+
+std::uint64_t WatchedFiles::fingerprint(const std::function<bool(const fs::path&)>& ignores) const {
+  std::uint64_t sum = 0;
+  for (const auto& [file, stamp] : stamps_) sum += ignores(file) ? 0 : hash_of(file + stamp);
+  return sum;
+}
+
+std::uint64_t hash_of(std::string_view text) {
+  std::uint64_t hash = 14695981039346656037U;  // FNV-1a.
+  for (const unsigned char byte : text) hash = (hash ^ byte) * 1099511628211U;
+  return hash;
+}
+
+}  // namespace ewald::tune
