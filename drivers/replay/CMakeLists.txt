@@ -13,4 +13,4 @@ ewald_executable(ewald-replay
           ${EWALD_SIMULATED_STARPU}/lib/libstarpu-1.4.so ${CMAKE_DL_LIBS})
 target_include_directories(ewald-replay SYSTEM PRIVATE ${EWALD_SIMULATED_STARPU}/include/starpu/1.4)
 target_link_options(ewald-replay PRIVATE LINKER:--disable-new-dtags)  # Its path then beats LD_LIBRARY_PATH.
-set_target_properties(ewald-replay PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
+set_target_properties(ewald-replay PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)

@@ -6,10 +6,13 @@ ewald_library(ewald_tune
   SOURCES calibrate.cpp commands.cpp diagnosis.cpp doctor.cpp fxt.cpp graph.cpp outcome.cpp overhead.cpp process.cpp
           samples.cpp simulate.cpp spin.cu sweep.cpp sweep_report.cpp sweep_state.cpp watched_files.cpp
   PUBLIC ewald_cli ewald_compare ewald_recordings ewald_report
-  PRIVATE ewald_grid_files ewald_simd ewald_spelling fmt::fmt)
+  PRIVATE ewald_grid_driver ewald_simd ewald_spelling fmt::fmt)
 ewald_executable(ewald-tune SOURCES main.cpp PRIVATE ewald_spelling ewald_tune fmt::fmt)
 # ewald-tune runs them.
 add_dependencies(ewald-tune ewald-grid ewald-integrate ewald-simulate)
+if(TARGET ewald-replay)
+  add_dependencies(ewald-tune ewald-replay)
+endif()
 
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS EWALD_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(commands.cpp PROPERTIES

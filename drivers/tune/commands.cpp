@@ -57,8 +57,17 @@ void write_file(const std::string& path, const std::function<void(std::ostream&)
   file.commit();
 }
 
-std::optional<std::string> replay_program() { return if_there(own_folder() / "../libexec/ewald-replay"); }
+std::optional<std::string> replay_program() {
+  const char* const named = std::getenv("EWALD_REPLAY");
+  return if_there(named != nullptr ? named : own_folder() / "../libexec/ewald-replay");
+}
 
-std::optional<std::string> fxt_tool() { return if_there(EWALD_FXT_TOOL); }
+std::optional<std::string> fxt_tool() {
+  try {
+    return fs::exists(EWALD_FXT_TOOL) ? EWALD_FXT_TOOL : located({"starpu_fxt_tool"})[0];
+  } catch (const InputError&) {
+    return {};
+  }
+}
 
 }  // namespace ewald::tune

@@ -84,7 +84,7 @@ void describe(const Observations& seen) {
                        : stored.file.filename().string() + ": stale or damaged");
   }
   show("Policies", fmt::format("{}", fmt::join(machine.policies, " ")));
-  show("FxT", fxt_tool().value_or("not in this StarPU"));
+  show("FxT", fxt_tool().value_or("no converter found"));
   show("SimGrid", replay_program().value_or("not built; scripts/build-replay does that"));
   for (const auto& [name, value] : seen.variables) show("Variables", fmt::format("{}={}", name, value));
 }

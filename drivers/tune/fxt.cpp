@@ -11,7 +11,7 @@ int fxt(const Options& options) {
   const Words command = located(options.command);
   if (options.output.empty()) throw InputError("fxt needs a folder to write into: give -o FOLDER");
   const std::optional<std::string> tool = fxt_tool();
-  if (!tool) throw std::runtime_error("this StarPU has no FxT; install libfxt-dev, and build StarPU --with-fxt");
+  if (!tool) throw std::runtime_error("starpu_fxt_tool is not in PATH; a StarPU built --with-fxt has it");
   std::error_code failure;
   fs::create_directories(options.output, failure);
   if (failure) throw InputError(fmt::format("{}: cannot be made a folder: {}", options.output, failure.message()));
