@@ -57,7 +57,7 @@ std::string html_text(std::string_view text) {
 
 std::string json_string(std::string_view text) {
   const auto escape = [](char letter) {
-    const bool is_special = letter < ' ' || std::string_view("\"\\<>&").find(letter) != std::string_view::npos;
+    const bool is_special = letter < ' ' || std::string_view("\"'\\<>&").find(letter) != std::string_view::npos;
     return is_special ? fmt::format("\\u{:04x}", int{letter}) : std::string(1, letter);
   };
   return '"' + translated(text, escape) + '"';

@@ -48,12 +48,13 @@ double work_bound(std::span<const TraceEvent> tasks, const Workers& workers) {
 }
 
 double submission_seconds(const cli::TimedRun& run) {
-  double waiting = 0, end = run.start;
+  double waiting = 0, end = run.start, last_end = run.start;
   for (const ItemTimes& item : run.statistics.items) {
     waiting += std::clamp(item.blocked + item.waited, 0.0, std::max(0.0, item.opened - end));
     end = std::max(end, item.closed);
+    last_end = std::max(last_end, item.ended);
   }
-  return end - run.start - waiting;
+  return end - run.start - waiting + std::max(0.0, run.start + run.seconds - last_end);
 }
 
 }  // namespace

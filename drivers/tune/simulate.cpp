@@ -41,11 +41,13 @@ replay::Node node_of(const Options& options, const Workers& recorded) {
 
 std::vector<Setting> settings_of(const Options& options, const cli::Report& recorded, const replay::Node& node) {
   const bool was_mixed = recorded.workers.cpu > 0 && recorded.workers.cuda > 0;
+  const int had = recorded.workers.cpu + recorded.workers.host_only;
   std::vector<Setting> settings;
   for (const std::string& policy : options.sched.empty() ? Words{""} : options.sched) {
     for (const int asked : options.cpus.empty() ? std::vector{-1} : options.cpus) {
       for (const int gpus : options.gpus.empty() ? std::vector{node.gpus} : options.gpus) {
-        const int cpus = asked >= 0 ? asked : gpus == 0 || was_mixed ? std::max(1, node.cores - gpus) : 0;
+        const int free_cores = std::max(1, std::min(node.cores - gpus, options.node.empty() ? had : node.cores));
+        const int cpus = asked >= 0 ? asked : gpus == 0 || was_mixed ? free_cores : 0;
         if (gpus > node.gpus || (asked > 0 && cpus + gpus > node.cores)) {
           throw InputError(fmt::format("{} CPU and {} GPU workers do not fit a node of {} cores and {} GPUs", cpus,
                                        gpus, node.cores, node.gpus));

@@ -85,9 +85,8 @@ std::vector<ScriptedItem> read_further_ahead(std::vector<ScriptedItem> items, co
       ordered.push_back(std::move(item));
       continue;
     }
-    // The lead builds up over the first frames, so that their units need not wait for all of it to be submitted.
     ++due;
-    while (started < std::min({due + further, 2 * due, reads.size()})) ordered.push_back(std::move(*reads[started++]));
+    while (started < std::min(due + further, reads.size())) ordered.push_back(std::move(*reads[started++]));
   }
   return ordered;
 }

@@ -7,10 +7,11 @@
 
 namespace ewald::testing {
 
-#define EWALD_SKIP_WITHOUT_BROWSER()                                                                           \
-  EWALD_SKIP_UNLESS_FULL();                                                                                    \
-  if (::ewald::testing::run_program({"chromium", "--version"}).status != 0) GTEST_SKIP() << "chromium is not " \
-                                                                                            "installed"
+#define EWALD_SKIP_WITHOUT_BROWSER()                                        \
+  EWALD_SKIP_UNLESS_FULL();                                                 \
+  if (::ewald::testing::run_program({"chromium", "--version"}).status != 0) \
+  GTEST_SKIP() << "chromium is not "                                        \
+                  "installed"
 
 /// Loads the page and runs the body of a JavaScript function in it, which has `$` and `$$` to find elements. Returns
 /// its value as JSON, or else the first error on the page.

@@ -51,13 +51,14 @@ TEST(Bounds, GiveCoresWhatGainsLeastFromAGpu) {
 TEST(Load, TellsTheSubmittingThreadsWorkFromItsWaits) {
   cli::TimedRun run{10, {}, 100};
   run.statistics.trace = {task("cuda 0", 3), task("cuda 1", 1), task("cpu 0", 2), {"host 0 to gpu 0", "x", 0, 1}};
-  run.statistics.items = {{1, 0, 101, 102}, {.item = 2, .waited = 1, .opened = 108, .closed = 109, .blocked = 2}};
+  run.statistics.items = {{1, 0, 101, 102},
+                          {.item = 2, .waited = 1, .opened = 108, .closed = 109, .ended = 109.5, .blocked = 2}};
   const Workers workers{.cuda = 2, .host_only = 4};
   const Load load = load_of(run, workers);
   EXPECT_DOUBLE_EQ(load.idle, 0.8);
   EXPECT_DOUBLE_EQ(load.cores, 0.05);
   EXPECT_DOUBLE_EQ(load.busiest_link, 0.1);
-  EXPECT_DOUBLE_EQ(load.submission, 0.6);
+  EXPECT_DOUBLE_EQ(load.submission, 0.65);
   EXPECT_EQ(limit_of(run, workers), "submission");
 }
 

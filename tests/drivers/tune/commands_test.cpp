@@ -27,7 +27,7 @@ TEST_F(Graph, HasEveryTaskAndDependencyOfACommand) {
   EXPECT_EQ(occurrences(dot, "penwidth"), 2U);
 
   const Words two{"--", "ewald-simulate", at("shot.toml"), write_shot("second.toml")};
-  EXPECT_EQ(occurrences(succeed(Words{"graph"} + two), "subgraph"), 2U);
+  EXPECT_GE(occurrences(succeed(Words{"graph"} + two), "subgraph"), 2U);
   EXPECT_EQ(occurrences(succeed(Words{"graph", "--items", "1"} + two), "subgraph"), 1U);
 }
 

@@ -85,7 +85,7 @@ TEST_F(Simulate, IsBoundByTheSubmittingThread) {
 TEST_F(Simulate, IsBoundByALinkOrByAllOfThem) {
   expect(predict({.bytes_out = 20000000}).at(0), 0.8, "a link");
   expect(predict({.bytes_in = 20000000}).at(0), 0.4, "a link");
-  expect(predict({.bytes_in = 20000000}, {}, R"(, "all_links_GB_per_s": 20)").at(1), 0.2, "a link");
+  expect(predict({.bytes_in = 20000000}, {"--sched", "eager"}, R"(, "all_links_GB_per_s": 20)").at(1), 0.2, "a link");
 }
 
 TEST_F(Simulate, IsBoundByTheCoresThatRead) {
