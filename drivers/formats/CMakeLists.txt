@@ -3,6 +3,7 @@ ewald_library(ewald_expt SOURCES expt.cpp PUBLIC ewald_model
   PRIVATE ewald_compressed_file ewald_spelling nlohmann_json::nlohmann_json)
 ewald_library(ewald_output_file SOURCES output_file.cpp PRIVATE fmt::fmt)
 ewald_library(ewald_spelling SOURCES spelling.cpp)
+ewald_library(ewald_gemmi_writers SOURCES gemmi_writers.cpp PRIVATE gemmi::headers)
 ewald_library(ewald_hdf5 SOURCES hdf5.cpp PUBLIC ewald::hdf5 ewald_output_file PRIVATE fmt::fmt)
 ewald_library(ewald_text_table SOURCES text_table.cpp PRIVATE ewald_compressed_file ewald_spelling fmt::fmt)
 ewald_library(ewald_png SOURCES png.cpp PUBLIC ewald_output_file PRIVATE PNG::PNG ZLIB::ZLIB)
@@ -14,4 +15,5 @@ ewald_library(ewald_observations
   SOURCES csv_input.cpp dials_output.cpp frame_csv.cpp merged_output.cpp mtz_output.cpp observation_file.cpp
           observation_input.cpp refl_input.cpp
   PUBLIC ewald_expt ewald_frames
-  PRIVATE ewald_compressed_file ewald_spelling ewald_text_table fmt::fmt gemmi::headers msgpack::headers)
+  PRIVATE ewald_compressed_file ewald_gemmi_writers ewald_spelling ewald_text_table fmt::fmt gemmi::headers
+          msgpack::headers)

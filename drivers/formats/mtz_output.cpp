@@ -1,5 +1,3 @@
-#define USE_STD_SNPRINTF
-#define GEMMI_WRITE_IMPLEMENTATION
 #include <gemmi/mtz.hpp>
 
 #include "drivers/formats/merged_output.hpp"

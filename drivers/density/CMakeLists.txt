@@ -1,0 +1,6 @@
+ewald_library(ewald_density_files
+  SOURCES factor_files.cpp map_file.cpp model_file.cpp
+  PUBLIC ewald_density
+  PRIVATE ewald_compressed_file ewald_gemmi_writers ewald_spelling fmt::fmt gemmi::headers)
+set_source_files_properties(model_file.cpp PROPERTIES COMPILE_OPTIONS -O1)  # gemmi's readers take long to compile.
+ewald_executable(ewald-density SOURCES main.cpp PRIVATE ewald_cli ewald_density_files fmt::fmt)

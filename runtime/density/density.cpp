@@ -1,0 +1,180 @@
+#include "runtime/density/density.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "codelets/core/error.hpp"
+#include "codelets/density/factors.hpp"
+#include "runtime/density/solvent_mask.hpp"
+#include "runtime/density/tables.hpp"
+
+namespace ewald::density {
+namespace {
+
+void require_within(double value, double lo, double hi, const char* name, const char* unit) {
+  if (value >= lo && value <= hi) return;
+  throw InputError(fmt::format("{} is {:.6g}, but must be from {} to {}{}", name, value, lo, hi, unit));
+}
+
+/// 0 0 0 comes first.
+Array<model::Miller> list_reflections(Engine& engine, const Mat3& axes, const model::SpaceGroup& group, double d_min) {
+  const Sampling finest(axes, d_min / (2 * oversampling), d_min);
+  const Mat3 reciprocal = transposed(inverse(axes));
+  const auto& highest = finest.box.highest;
+  std::vector<model::Miller> list{{0, 0, 0}};
+  for (int h = -highest[0]; h <= highest[0]; ++h) {
+    for (int k = -highest[1]; k <= highest[1]; ++k) {
+      for (int l = -highest[2]; l <= highest[2]; ++l) {
+        const model::Miller hkl{h, k, l};
+        const Vec3 s = model::to_vector(hkl) * reciprocal;
+        if (dot(s, s) > finest.reach || dot(s, s) == 0) continue;
+        if (group.is_in_asymmetric_unit(hkl) && !group.is_absent(hkl)) list.push_back(hkl);
+      }
+    }
+  }
+  if (list.size() == 1) throw InputError(fmt::format("this cell has no reflection up to {} Å", d_min));
+  const Array<model::Miller> array = engine.array<model::Miller>(list.size());
+  std::ranges::copy(list, array.begin());
+  return array;
+}
+
+Buffer<const Operation> to_buffer(Engine& engine, const std::vector<Operation>& operations) {
+  const Array<Operation> array = engine.array<Operation>(operations.size());
+  std::ranges::copy(operations, array.begin());
+  return engine.constant(array, "symmetry");
+}
+
+/// Those of f₀ + f' and of f'', for the elements that occur.
+struct FormFactors {
+  FormFactors(std::span<const Atom> atoms, const Settings& settings) {
+    for (const Atom& atom : atoms) {
+      const int element = atom.atomic_number;
+      if (real.contains(element)) continue;
+      const std::complex<double> anomalous = settings.energy_ev ? dispersion(element, *settings.energy_ev) : 0;
+      if (!std::isfinite(std::abs(anomalous))) {
+        throw InputError(fmt::format("the energy lies on an edge of element {}, where f' has no value", element));
+      }
+      FormFactor terms = tabulated_form_factor(element);
+      terms.back().amplitude += anomalous.real();
+      real[element] = shortened(terms, settings.d_min);
+      imaginary[element] = {{anomalous.imag(), 0}};
+    }
+  }
+
+  std::map<int, FormFactor> real, imaginary;
+};
+
+}  // namespace
+
+void Atom::validate() const {
+  constexpr double farthest = 1e6, lowest_b = -20, highest_b = 10000;
+  require_within(atomic_number, 1, heaviest_element, "its atomic number", "");
+  for (int i = 0; i < 3; ++i) require_within(position[i], -farthest, farthest, "a coordinate", " Å");
+  require_within(occupancy, -1000, 1000, "its occupancy", "");
+  if (!u) return require_within(b_factor, lowest_b, highest_b, "its B factor", " Å²");
+  const Mat3 skew = *u - transposed(*u);
+  if (!(dot(skew, skew) <= 1e-12 * dot(*u, *u))) throw InputError("its tensor U must be finite and symmetric");
+  for (const double b : eigenvalues(8 * pi * pi * *u))
+    require_within(b, lowest_b, highest_b, "a principal B factor", " Å²");
+}
+
+void Settings::validate() const {
+  require_within(d_min, 0.25, 1000, "d-min", " Å");  // The form factors end at 0.25 Å.
+  if (energy_ev) require_within(*energy_ev, 1000, 200000, "the energy", " eV");
+  if (!solvent) return;
+  require_within(solvent->density, 0, 5, "the solvent's density", " e/Å³");
+  require_within(solvent->b_factor, 0, 1000, "the solvent's B factor", " Å²");
+}
+
+struct Calculator::State {
+  Engine& engine;
+  Settings settings;
+  Mat3 to_fractions;
+  Mat3 axes;  // Of the nearest cell that has the symmetry.
+  Buffer<const Operation> primitive_operations, all_operations;
+  Array<model::Miller> hkl;
+  std::vector<Range> ranges;  // Of those, for a task each.
+  std::vector<Buffer<const model::Miller>> hkl_of_range;
+
+  Contents place(std::span<const Atom> atoms) const {
+    if (atoms.size() > most_atoms) {
+      throw InputError(fmt::format("there are {} atoms, but the limit is {}", atoms.size(), most_atoms));
+    }
+    Contents contents{axes, atoms, std::vector<Vec3>(atoms.size())};
+    for (std::size_t i = 0; i < atoms.size(); ++i) {
+      try {
+        atoms[i].validate();
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("atom {}, counted from 0: {}", i, error.what()));
+      }
+      const Vec3 f = atoms[i].position * to_fractions;
+      contents.fractions[i] = {f.x - std::floor(f.x), f.y - std::floor(f.y), f.z - std::floor(f.z)};
+    }
+    return contents;
+  }
+};
+
+Calculator::Calculator(Engine& engine, const model::UnitCell& cell, const model::SpaceGroup& space_group,
+                       const Settings& settings) {
+  settings.validate();
+  space_group.require_compatible(cell);
+  const Symmetry symmetry = symmetry_of(space_group);
+  State state{engine,
+              settings,
+              inverse(cell.axes()),
+              space_group.symmetrized(cell).axes(),
+              to_buffer(engine, symmetry.primitive),
+              to_buffer(engine, symmetry.all)};
+  state.hkl = list_reflections(engine, state.axes, space_group, settings.d_min);
+  state.ranges =
+      Item(engine).split(Factors::cost({}, state.hkl.size(), symmetry.primitive.size(), 0, 0, 0), state.hkl.size());
+  for (const Range& range : state.ranges) {
+    state.hkl_of_range.push_back(engine.constant(state.hkl.slice(range.first, range.count), "indices"));
+  }
+  state_ = std::make_shared<const State>(std::move(state));
+}
+
+Future<StructureFactors> Calculator::compute(std::span<const Atom> atoms) const {
+  const State& state = *state_;
+  const Settings& settings = state.settings;
+  const Contents contents = state.place(atoms);
+  const FormFactors form_factors(atoms, settings);
+  const auto plus = state.engine.array<std::complex<double>>(state.hkl.size());
+  const auto minus = state.engine.array<std::complex<double>>(settings.energy_ev ? state.hkl.size() : 0);
+  std::ranges::fill(plus, 0.0);
+  std::ranges::fill(minus, 0.0);
+
+  Item item(state.engine);
+  std::vector<Reflections> reflections;
+  for (const Range& range : state.ranges) {
+    const auto output = [&](const Array<std::complex<double>>& all) {
+      return item.output(all.empty() ? all : all.slice(range.first, range.count), "structure factors");
+    };
+    reflections.push_back({state.hkl_of_range[reflections.size()], output(plus), output(minus)});
+  }
+  const auto operations = static_cast<double>(state.primitive_operations.size());
+  for (const bool is_imaginary : {false, true}) {
+    if (is_imaginary && !settings.energy_ev) continue;
+    for (Layer& layer :
+         submit_atoms(item, contents, is_imaginary ? form_factors.imaginary : form_factors.real, settings.d_min)) {
+      layer.weight = static_cast<double>(state.all_operations.size()) / operations;
+      layer.is_imaginary = is_imaginary;
+      submit_transform(item, layer, state.axes, state.primitive_operations, reflections);
+    }
+  }
+  if (settings.solvent) {
+    // The mask has the whole cell. The mean over the operations takes out what its grid lacks of their symmetry.
+    Layer mask = submit_solvent_mask(item, contents, state.all_operations, settings.d_min);
+    mask.weight = settings.solvent->density / operations;
+    mask.blur = -settings.solvent->b_factor;
+    submit_transform(item, mask, state.axes, state.primitive_operations, reflections);
+  }
+  return item.finish([hkl = state.hkl, plus, minus] {
+    const auto rest = [](const auto& all) { return all.empty() ? all : all.slice(1, all.size() - 1); };
+    return StructureFactors{rest(hkl), rest(plus), rest(minus), plus[0].real()};
+  });
+}
+
+}  // namespace ewald::density

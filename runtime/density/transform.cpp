@@ -1,0 +1,48 @@
+#include "runtime/density/transform.hpp"
+
+#include <algorithm>
+
+#include "codelets/density/factors.hpp"
+#include "codelets/density/fft.hpp"
+
+namespace ewald::density {
+
+void submit_transform(Item& item, const Layer& layer, const Mat3& cell_axes, const Buffer<const Operation>& operations,
+                      std::span<const Reflections> reflections) {
+  Engine& engine = item.engine();
+  const Box& box = layer.sampling.box;
+  const bool for_gpu = engine.workers().cuda > 0;
+  const Buffer<Term> scratch = engine.temporary<Term>(
+      std::max(FftPlanes::scratch_size(box, for_gpu), FftColumns::scratch_size(box, for_gpu)), "scratch");
+
+  item.set_priority(5);  // Each frees a slab, which is still in the cache.
+  std::vector<Buffer<Term>> planes;
+  for (const Buffer<double>& slab : layer.slabs) {
+    planes.push_back(engine.temporary<Term>(FftPlanes::output_size(box, slab.size() / box.plane_size()), "transform"));
+    item.submit<FftPlanes>(box, slab, scratch, planes.back());
+  }
+
+  const int rows = box.kept(1);
+  const std::size_t pieces =
+      std::min(item.split(FftColumns::cost({box, {0, rows}}), rows).size(), Factors::most_pieces);
+  const int piece_rows = (rows - 1) / static_cast<int>(pieces) + 1;
+  std::vector<Buffer<Term>> transform;
+  for (int first = 0; first < rows; first += piece_rows) {
+    const FftColumns::Params params{box, {first, std::min(piece_rows, rows - first)}};
+    transform.push_back(engine.temporary<Term>(FftColumns::output_size(params), "transform"));
+    item.submit<FftColumns>(params, planes, scratch, transform.back());
+  }
+
+  const Factors::Params params{box,
+                               piece_rows,
+                               transposed(inverse(cell_axes)),
+                               layer.sampling.reach,
+                               layer.weight * determinant(layer.sampling.steps),
+                               layer.blur,
+                               layer.is_imaginary};
+  for (const Reflections& some : reflections) {
+    item.submit<Factors>(params, some.hkl, operations, transform, some.plus, some.minus);
+  }
+}
+
+}  // namespace ewald::density

@@ -1,0 +1,1 @@
+ewald_test(density-codelets SOURCES codelets_test.cpp PRIVATE ewald_density_codelets)

@@ -1,0 +1,196 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "codelets/core/error.hpp"
+#include "drivers/density/model_file.hpp"
+#include "drivers/formats/structure_factor_file.hpp"
+#include "drivers/formats/text_table.hpp"
+#include "tests/runtime/density/direct_sum.hpp"
+#include "tests/support/files.hpp"
+
+namespace ewald::density {
+namespace {
+
+namespace fs = std::filesystem;
+using reference::direct_sum;
+using reference::r_factor;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using testing::run_driver;
+using Factors = std::vector<std::complex<double>>;
+
+const std::string pdb = R"(HEADER    A TEST
+CRYST1   12.000   14.000   16.000  90.00 100.00  90.00 P 1 21 1      2
+MTRIX1   2  0.000000 -1.000000  0.000000        1.00000
+MTRIX2   2  1.000000  0.000000  0.000000        2.00000
+MTRIX3   2  0.000000  0.000000  1.000000        3.00000
+MTRIX1   3 -1.000000  0.000000  0.000000        0.00000    1
+MTRIX2   3  0.000000 -1.000000  0.000000        0.00000    1
+MTRIX3   3  0.000000  0.000000  1.000000        0.00000    1
+MODEL        1
+ATOM      1  CA AMSE A   1       1.500   2.250  -3.000  0.50 12.00           C
+HETATM    2 SE   MSE A   1       4.000   1.000   2.000  1.00 15.00          SE
+ANISOU    2 SE   MSE A   1     2000   1000   3000    500   -250    100      SE
+ENDMDL
+MODEL        2
+ATOM      1  CA  MSE A   1       9.000   9.000   9.000  1.00 12.00           C
+ENDMDL
+END
+)";
+
+const std::string mmcif = R"(# The same.
+data_test
+_cell.length_a 12
+_cell.length_b 14
+_cell.length_c 16
+_cell.angle_alpha 90
+_cell.angle_beta 100
+_cell.angle_gamma 90
+_symmetry.space_group_name_H-M 'P 21'
+loop_ _struct_ncs_oper.id _struct_ncs_oper.code
+_struct_ncs_oper.matrix[1][1] _struct_ncs_oper.matrix[1][2] _struct_ncs_oper.matrix[1][3] _struct_ncs_oper.vector[1]
+_struct_ncs_oper.matrix[2][1] _struct_ncs_oper.matrix[2][2] _struct_ncs_oper.matrix[2][3] _struct_ncs_oper.vector[2]
+_struct_ncs_oper.matrix[3][1] _struct_ncs_oper.matrix[3][2] _struct_ncs_oper.matrix[3][3] _struct_ncs_oper.vector[3]
+2 generate 0 -1 0 1 1 0 0 2 0 0 1 3
+loop_ _atom_site.id _atom_site.type_symbol _atom_site.label_atom_id _atom_site.label_alt_id _atom_site.label_comp_id
+_atom_site.label_asym_id _atom_site.label_seq_id _atom_site.auth_seq_id
+_atom_site.Cartn_x _atom_site.Cartn_y _atom_site.Cartn_z _atom_site.occupancy _atom_site.B_iso_or_equiv
+1 C CA A MSE A 1 1 1.5 2.25 -3 0.5 12
+2 Se SE . MSE A 1 1 4 1 2 1 15
+loop_ _atom_site_anisotrop.id _atom_site_anisotrop.U[1][1] _atom_site_anisotrop.U[2][2] _atom_site_anisotrop.U[3][3]
+_atom_site_anisotrop.U[1][2] _atom_site_anisotrop.U[1][3] _atom_site_anisotrop.U[2][3]
+2 0.2 0.1 0.3 0.05 -0.025 0.01
+)";
+
+/// What both say.
+Structure described() {
+  return {{12, 14, 16, 90, 100, 90},
+          model::SpaceGroup::from_name("P 1 21 1"),
+          {{6, {1.5, 2.25, -3}, 0.5, 12},
+           {34, {4, 1, 2}, 1, 0, from_rows({0.2, 0.05, -0.025}, {0.05, 0.1, 0.01}, {-0.025, 0.01, 0.3})},
+           {6, {-1.25, 3.5, 0}, 0.5, 12},
+           {34, {0, 6, 5}, 1, 0, from_rows({0.1, -0.05, -0.01}, {-0.05, 0.2, -0.025}, {-0.01, -0.025, 0.3})}}};
+}
+
+std::string replaced(std::string text, const std::string& from, const std::string& to) {
+  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
+    text.replace(at, from.size(), to);
+  return text;
+}
+
+class DensityDriver : public ::testing::Test {
+ protected:
+  const testing::TemporaryFolder folder;
+  const fs::path model = folder.write("a model é.pdb", pdb);
+};
+
+TEST_F(DensityDriver, ReadsBothFormatsHoweverTheyWereSaved) {
+  const std::vector<model::Miller> indices{{1, 2, 3}, {-4, 1, 5}, {6, 3, -2}};
+  for (const std::string& text :
+       {pdb, mmcif, "\xEF\xBB\xBF" + replaced(pdb, "\n", "  \r\n\r\n"), replaced(mmcif, "\n", "\r\n"),
+        "Model of my crystal\n" + replaced(pdb, "ATOM  ", "atom  ")}) {
+    EXPECT_LT(r_factor(direct_sum(read_model(folder.write("model", text)), indices), direct_sum(described(), indices)),
+              1e-6)
+        << text;
+  }
+}
+
+TEST_F(DensityDriver, NamesTheFileAndThePlaceOfAFault) {
+  const auto expect = [&](const std::string& text, const char* message) {
+    const fs::path path = folder.write("bad.pdb", text);
+    EXPECT_THAT([&] { read_model(path); },
+                ::testing::ThrowsMessage<InputError>(AllOf(HasSubstr("bad.pdb: "), HasSubstr(message))));
+  };
+  expect("", "it has no atoms");
+  expect(replaced(pdb, "CRYST1", "REMARK"), "it has no unit cell");
+  expect(replaced(pdb, "P 1 21 1", "P 9     "), "P 9");
+  expect(replaced(pdb, "P 1 21 1", "P 4     "), "not tetragonal");
+  expect(replaced(pdb, "2.250", "2,250"), "line 10: columns 39 to 46 must hold a coordinate, but have '2,250'");
+  expect(replaced(pdb, "  0.50", "      "), "must hold the occupancy");
+  expect(replaced(pdb, "   1.500", "\t1.500"), "not tabs");
+  expect(pdb.substr(0, pdb.find("15.00") + 1), "line 11: columns 61 to 66 must hold the B factor");
+  expect(replaced(pdb, "           C\n", "           Q\n"), "atom 1 (A/MSE 1/CA.A): its element is unknown");
+  expect(replaced(pdb, "MODEL        1",
+                  "SCALE1      0.500000  0.000000  0.000000        0.00000\nSCALE2      0.000000  0.500000  0.000000   "
+                  "     0.00000\nSCALE3      0.000000  0.000000  0.500000        0.00000\nMODEL        1"),
+         "SCALE records");
+  expect(replaced(mmcif, "0.5 12", "0,5 12"), "_atom_site.occupancy: '0,5' is not a number");
+  expect(replaced(mmcif, "2.25", "?"), "a coordinate is nan");
+}
+
+TEST_F(DensityDriver, WritesTheSameFactorsAsCsvAndMtzAndAMapOfThem) {
+  const testing::Outcome outcome = run_driver({"ewald-density", model, "--d-min", "1.2", "--energy", "12700", "--csv",
+                                               folder / "f.csv", "--mtz", folder / "f.mtz", "--map", folder / "f.map"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const TextTable csv(folder / "f.csv", {{"h", "k", "l", "re", "im"}});
+  const std::vector<int> h = csv.integers("h"), k = csv.integers("k"), l = csv.integers("l");
+  std::vector<model::Miller> indices;
+  Factors factors;
+  for (std::size_t i = 0; i < csv.rows(); ++i) {
+    indices.push_back({h[i], k[i], l[i]});
+    factors.emplace_back(csv.reals("re")[i], csv.reals("im")[i]);
+  }
+  EXPECT_LT(r_factor(factors, direct_sum(described(), indices, 12700)), 5e-5);
+
+  const formats::StructureFactorList mtz = formats::read_structure_factors(folder / "f.mtz", {{"FC(+)", "FC(-)"}});
+  ASSERT_EQ(mtz.indices, indices);
+  for (std::size_t i = 0; i < indices.size(); ++i) ASSERT_NEAR(mtz.values[i], std::abs(factors[i]), 1e-4);
+
+  // Transforming the map again gives the mean of a reflection and its mate's conjugate, which FC and PHIC also hold.
+  const std::string bytes = testing::read_text(folder / "f.map");
+  std::array<int, 3> size{};
+  std::memcpy(size.data(), bytes.data(), sizeof size);
+  std::vector<float> map(std::size_t(size[0]) * size[1] * size[2]);
+  std::memcpy(map.data(), &bytes[bytes.size() - 4 * map.size()], 4 * map.size());
+  const formats::StructureFactorList phased = formats::read_structure_factors(folder / "f.mtz", {{"FC"}, "PHIC"});
+  for (const model::Miller hkl : {model::Miller{0, 0, 0}, {1, 2, 3}, {-3, 1, 4}}) {
+    std::complex<double> sum;
+    for (int i = 0; i < std::ssize(map); ++i) {
+      const Vec3 f{1.0 * (i % size[0]) / size[0], 1.0 * (i / size[0] % size[1]) / size[1],
+                   std::floor(1.0 * i / size[0] / size[1] + 1e-9) / size[2]};
+      sum += double{map[i]} *
+             std::polar(determinant(described().cell.axes()) / map.size(), 2 * pi * dot(model::to_vector(hkl), f));
+    }
+    const Factors mates = direct_sum(described(), {{hkl, {-hkl[0], -hkl[1], -hkl[2]}}}, 12700);
+    EXPECT_LT(std::abs(sum - (mates[0] + std::conj(mates[1])) / 2.0), 5e-3);
+    if (hkl == model::Miller{}) continue;
+    const std::size_t row = std::ranges::find(phased.indices, hkl) - phased.indices.begin();
+    EXPECT_LT(std::abs(sum - std::polar(phased.values.at(row), phased.phases_deg.at(row) * degree)), 5e-3);
+  }
+}
+
+TEST_F(DensityDriver, RefusesBadUsageAndWritesNothing) {
+  const auto expect = [&](std::vector<std::string> command, const char* message) {
+    command.insert(command.begin(), {"ewald-density", "--csv", folder / "f.csv", "--gpus", "0"});
+    const testing::Outcome outcome = run_driver(command);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+    EXPECT_FALSE(exists(folder / "f.csv"));
+  };
+  expect({model}, "--d-min");
+  expect({"--d-min", "2"}, "give one model");
+  expect({model, "--d-min", "2", "--mtz", model}, "this is an input");
+  expect({folder.write("huge.pdb", replaced(pdb, "   12.000   14.000   16.000", " 1200.000 1400.000 1600.000")),
+          "--d-min", "1"},
+         "huge.pdb: at 1 Å this cell needs a grid");
+  EXPECT_EQ(testing::read_text(model), pdb);
+}
+
+TEST_F(DensityDriver, MatchesTheDirectSumsOfFiveDepositedModels) {
+  EWALD_SKIP_WITHOUT("density");
+  const std::pair<std::string, const char*> models[] = {
+      {"1orc.pdb", "1.54"}, {"5wkd.pdb", "1.8"}, {"1pfe.cif.gz", "1.1"}, {"5i55.cif", "1.45"}, {"5cvz.pdb", "3.3"}};
+  for (const auto& [name, d_min] : models) {
+    const fs::path data = testing::shared_path("density");
+    ASSERT_EQ(run_driver({"ewald-density", data / name, "--d-min", d_min, "--csv", folder / "f.csv"}).status, 0)
+        << name;
+    EXPECT_TRUE(testing::passes_compare("density", {folder / "f.csv", data / (name.substr(0, 4) + ".expected.csv.gz")}))
+        << name;
+  }
+}
+
+}  // namespace
+}  // namespace ewald::density
