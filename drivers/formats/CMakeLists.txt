@@ -6,6 +6,8 @@ ewald_library(ewald_spelling SOURCES spelling.cpp)
 ewald_library(ewald_gemmi_writers SOURCES gemmi_writers.cpp PRIVATE gemmi::headers)
 ewald_library(ewald_hdf5 SOURCES hdf5.cpp PUBLIC ewald::hdf5 ewald_output_file PRIVATE fmt::fmt)
 ewald_library(ewald_text_table SOURCES text_table.cpp PRIVATE ewald_compressed_file ewald_spelling fmt::fmt)
+ewald_library(ewald_toml_table SOURCES toml_table.cpp
+  PRIVATE ewald_compressed_file ewald_spelling fmt::fmt tomlplusplus::tomlplusplus)
 ewald_library(ewald_png SOURCES png.cpp PUBLIC ewald_output_file PRIVATE PNG::PNG ZLIB::ZLIB)
 ewald_library(ewald_structure_factor_file SOURCES structure_factor_file.cpp
   PRIVATE ewald_compressed_file ewald_spelling fmt::fmt gemmi::headers)

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "drivers/formats/spelling.hpp"
+#include "drivers/formats/toml_table.hpp"
 #include "drivers/simulate/experiment.hpp"
-#include "drivers/simulate/toml_table.hpp"
 #include "drivers/simulate/working_cell.hpp"
 
 namespace ewald::simulate {

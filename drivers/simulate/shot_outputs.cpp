@@ -12,9 +12,9 @@
 #include <set>
 
 #include "drivers/formats/spelling.hpp"
+#include "drivers/formats/toml_table.hpp"
 #include "drivers/simulate/picture.hpp"
 #include "drivers/simulate/result_file.hpp"
-#include "drivers/simulate/toml_table.hpp"
 
 namespace ewald::simulate {
 namespace {

@@ -25,6 +25,21 @@ namespace {
 constexpr std::size_t pieces_at_once = 16;
 constexpr std::size_t most_scratch_bytes = std::size_t{64} << 20;
 
+/// One scratch buffer for all of a simulator's shots, so that each worker holds one copy, of one size. With a buffer
+/// for each shot, cut in a different way each time, a stream on cores and GPUs fills the host's pool with spare blocks.
+class SharedScratch {
+ public:
+  Buffer<std::byte> of_at_least(Engine& engine, std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    if (buffer_.size() < bytes) buffer_ = engine.temporary<std::byte>(bytes, "scratch");
+    return buffer_;
+  }
+
+ private:
+  std::mutex mutex_;
+  Buffer<std::byte> buffer_;
+};
+
 /// A planned shot with its inputs registered. It holds all that is needed to run it again.
 struct Job {
   std::shared_ptr<const PlannedShot::State> planned;
@@ -33,6 +48,7 @@ struct Job {
   const Plan& plan;
   Buffer<const std::byte> beam, crystal;
   Buffer<const PlacedPanel> panels;
+  std::shared_ptr<SharedScratch> scratch;
 };
 
 struct TaskOutputs {
@@ -152,7 +168,7 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
   const std::vector<Range> runs = split_leaves(item, whole, result);
   std::size_t longest = std::ranges::max(runs, {}, &Range::count).count * leaf_pixels;
   if (engine.workers().cuda == 0) longest = std::min<std::size_t>(longest, Pixels::chunk_pixels);
-  const auto scratch = engine.temporary<std::byte>(ScratchLayout(whole, longest).bytes, "scratch");
+  const auto scratch = job->scratch->of_at_least(engine, ScratchLayout(whole, longest).bytes);
 
   std::vector<Buffer<double>> leaf_sums;
   std::vector<Buffer<KeyedTerm>> leaf_terms;
@@ -205,12 +221,13 @@ struct Simulator::Latest {
     beam.set(plan.beam.bytes());
     crystal.set(plan.crystal.bytes());
     panels.set(plan.panels);
-    return {planned.state(), shot, request, plan, beam.buffer(), crystal.buffer(), panels.buffer()};
+    return {planned.state(), shot, request, plan, beam.buffer(), crystal.buffer(), panels.buffer(), scratch};
   }
 
   std::mutex mutex;
   Input<std::byte> beam, crystal;
   Input<PlacedPanel> panels;
+  std::shared_ptr<SharedScratch> scratch = std::make_shared<SharedScratch>();
 };
 
 PlannedShot::PlannedShot(Shot shot, Request request) {
@@ -234,7 +251,7 @@ Buffer<double> Simulator::add_image(Item& item, const Shot& shot) {
   const Pixels::Params params = pixel_params(job.plan, job.shot, job.request, 0);
   Buffer<double> image = engine_->temporary<double>(params.count, "image");
   submit_pixels(item, job, params, {.image = image},
-                engine_->temporary<std::byte>(ScratchLayout(params, params.count).bytes, "scratch"));
+                job.scratch->of_at_least(*engine_, ScratchLayout(params, params.count).bytes));
   return image;
 }
 

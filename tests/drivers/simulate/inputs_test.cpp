@@ -15,6 +15,8 @@ using diffraction::agree;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
+constexpr double alike = 1e-11;  // Two runs may fall to a core and to a GPU.
+
 /// The half of reciprocal space with l > 0, and of that the half with k ≥ 0 that P 1 21 1 leaves distinct.
 template <class F>
 std::string each_row(const F& line) {
@@ -78,8 +80,8 @@ TEST(SimulateReads, AmplitudesSymmetryAndCellFromMtzAndMmcif) {
                            });
   const auto expected = compute(
       with_table("r.txt", text, {{"structure_factors.point_group", "'121'"}, {"structure_factors.friedel", "true"}}));
-  EXPECT_TRUE(agree(compute(with_table("r.mtz", monoclinic_mtz())), expected, 0));
-  EXPECT_TRUE(agree(compute(with_table("r-sf.cif", monoclinic_cif())), expected, 0));
+  EXPECT_TRUE(agree(compute(with_table("r.mtz", monoclinic_mtz())), expected, alike));
+  EXPECT_TRUE(agree(compute(with_table("r-sf.cif", monoclinic_cif())), expected, alike));
   EXPECT_FALSE(agree(compute(with_table("r.mtz", monoclinic_mtz(), {{"structure_factors.columns", "'imean'"}})),
                      expected, 0.01));
 }
@@ -90,7 +92,7 @@ TEST(SimulateReads, AnomalousPairsAsSeparateRows) {
                              return k == 0 ? plus : plus + fmt::format("{} {} {} {}\n", -h, -k, -l, f + 9);
                            });
   EXPECT_TRUE(agree(compute(with_table("r.mtz", monoclinic_mtz(), {{"structure_factors.columns", "['F(+)', 'F(-)']"}})),
-                    compute(with_table("r.txt", text, {{"structure_factors.point_group", "'121'"}})), 0));
+                    compute(with_table("r.txt", text, {{"structure_factors.point_group", "'121'"}})), alike));
 }
 
 TEST(SimulateReads, PhasesExpandedThroughScrewAxes) {
@@ -114,10 +116,10 @@ TEST(SimulateReads, PhasesExpandedThroughScrewAxes) {
   const auto expected = compute(with_table("r.txt", text, heavy({})));
   EXPECT_TRUE(
       agree(compute(with_table("r.mtz", monoclinic_mtz(), heavy({{"structure_factors.phase_column", "'PHIC'"}}))),
-            expected, 1e-12));
+            expected, alike));
   EXPECT_TRUE(
       agree(compute(with_table("r.cif", monoclinic_cif(), heavy({{"structure_factors.phase_column", "'phase_calc'"}}))),
-            expected, 1e-12));
+            expected, alike));
 }
 
 TEST(SimulateReads, NoDamagedOrMisdescribedReflectionFile) {
@@ -153,14 +155,14 @@ TEST(SimulateReads, SpaceGroupsInTheirUsualSpellings) {
   };
   const auto expected = from_text("point_group", "'121'");
   for (const char* group : {"'P 1 21 1'", "'p21'", "'P2(1)'", "'P2_1'", "'4'", "4"}) {
-    EXPECT_TRUE(agree(from_text("space_group", group), expected, 0)) << group;
+    EXPECT_TRUE(agree(from_text("space_group", group), expected, alike)) << group;
   }
   const std::string line = "_symmetry.space_group_name_H-M 'P 1 21 1'";
   for (const char* other : {"_symmetry.Int_Tables_number 4", "_space_group.name_H-M_alt 'P2(1)'"}) {
-    EXPECT_TRUE(agree(compute(with_table("r.cif", replaced(monoclinic_cif(), line, other))), expected, 0)) << other;
+    EXPECT_TRUE(agree(compute(with_table("r.cif", replaced(monoclinic_cif(), line, other))), expected, alike)) << other;
   }
   const std::string bare = replaced(monoclinic_cif(), line, "");
-  EXPECT_TRUE(agree(compute(with_table("r.cif", bare, {{"structure_factors.space_group", "'P21'"}})), expected, 0));
+  EXPECT_TRUE(agree(compute(with_table("r.cif", bare, {{"structure_factors.space_group", "'P21'"}})), expected, alike));
   EXPECT_THAT([&] { from_text("space_group", "'P5'"); }, ThrowsMessage<InputError>(HasSubstr("space_group: unknown")));
 
   // A hexagonal operation is not its own transpose's inverse, so this tells rows from columns.
@@ -168,7 +170,7 @@ TEST(SimulateReads, SpaceGroupsInTheirUsualSpellings) {
     return compute(with_table("r.txt", "h k l F\n1 2 0 900\n3 1 -1 700\n2 2 1 800\n4 1 0 600\n",
                               {{"structure_factors." + key, group}}));
   };
-  EXPECT_TRUE(agree(hexagonal("space_group", "'P6122'"), hexagonal("point_group", "'622'"), 0));
+  EXPECT_TRUE(agree(hexagonal("space_group", "'P6122'"), hexagonal("point_group", "'622'"), alike));
   EXPECT_FALSE(agree(hexagonal("space_group", "'P6122'"), hexagonal("point_group", "'6'"), 0.01));
 }
 
@@ -310,7 +312,7 @@ TEST(SimulateReads, FilesAsPeopleSaveThem) {
                                     {{"crystal.shape", "'Gauss Star'"}}));
   std::string text = "\xEF\xBB\xBF";
   for (const char c : testing::read_text(file)) text += c == '\n' ? "\r\n" : std::string(1, c);
-  EXPECT_TRUE(agree(compute(folder.write("case.toml", text)), compute(clean), 0));
+  EXPECT_TRUE(agree(compute(folder.write("case.toml", text)), compute(clean), alike));
 }
 
 }  // namespace

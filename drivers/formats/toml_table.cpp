@@ -1,4 +1,4 @@
-#include "drivers/simulate/toml_table.hpp"
+#include "drivers/formats/toml_table.hpp"
 
 #include <fmt/format.h>
 #include <toml++/toml.h>
@@ -11,7 +11,7 @@
 #include "drivers/formats/compressed_file.hpp"
 #include "drivers/formats/spelling.hpp"
 
-namespace ewald::simulate {
+namespace ewald {
 namespace {
 
 constexpr std::size_t largest_file = std::size_t{8} << 20;
@@ -258,4 +258,4 @@ Mat3 TomlTable::matrix(std::string_view key) const {
   return from_rows(rows[0].vector(what), rows[1].vector(what), rows[2].vector(what));
 }
 
-}  // namespace ewald::simulate
+}  // namespace ewald

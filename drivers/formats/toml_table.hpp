@@ -11,7 +11,7 @@
 
 #include "codelets/core/linear.hpp"
 
-namespace ewald::simulate {
+namespace ewald {
 
 class TomlTable {
  public:
@@ -73,4 +73,4 @@ class TomlTable {
 /// What the strings in a file's top-level tables name, if that exists. A file that is not TOML names nothing.
 std::vector<std::filesystem::path> files_named_in(const std::filesystem::path& file);
 
-}  // namespace ewald::simulate
+}  // namespace ewald
