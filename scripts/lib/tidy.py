@@ -36,7 +36,7 @@ def own_headers(build: Path) -> dict[Path, list[Path]]:
 
 
 def scope_options(cache_folder: Path, setting: str) -> list[str]:
-    """Loads tidy_scope.cpp, which more than halves the time. Without LLVM's headers the same checks just take longer."""
+    """Loads tidy_scope.cpp, which more than halves the time. Without LLVM's headers the checks just take longer."""
     source = Path(__file__).with_name("tidy_scope.cpp")
     plugin = cache_folder / f"scope-{hashlib.sha256((setting + digest(source)).encode()).hexdigest()[:16]}.so"
     config = Path(shutil.which("clang-tidy") or "").resolve().with_name("llvm-config")
