@@ -59,7 +59,7 @@ Workers choose_workers(const EngineOptions& options, const Topology& topology, i
 starpu_sched_policy& choose_policy(const EngineOptions& options, const Workers& workers) {
   if (!options.sched.empty()) return policy_named(options.sched);
   if (is_set("STARPU_SCHED")) return policy_named(std::getenv("STARPU_SCHED"));
-  return policy_named(workers.cuda > 0 ? "dmdas" : "lws");
+  return policy_named(workers.cuda > 0 ? "ewald" : "lws");
 }
 
 std::vector<int> devices_of(int gpus, int visible_gpus) {
