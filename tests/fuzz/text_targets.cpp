@@ -1,0 +1,52 @@
+#include "drivers/cli/settings_file.hpp"
+#include "drivers/density/model_file.hpp"
+#include "drivers/formats/compressed_file.hpp"
+#include "drivers/formats/expt.hpp"
+#include "drivers/formats/text_table.hpp"
+#include "runtime/engine/environment.hpp"
+#include "runtime/engine/stored_models.hpp"
+#include "tests/fuzz/harness.hpp"
+
+namespace ewald::fuzz {
+namespace {
+
+EWALD_FUZZ_TARGET(table) {
+  const bool is_lenient = bytes.size() % 2 == 0;
+  const TextTable table(as_file(bytes), {{"h", "k", "energy_eV", "weight"}, {"scale_"}, is_lenient, is_lenient});
+  for (const std::string& name : table.names()) {
+    if (table.reals(name).size() != table.rows()) throw std::logic_error("the columns differ in length");
+  }
+  if (table.has("h")) table.integers("h");
+}
+
+EWALD_FUZZ_TARGET(compressed) {
+  constexpr std::size_t limit = 1 << 20;
+  if (formats::decompress(bytes, limit).size() > limit) throw std::logic_error("the limit did not hold");
+}
+
+EWALD_FUZZ_TARGET(space_group) {
+  const model::SpaceGroup group =
+      bytes.starts_with("hall ") ? model::SpaceGroup::from_hall(bytes.substr(5)) : model::SpaceGroup::from_name(bytes);
+  if (model::SpaceGroup::from_hall(group.hall()).number() != group.number()) throw std::logic_error("it has changed");
+}
+
+EWALD_FUZZ_TARGET(expt) { formats::read_expt(as_file(bytes)); }
+
+EWALD_FUZZ_TARGET(atoms) { density::read_model(as_file(bytes)); }
+
+EWALD_FUZZ_TARGET(settings) {
+  EngineOptions options;
+  cli::fill_from_settings(as_file(bytes), options);
+}
+
+EWALD_FUZZ_TARGET(stored_models) {
+  const std::filesystem::path file = as_file(bytes);
+  detail::ScopedEnvironment environment;
+  environment.set("EWALD_CACHE", file.parent_path().string());
+  rename(file, load_models("fuzz").file);
+  const StoredModels models = load_models("fuzz");
+  if (!models.problem.empty() && !models.factors.empty()) throw std::logic_error("a damaged file is in use");
+}
+
+}  // namespace
+}  // namespace ewald::fuzz
