@@ -114,6 +114,7 @@ class Records {
       if (line.size() > longest_line) fail(fmt::format("it is longer than {} characters", longest_line));
       if (trimmed(line).find_first_not_of(" \t;,") != std::string::npos) return std::string(trimmed(line));
     }
+    if (number_ == 0) throw InputError(path_.string() + ": the file is empty");
     fail(fmt::format("the file ends before '{}'", wanted));
   }
 

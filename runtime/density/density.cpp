@@ -35,7 +35,7 @@ Array<model::Miller> list_reflections(Engine& engine, const Mat3& axes, const mo
     }
   }
   if (list.size() == 1) throw InputError(fmt::format("this cell has no reflection up to {} Å", d_min));
-  const Array<model::Miller> array = engine.array<model::Miller>(list.size());
+  Array<model::Miller> array = engine.array<model::Miller>(list.size());
   std::ranges::copy(list, array.begin());
   return array;
 }

@@ -21,8 +21,9 @@ CALLS = {
 ROWS = [*CALLS, "create"]
 
 # CP2K's milliseconds for ROWS: its development version after 2026.2, built with -march=native.
-RECORDED = {
+RECORDED: dict[str, tuple[str, list[tuple[float, ...]]]] = {
     "core": ("one Zen 5 core", [(1470, 1670, 5030, 58), (2160, 2340, 12100, 70), (5900, 6220, 11300, 63)]),
+    "xeon core": ("one Xeon core", [(2480, 2580, 7080, 107)]),
     "cores": ("16 Xeon threads", [(249, 212, 588, 102), (295, 287, 1283, 112), (805, 708, 1390, 102)]),
     "gpu": ("an H100", [(20.6, 19.3, 95.5, 218), (26.8, 31.0, 246, 242), (17.9, 19.9, 93.6, 339)]),
 }
@@ -82,7 +83,8 @@ def baseline(bench: Bench, workload: str, row: str, setup: str) -> Baseline:
         threads = 1 if setup == "core" else len(os.sched_getaffinity(0))
         deck = bench.shared / "grid" / "bench" / f"{workload}.inp"
         return Baseline("CP2K 2026.2, timed in this run", timed_baselines(deck, bench.scratch, threads)[row])
-    machine, times = RECORDED["gpu" if setup == "all" else setup]
+    on_xeon = setup == "core" and workload == WORKLOADS[0] and "Xeon" in Path("/proc/cpuinfo").read_text()
+    machine, times = RECORDED["xeon core" if on_xeon else "gpu" if setup == "all" else setup]
     return Baseline(f"CP2K, recorded on {machine}", times[WORKLOADS.index(workload)][ROWS.index(row)] / 1e3)
 
 

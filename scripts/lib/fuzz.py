@@ -39,7 +39,7 @@ TARGETS = {
     "lz4_filter": ("frame", ["drivers/formats/lz4_filters.cpp"]),
     "cbf": ("frame", ["drivers/formats/cbf.cpp", *PIXELS]),
     "nxmx": ("frame", ["drivers/formats/nxmx*.cpp", "runtime/model/detector.cpp", *HDF5]),
-    "observation_csv": ("observation", ["drivers/formats/csv_input.cpp", "drivers/formats/observation_input.cpp", *TEXT]),
+    "observation_csv": ("observation", ["drivers/formats/[co]*_input.cpp", *TEXT]),
     "observation_file": ("observation", ["drivers/formats/observation_file.cpp", *HDF5]),
     "refl": ("observation", ["drivers/formats/refl_input.cpp"]),
     "grid_task": ("grid", ["drivers/grid/task_file.cpp", *LIST]),
@@ -64,9 +64,11 @@ def compile_source(source: Path, ordinary: str) -> None:
     steering = [] if source.is_relative_to(ROOT / "tests") else ["-fsanitize=fuzzer-no-link"]
     flags = ["-std=c++20", "-O1", "-gline-tables-only", "-fPIC", "-w", "-D_GLIBCXX_ASSERTIONS", *steering]
     flags += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-fsanitize-ignorelist={WORK}/ignored"]
+    if "<gemmi/cif.hpp>" in source.read_text():
+        flags += ["-include", f"{ROOT}/scripts/lib/lazy_vector.hpp"]
     object_of(source).parent.mkdir(parents=True, exist_ok=True)
     cache = ["ccache"] if shutil.which("ccache") else []
-    command = [*cache, COMPILER, *shlex.split(" ".join(kept)), *flags, "-c", source, "-o", object_of(source)]
+    command = [*cache, COMPILER, *shlex.split(" ".join(kept)), *flags, "-c", str(source), "-o", str(object_of(source))]
     subprocess.run(command, check=True)
 
 
@@ -77,12 +79,12 @@ def build(targets: list[str], jobs: int) -> None:
     sources = sorted({source for target in targets for source in sources_of(target)})
     with ThreadPoolExecutor(jobs) as pool:
         list(pool.map(lambda source: compile_source(source, commands[source]), sources))
-    steps = subprocess.check_output(["ninja", "-t", "commands", "-s", "test-fuzz"], cwd=BUILD, text=True)
+    steps = subprocess.check_output(["ninja", "-t", "commands", "-s", "bin/test-fuzz"], cwd=BUILD, text=True)
     libraries = shlex.split(steps.split(" -o bin/test-fuzz ")[1].split("&&")[0])
     libraries = [word for word in libraries if not re.search("gtest|gmock|test_support", word)]
     for target in targets:
-        objects = map(object_of, sources_of(target))
-        flags = ["-fsanitize=fuzzer,address,undefined", "-Wl,--as-needed", "-o", WORK / target]
+        objects = [str(object_of(source)) for source in sources_of(target)]
+        flags = ["-fsanitize=fuzzer,address,undefined", "-Wl,--as-needed", "-o", str(WORK / target)]
         subprocess.run([COMPILER, *objects, *flags, *libraries], cwd=BUILD, check=True)
 
 

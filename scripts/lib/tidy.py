@@ -67,6 +67,8 @@ def main(build: Path, passed: Path, jobs: int, names: list[str]) -> int:
         if source in headers and stamp.exists():
             return True
         command = ["clang-tidy", "-p", str(build), *options, str(source)]
+        if "<gemmi/cif.hpp>" in source.read_text():
+            command.append(f"--extra-arg=-include{ROOT}/scripts/lib/lazy_vector.hpp")
         result = subprocess.run(command, check=False, capture_output=True, text=True)
         if result.returncode == 0:
             stamp.touch()

@@ -28,7 +28,7 @@ using Values = std::vector<double>;
 constexpr double poison = std::numeric_limits<double>::quiet_NaN();
 
 Array<double> pinned(Engine& engine, const Values& values) {
-  const Array<double> array = engine.array<double>(values.size());
+  Array<double> array = engine.array<double>(values.size());
   std::ranges::copy(values, array.begin());
   return array;
 }
