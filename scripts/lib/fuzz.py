@@ -22,7 +22,8 @@ EXPT = ["drivers/formats/expt.cpp", "runtime/model/detector.cpp"]
 PIXELS = ["codelets/bragg/decode.cpp", "runtime/bragg/frame.cpp"]
 HDF5 = ["drivers/formats/hdf5.cpp"]
 LIST = [f"runtime/grid/{name}.cpp" for name in ("basis_tables", "placement", "plan", "survey", "variables")]
-CASE = [f"drivers/simulate/{name}.cpp" for name in ("case_file", "experiment", "side_files", "toml_table")]
+CASE = [f"drivers/simulate/{name}.cpp" for name in ("case_file", "experiment", "side_files")]
+TOML = ["drivers/formats/toml_table.cpp"]
 
 # Each target's file in tests/fuzz, and the sources that get the sanitizers. The rest comes from the ordinary build.
 TARGETS = {
@@ -33,7 +34,7 @@ TARGETS = {
     "atoms": ("text", ["drivers/density/model_file.cpp"]),
     "settings": ("text", ["drivers/cli/settings_file.cpp"]),
     "stored_models": ("text", ["runtime/engine/stored_models.cpp"]),
-    "case_file": ("simulate", [*CASE, *TEXT, "runtime/diffraction/validate.cpp"]),
+    "case_file": ("simulate", [*CASE, *TOML, *TEXT, "runtime/diffraction/validate.cpp"]),
     "structure_factors": ("simulate", ["drivers/formats/structure_factor_file.cpp"]),
     "pixels": ("frame", PIXELS),
     "lz4_filter": ("frame", ["drivers/formats/lz4_filters.cpp"]),
