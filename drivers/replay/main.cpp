@@ -23,6 +23,8 @@ void replay_once(const std::vector<std::string>& words) {
   const cli::TimedRun& run = recorded.runs[chosen];
   replay::Recording recording{recorded.workers, tasks_of(run), run.statistics.items, run.start, run.seconds};
   if (chosen > 0) recording.tasks_before = tasks_of(recorded.runs[chosen - 1]);
+  recording.rank = std::stoul(words[7]);
+  recording.ranks = std::stoul(words[8]);
   replay::Prediction prediction = replay::predict(recording, node, workers, policy, words[6]);
 
   cli::Report report{recorded.program + " (simulated)", policy, workers, prediction.most_items_running};
@@ -35,8 +37,8 @@ void replay_once(const std::vector<std::string>& words) {
 }  // namespace ewald::tune
 
 int main(int argc, char** argv) {
-  if (argc != 8) {
-    std::cerr << "Usage: ewald-replay TRACE NODE POLICY CPUS GPUS SIMULATED_TRACE SCRATCH_FOLDER\n"
+  if (argc != 10) {
+    std::cerr << "Usage: ewald-replay TRACE NODE POLICY CPUS GPUS SIMULATED_TRACE SCRATCH_FOLDER RANK RANKS\n"
                  "'ewald-tune simulate' runs this program for you.\n";
     return 2;
   }

@@ -25,6 +25,7 @@ struct Options {
   std::string csv, html, save, node, trace, output;
   bool fresh = false;
   bool reset = false;
+  bool rank_per_gpu = false;
   bool quiet = false;
 
   /// Prints a line on standard error, unless quiet.

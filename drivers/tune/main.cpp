@@ -53,9 +53,10 @@ const std::vector<Command>& commands() {
        "TRACE | -- COMMAND...",
        "predicts a recorded run on a described node, with SimGrid",
        {{"node", "the node, as JSON (default: the recorded workers with an H100's links)"},
-        {"sched", "policies (default: the recorded one)"},
+        {"sched", "policies (default: the recorded one; from cores to GPUs, ewald)"},
         {"cpus", "numbers of CPU workers"},
         {"gpus", "numbers of GPU workers (default: the node's)"},
+        {"rank-per-gpu", "a process for each GPU and its part of the cores, as under mpirun"},
         {"csv", "write a row for each prediction"},
         {"html", "write the report"},
         {"trace", "write the last prediction's timeline, for Perfetto"}}},
@@ -131,8 +132,9 @@ po::value_semantic* bind(const std::string& option, Options& options) {
   if (option == "repeat") return count(options.repeat, 1);
   if (option == "warmup") return count(options.warm_up, 0);
   if (option == "items") return count(options.items, 1);
-  if (option == "fresh" || option == "reset")
-    return po::bool_switch(option == "fresh" ? &options.fresh : &options.reset);
+  if (option == "fresh") return po::bool_switch(&options.fresh);
+  if (option == "reset") return po::bool_switch(&options.reset);
+  if (option == "rank-per-gpu") return po::bool_switch(&options.rank_per_gpu);
   if (option == "tolerance" || option == "timeout") {
     double& target = option == "timeout" ? options.timeout : options.tolerance;
     return value("X", [&target, option](const std::string& text) { target = amount_in(option, text); });

@@ -23,11 +23,14 @@ constexpr std::size_t most_predictions = 200;
 
 struct Prediction {
   Setting setting;
-  cli::Report report;
+  cli::Report report{};  // Of the slowest rank.
+  std::uint64_t bytes_moved = 0;
   /// Against the first prediction with GPUs and the same policy and cores: its GPU seconds over this one's.
   std::optional<double> efficiency{};
 
   const cli::TimedRun& run() const { return report.runs[0]; }
+  int cpus() const { return setting.cpus.value_or(0); }
+  int gpus() const { return setting.gpus.value_or(0); }
 };
 
 replay::Node node_of(const Options& options, const Workers& recorded) {
@@ -53,7 +56,7 @@ std::vector<Setting> settings_of(const Options& options, const cli::Report& reco
                                        gpus, node.cores, node.gpus));
         }
         // A policy for cores alone would say little of GPUs.
-        const std::string usual = gpus > 0 && recorded.workers.cuda == 0 ? "dmdas" : recorded.policy;
+        const std::string usual = gpus > 0 && recorded.workers.cuda == 0 ? "ewald" : recorded.policy;
         if (cpus + gpus > 0) settings.push_back({policy.empty() ? usual : policy, cpus, gpus});
       }
     }
@@ -63,14 +66,33 @@ std::vector<Setting> settings_of(const Options& options, const cli::Report& reco
   return settings;
 }
 
+/// Ranks share nothing but main memory, so each is a simulation of its own on its part of the node.
+Prediction predict(const Words& replay, replay::Node node, const Setting& setting, bool rank_per_gpu) {
+  Prediction prediction{setting};
+  const int ranks = rank_per_gpu ? std::max(1, prediction.gpus()) : 1;
+  node.cores = std::max(1, node.cores / ranks);
+  node.all_links /= ranks;
+  const Scratch scratch;
+  write_file(scratch / "node.json", [&](std::ostream& out) { write_node(out, node); });
+  for (int rank = 0; rank < ranks; ++rank) {
+    execute({replay + Words{scratch / "node.json", setting.sched, std::to_string(prediction.cpus() / ranks),
+                            std::to_string(prediction.gpus() / ranks), scratch / "simulated.json", scratch.path(),
+                            std::to_string(rank), std::to_string(ranks)}});
+    cli::Report report = read_trace(scratch / "simulated.json");
+    prediction.bytes_moved += report.runs[0].statistics.bytes_moved;
+    if (rank == 0 || report.runs[0].seconds > prediction.run().seconds) prediction.report = std::move(report);
+  }
+  return prediction;
+}
+
 void add_efficiency(std::deque<Prediction>& predictions, const Options& options) {
   Prediction& last = predictions.back();
-  if (last.report.workers.cuda == 0) return;
+  if (last.gpus() == 0) return;
   const Prediction& base = *std::ranges::find_if(predictions, [&](const Prediction& other) {
-    return other.report.workers.cuda > 0 && other.setting.sched == last.setting.sched &&
+    return other.gpus() > 0 && other.setting.sched == last.setting.sched &&
            (options.cpus.empty() || other.setting.cpus == last.setting.cpus);
   });
-  last.efficiency = base.run().seconds * base.report.workers.cuda / (last.run().seconds * last.report.workers.cuda);
+  last.efficiency = base.run().seconds * base.gpus() / (last.run().seconds * last.gpus());
 }
 
 report::Table table_of(const std::deque<Prediction>& predictions) {
@@ -79,12 +101,11 @@ report::Table table_of(const std::deque<Prediction>& predictions) {
   for (const Prediction& each : predictions) {
     const Workers& workers = each.report.workers;
     const Load load = load_of(each.run(), workers);
-    rows.push_back({each.setting.sched, std::to_string(workers.cpu), std::to_string(workers.cuda),
+    rows.push_back({each.setting.sched, std::to_string(each.cpus()), std::to_string(each.gpus()),
                     duration(each.run().seconds), each.efficiency ? percent(*each.efficiency) : "", percent(load.gpus),
                     percent(load.cores), percent(load.busiest_link), percent(load.submission),
                     percent(bounds_of(tasks_of(each.run()), workers).critical_path / each.run().seconds),
-                    report::size(static_cast<double>(each.run().statistics.bytes_moved)),
-                    limit_of(each.run(), workers)});
+                    report::size(static_cast<double>(each.bytes_moved)), limit_of(each.run(), workers)});
   }
   return rows;
 }
@@ -96,10 +117,10 @@ void write_csv(std::ostream& out, const std::deque<Prediction>& predictions) {
     const Workers& workers = each.report.workers;
     const Load load = load_of(each.run(), workers);
     out << fmt::format("{},{},{},{:.6g},{},{:.4f},{:.4f},{:.4f},{:.4f},{:.6g},{},{},1\n",
-                       report::csv_cell(each.setting.sched), workers.cpu, workers.cuda, each.run().seconds,
+                       report::csv_cell(each.setting.sched), each.cpus(), each.gpus(), each.run().seconds,
                        each.efficiency ? fmt::format("{:.4f}", *each.efficiency) : "", load.gpus, load.cores,
                        load.busiest_link, load.submission, bounds_of(tasks_of(each.run()), workers).critical_path,
-                       each.run().statistics.bytes_moved, limit_of(each.run(), workers));
+                       each.bytes_moved, limit_of(each.run(), workers));
   }
 }
 
@@ -148,18 +169,16 @@ int simulate(const Options& options) {
   if (tasks_of(recorded.runs[typical_run(recorded)]).empty()) throw InputError(trace + ": it holds no task");
   const replay::Node node = node_of(options, recorded.workers);
   const std::vector<Setting> settings = settings_of(options, recorded, node);
-  write_file(scratch / "node.json", [&](std::ostream& out) { write_node(out, node); });
 
   std::deque<Prediction> predictions;
   for (const Setting& setting : settings) {
-    execute({{*program, trace, scratch / "node.json", setting.sched, std::to_string(setting.cpus.value_or(0)),
-              std::to_string(setting.gpus.value_or(0)), scratch / "simulated.json", scratch.path()}});
-    predictions.push_back({setting, read_trace(scratch / "simulated.json")});
+    predictions.push_back(predict({*program, trace}, node, setting, options.rank_per_gpu));
     add_efficiency(predictions, options);
     if (settings.size() > 1)
       options.say(fmt::format("[{}/{}] {}", predictions.size(), settings.size(), setting.label()));
   }
-  const Words notes = notes_on(recorded, settings, node);
+  Words notes = notes_on(recorded, settings, node);
+  if (options.rank_per_gpu) notes.emplace_back("Loads are the slowest rank's. Messages between ranks are left out.");
   write_file(options.csv, [&](std::ostream& out) { write_csv(out, predictions); });
   write_file(options.html, [&](std::ostream& out) { write_html(out, predictions, notes); });
   write_file(options.trace, [&](std::ostream& out) { cli::write_trace(out, predictions.back().report); });

@@ -115,7 +115,7 @@ class Reader {
       run.bytes_moved += event.bytes;
       run.trace.push_back(std::move(event));
     }
-    std::ranges::sort(items_, {}, &ItemTimes::item);
+    std::ranges::sort(items_, {}, [](const ItemTimes& item) { return std::pair(item.opened, item.item); });
     for (ItemTimes& item : items_) run_at(item.opened).items.push_back(std::move(item));
   }
 

@@ -58,7 +58,10 @@ def predict(bench: Bench, name: str, trace: Path) -> None:
         return float(next(csv.DictReader(table.read_text().splitlines()))["simulated_seconds"])
 
     if bench.time(name, "gpu", own_node, measured) is not None:
-        print(execute(bench.programs / "ewald-tune", "simulate", trace, "--node", NODE, "--gpus", "1,2,4,8"))
+        on_node = (bench.programs / "ewald-tune", "simulate", trace, "--node", NODE, "--gpus", "1,8")
+        print(execute(*on_node))
+        if trace.stem.startswith(("shots", "frames")):
+            print(execute(*on_node, "--rank-per-gpu"))
 
 
 def run(bench: Bench) -> None:

@@ -60,7 +60,7 @@ std::string matrix(int memories, const auto& value) {
   std::string text;
   for (int from = 0; from < memories; ++from) {
     for (int to = 0; to < memories; ++to) text += fmt::format("{:e}\t", from == to ? 0.0 : value(from, to));
-    text += '\n';
+    text += "nan\t\n";  // StarPU forgets the last column.
   }
   return text;
 }

@@ -35,6 +35,8 @@ struct Recording {
   double start = 0;
   double seconds = 0;
   std::span<const TraceEvent> tasks_before{};  // Of the run before. The tables that they read are on the GPUs already.
+  /// Under MPI, the units of a stream are dealt out in turn. The replay is then of this rank's share.
+  std::size_t rank = 0, ranks = 1;
 };
 
 struct Prediction {

@@ -62,7 +62,7 @@ std::set<std::uint64_t> assign_waits(std::vector<ScriptedItem>& items) {
   std::vector<std::uint64_t> pending;
   for (ScriptedItem& item : items) {
     for (const std::uint64_t awaited : item.recorded->awaited) {
-      if (others.contains(awaited)) pending.push_back(awaited);
+      if (others.erase(awaited) > 0) pending.push_back(awaited);
     }
     if (item.recorded->in_series) feeders.insert(pending.begin(), pending.end());
     if (item.recorded->in_series || !is_stream) item.awaited = std::exchange(pending, {});
@@ -71,22 +71,40 @@ std::set<std::uint64_t> assign_waits(std::vector<ScriptedItem>& items) {
   return feeders;
 }
 
-/// A stream reads ahead by a frame for each core and a batch for each GPU.
-std::vector<ScriptedItem> read_further_ahead(std::vector<ScriptedItem> items, const std::set<std::uint64_t>& feeders,
-                                             std::size_t further) {
-  std::vector<ScriptedItem*> reads;
-  for (ScriptedItem& item : items) {
-    if (feeders.contains(item.recorded->item)) reads.push_back(&item);
+/// The most reads that were under way beyond those of the unit being submitted.
+int recorded_lead(const std::vector<ScriptedItem>& items, const std::set<std::uint64_t>& feeders) {
+  int lead = 0, most = 0;
+  for (const ScriptedItem& item : items) {
+    lead += (feeders.contains(item.recorded->item) ? 1 : 0) - static_cast<int>(item.awaited.size());
+    if (item.recorded->in_series) most = std::max(most, lead);
   }
+  return most;
+}
+
+void keep_share(std::vector<ScriptedItem>& items, std::size_t rank, std::size_t ranks) {
+  std::set<std::uint64_t> of_others;
+  std::size_t units = 0;
+  for (const ScriptedItem& item : items) {
+    if (!item.recorded->in_series || units++ % ranks == rank) continue;
+    of_others.insert(item.recorded->item);
+    of_others.insert(item.awaited.begin(), item.awaited.end());
+  }
+  if (ranks > 1 && units < ranks) throw InputError("the recording has no stream of shots or frames for so many ranks");
+  std::erase_if(items, [&](const ScriptedItem& item) { return of_others.contains(item.recorded->item); });
+}
+
+std::vector<ScriptedItem> read_ahead(std::vector<ScriptedItem> items, const std::set<std::uint64_t>& feeders,
+                                     std::size_t lead) {
+  const auto is_no_read = [&](const ScriptedItem& item) { return !feeders.contains(item.recorded->item); };
+  const auto reads = std::stable_partition(items.begin(), items.end(), is_no_read);
   std::vector<ScriptedItem> ordered;
-  std::size_t due = 0, started = 0;
-  for (ScriptedItem& item : items) {
-    if (!feeders.contains(item.recorded->item)) {
-      ordered.push_back(std::move(item));
-      continue;
+  auto next = reads;
+  std::size_t due = lead;
+  for (auto item = items.begin(); item != reads; ++item) {
+    if (item->recorded->in_series) {
+      for (due += item->awaited.size(); due > 0 && next != items.end(); --due) ordered.push_back(std::move(*next++));
     }
-    ++due;
-    while (started < std::min(due + further, reads.size())) ordered.push_back(std::move(*reads[started++]));
+    ordered.push_back(std::move(*item));
   }
   return ordered;
 }
@@ -98,13 +116,16 @@ bool ScriptedItem::may_use_gpu() const { return std::ranges::any_of(tasks, &Scri
 Script make_script(const Recording& recording, const Node& node, const Workers& workers) {
   std::vector<ScriptedItem> items = in_recorded_order(recording, node, workers);
   const std::set<std::uint64_t> feeders = assign_waits(items);
-  const int more_cores = workers.cpu + workers.host_only - recording.workers.cpu - recording.workers.host_only;
   std::size_t batch = 0;
   for (const ScriptedItem& item : items) batch = std::max(batch, item.awaited.size());
-  const int further = more_cores + static_cast<int>(batch) * (workers.cuda - recording.workers.cuda);
+  // A stream reads ahead by a frame for each core and a batch for each GPU.
+  const int more_cores = workers.cpu + workers.host_only - recording.workers.cpu - recording.workers.host_only;
+  const int more_gpus = workers.cuda - recording.workers.cuda;
+  const int lead = recorded_lead(items, feeders) + std::max(0, more_cores + static_cast<int>(batch) * more_gpus);
+  keep_share(items, recording.rank, recording.ranks);
   double last_end = recording.start;
   for (const ItemTimes& item : recording.items) last_end = std::max(last_end, item.ended);
-  return {read_further_ahead(std::move(items), feeders, std::max(0, further)),
+  return {read_ahead(std::move(items), feeders, lead),
           std::max(0.0, recording.start + recording.seconds - last_end) / node.core_speed};
 }
 

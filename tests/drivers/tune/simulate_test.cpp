@@ -80,11 +80,16 @@ TEST_F(Simulate, IsBoundByTheSubmittingThread) {
   const std::vector<Row> rows = predict({.submission = 0.5e-3});
   expect(rows.at(0), 0.2, "GPU kernels");
   expect(rows.at(1), 0.1, "submission");
+  const Row ranks = predict({.submission = 0.5e-3}, {"--gpus", "4", "--rank-per-gpu"}).at(0);
+  expect(ranks, 0.05, "GPU kernels");
+  EXPECT_EQ(number(ranks, "bytes_moved"), 1000 * 4 + 200 * 16);
 }
 
 TEST_F(Simulate, IsBoundByALinkOrByAllOfThem) {
   expect(predict({.bytes_out = 20000000}).at(0), 0.8, "a link");
-  expect(predict({.bytes_in = 20000000}).at(0), 0.4, "a link");
+  for (const Row& row : predict({.bytes_in = 20000000}, {"--sched", "dmdas,ewald"})) {
+    expect(row, 0.4 / number(row, "gpus"), "a link");
+  }
   expect(predict({.bytes_in = 20000000}, {"--sched", "eager"}, R"(, "all_links_GB_per_s": 20)").at(1), 0.2, "a link");
 }
 
@@ -123,6 +128,7 @@ TEST_F(Simulate, ReplaysACommandThatRanOnCores) {
 TEST_F(Simulate, RefusesWhatCannotRun) {
   const Words simulate{"simulate", write_recording(Stream{.units = 2, .bytes_in = 1U << 30}.recorded())};
   expect_refusal(simulate + Words{"--sched", "fastest"}, "unknown scheduling policy");
+  expect_refusal(simulate + Words{"--gpus", "4", "--rank-per-gpu"}, "no stream");
   expect_refusal(simulate + Words{"--gpus", "9"}, "do not fit");
   expect_refusal(simulate + Words{"--node", folder_.write("node.json", R"({"gpu_memory_GiB": 1})")}, "1024 MiB");
 }
