@@ -12,9 +12,10 @@ namespace {
 
 constexpr double most_points = 2e9;
 
-/// A length that both FFT libraries take quickly.
+/// A length that both FFT libraries take quickly. It is even, since real rows of odd length may be transformed in
+/// pairs, and a row's rounding would then depend on the slabs.
 int fast_length(double least) {
-  for (int length = std::max(4, static_cast<int>(std::ceil(least)));; ++length) {
+  for (int length = std::max(4, 2 * static_cast<int>(std::ceil(least / 2)));; length += 2) {
     int rest = length;
     for (const int factor : {2, 3, 5}) {
       while (rest % factor == 0) rest /= factor;

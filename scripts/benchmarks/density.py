@@ -28,8 +28,8 @@ def import_gemmi() -> Any:
             return importlib.import_module("gemmi")
         except ImportError:
             if may_install:
-                command = [sys.executable, "-m", "pip", "install", "-q", "--target", str(folder), f"gemmi=={GEMMI}"]
-                subprocess.run(command, check=False)
+                pip = [sys.executable, "-m", "pip", "install", "-q", "--retries", "0", "--timeout", "5"]
+                subprocess.run([*pip, "--target", str(folder), f"gemmi=={GEMMI}"], check=False)
     return None
 
 

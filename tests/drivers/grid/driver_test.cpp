@@ -21,6 +21,12 @@ using testing::run_driver;
 using ::testing::ThrowsMessage;
 using Records = std::vector<Record>;
 
+#ifdef __SANITIZE_ADDRESS__
+#define SKIP_WITH_SANITIZERS() GTEST_SKIP() << "AddressSanitizer takes memory of its own"
+#else
+#define SKIP_WITH_SANITIZERS() static_cast<void>(0)
+#endif
+
 Records records_of(const Sample& sample) {
   Records records = problem_records(sample.problem());
   const std::vector<std::span<const double>> potentials(sample.potentials.begin(), sample.potentials.end());
@@ -100,15 +106,30 @@ TEST_F(GridDriver, IntegratesAConvertedDump) {
 }
 
 TEST_F(GridDriver, StaysWithin100MbAndFourTimesItsInputsAndOutputs) {
+  SKIP_WITH_SANITIZERS();
   // The polynomials alone would take 130 MB.
   const fs::path input =
       write(records_of(repeated(make_sample({.tasks = 100, .steps = 1, .highest_only = true}), 1050)));
-  const double bound = 100e6 + 4.0 * static_cast<double>(fs::file_size(input));
+  const double idle = peak_bytes({"collocate", testing::source_path("docs/examples/one_product.task")}, 1);
+  const double bound = idle + 100e6 + 4.0 * static_cast<double>(fs::file_size(input));
   EXPECT_LT(peak_bytes({"collocate", input, "--func", "DXDY"}, 1), bound);
   EXPECT_LT(peak_bytes({"integrate", input, "--tau", "--virial"}, 4), bound);
 }
 
+TEST_F(GridDriver, KeepsThatBoundOn64WatersWith16WorkersAndAListThatIsReplaced) {
+  SKIP_WITH_SANITIZERS();
+  EWALD_SKIP_UNLESS_FULL();
+  EWALD_SKIP_WITHOUT("grid/bench");
+  const fs::path input = testing::shared_path("grid/bench/h2o64_molopt/input.h5");
+  constexpr double tasks = 326744 * 68, matrix = 8.7e6, grids = 19.8e6;
+  EXPECT_LT(peak_bytes({"collocate", input, "--func", "DXDY", "--repeat", "2"}, 16),
+            100e6 + 4 * (tasks + matrix + grids));
+  EXPECT_LT(peak_bytes({"integrate", input, "--tau", "--forces", "--virial", "--repeat", "2"}, 16),
+            100e6 + 4 * (tasks + 2 * matrix + grids));
+}
+
 TEST_F(GridDriver, DoesNotGrowByAGridForEachWorker) {
+  SKIP_WITH_SANITIZERS();
   Sample large = make_sample({.tasks = 200, .lmax = 0});
   large.levels[0].npts_global = large.levels[0].npts_local = {150, 160, 170};
   large.potentials.clear();
@@ -149,6 +170,7 @@ TEST_F(GridDriver, RefusesBadInputNamingTheFileAndTheDataset) {
 }
 
 TEST_F(GridDriver, RefusesWhatIsPastALimitBeforeAllocatingForIt) {
+  SKIP_WITH_SANITIZERS();
   const auto expect = [&](const char* command, const fs::path& input, const char* message) {
     const testing::Outcome outcome = testing::run_program({"sh", "-c", "ulimit -d 200000 && exec \"$@\"", "sh",
                                                            testing::build_path("bin/ewald-grid"), command, input, "-o",
