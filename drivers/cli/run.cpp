@@ -2,8 +2,10 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <utility>
 
 #include "codelets/core/error.hpp"
+#include "runtime/engine/trace_limit.hpp"
 
 namespace ewald::cli {
 namespace {
@@ -56,6 +58,10 @@ Engine& Run::engine() {
     ranks_.connect();
   }
   return *engine_;
+}
+
+void Run::keep_schedule(std::size_t events) {
+  if (!std::exchange(options_.engine.trace, true)) limit_trace(events);
 }
 
 void Run::input(const fs::path& path) {

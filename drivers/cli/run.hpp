@@ -52,6 +52,10 @@ class Run {
   /// Starts at the first call, so read and check the input first.
   Engine& engine();
 
+  /// Before the engine starts: traces at least the first events of each run, also without --trace.
+  void keep_schedule(std::size_t events);
+  const Report& report() const { return report_; }
+
   /// Declares a file that is read, so that no output replaces it.
   void input(const std::filesystem::path& path);
   /// A file that appears only if the driver succeeds. Ask for it before the work, so that a bad path is refused early.

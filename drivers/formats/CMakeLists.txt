@@ -19,3 +19,5 @@ ewald_library(ewald_observations
   PUBLIC ewald_expt ewald_frames
   PRIVATE ewald_compressed_file ewald_gemmi_writers ewald_spelling ewald_text_table fmt::fmt gemmi::headers
           msgpack::headers)
+ewald_library(ewald_bragg_html SOURCES html_output.cpp PUBLIC ewald_bragg ewald_expt ewald_output_file ewald_report
+  PRIVATE fmt::fmt)

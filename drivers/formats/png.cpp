@@ -30,9 +30,9 @@ std::string text_chunk(std::string_view note) {
 
 }  // namespace
 
-void write_png(const OutputFile& file, const Picture& picture, std::string_view note) {
+std::string encode_png(const Picture& picture, std::string_view note) {
   if (picture.pixels.size() != picture.width * picture.height) {
-    throw std::invalid_argument("write_png: the pixels do not fill the picture");
+    throw std::invalid_argument("encode_png: the pixels do not fill the picture");
   }
   png_image image{};
   image.version = PNG_IMAGE_VERSION;
@@ -46,12 +46,13 @@ void write_png(const OutputFile& file, const Picture& picture, std::string_view 
   std::vector<char> bytes(size);
   if (png_image_write_to_memory(&image, bytes.data(), &size, 0, picture.pixels.data(), 0, picture.palette.data()) ==
       0) {
-    throw std::runtime_error(file.target().string() + ": encoding failed: " + image.message);
+    throw std::runtime_error(std::string("encoding a picture failed: ") + image.message);
   }
-  const std::string_view encoded(bytes.data(), size);
-  file.write([&](std::ostream& out) {
-    out << encoded.substr(0, header_bytes) << text_chunk(note) << encoded.substr(header_bytes);
-  });
+  return std::string(bytes.data(), size).insert(header_bytes, text_chunk(note));
+}
+
+void write_png(const OutputFile& file, const Picture& picture, std::string_view note) {
+  file.write([&](std::ostream& out) { out << encode_png(picture, note); });
 }
 
 std::string read_png_note(const std::filesystem::path& file) {

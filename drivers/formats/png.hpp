@@ -21,6 +21,7 @@ struct Picture {
 };
 
 /// The file's text gives the format's version and the note, which is a short line of ASCII.
+std::string encode_png(const Picture& picture, std::string_view note = {});
 void write_png(const OutputFile& file, const Picture& picture, std::string_view note = {});
 
 /// The note of a whole file that write_png wrote, or else nothing.

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "drivers/cli/progress.hpp"
+#include "drivers/formats/html_output.hpp"
 #include "drivers/integrate/journal.hpp"
 #include "drivers/integrate/options.hpp"
 #include "drivers/integrate/rank_stream.hpp"
@@ -49,6 +50,7 @@ std::vector<Opener> declare_outputs(cli::Run& run, const Options& options) {
   declare(options.observations, &formats::open_observation_file);
   declare(options.expt, &formats::open_expt);
   declare(options.refl, &formats::open_refl);
+  declare(options.html, &formats::open_html);
   return openers;
 }
 

@@ -27,7 +27,7 @@ struct Options {
   bool refine_detector = false, no_refine_detector = false;
   std::vector<std::string> masked_rectangles, masked_discs, masked_pixels, masked_rings;
   bool mask_ice = false, resume = false;
-  std::string observations, csv, spots, expt, refl;
+  std::string observations, csv, spots, expt, refl, html;
 };
 
 }  // namespace ewald::integrate

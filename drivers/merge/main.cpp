@@ -7,6 +7,7 @@
 #include "codelets/core/error.hpp"
 #include "drivers/cli/crystal_options.hpp"
 #include "drivers/cli/driver.hpp"
+#include "drivers/formats/html_output.hpp"
 #include "drivers/formats/merged_output.hpp"
 #include "drivers/formats/nxmx.hpp"
 #include "drivers/formats/observation_input.hpp"
@@ -42,12 +43,13 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
     add("shells", text(shells, "N|d0,d1,..."), "how many shells of equal volume (default 10), or their edges");
     add("mtz", text(mtz, "FILE"), "write the merged intensities as MTZ");
     add("csv", text(csv, "FILE"), "write them as CSV");
+    add("html", text(html, "FILE"), "write the table with charts as a report");
     add("statistics", text(statistics, "FILE"), "write the table as CSV");
     add("scales", text(scales, "FILE"), "write each crystal's flux, scale and B factor as CSV");
     return program;
   }
 
-  std::string cell, space_group, reference, shells = "10", mtz, csv, statistics, scales;
+  std::string cell, space_group, reference, shells = "10", mtz, csv, statistics, scales, html;
   bool no_flux = false, no_scale = false, no_post_refine = false, no_reject = false, anomalous = false,
        is_consistent = false;
 };
@@ -179,7 +181,7 @@ int run_merge(cli::Run& run, const Options& options) {
   if (!options.reference.empty()) run.input(options.reference);
   const auto declare = [&](const std::string& path) { return path.empty() ? nullptr : &run.output(path); };
   const OutputFile *mtz = declare(options.mtz), *csv = declare(options.csv), *statistics = declare(options.statistics),
-                   *scales = declare(options.scales);
+                   *scales = declare(options.scales), *html = declare(options.html);
   std::vector<double> edges = cli::parse_numbers("shells", options.shells, "N or d0,d1,...");
   if (edges.size() == 1 && !(edges[0] >= 1 && edges[0] <= 1000 && edges[0] == std::floor(edges[0]))) {
     throw InputError(fmt::format("--shells is '{}', but must be a count from 1 to 1000, or the edges", options.shells));
@@ -212,6 +214,7 @@ int run_merge(cli::Run& run, const Options& options) {
   };
   write(mtz, [&] { return formats::format_mtz(result.reflections, settings, wavelength); });
   write(csv, [&] { return formats::format_merged_csv(result.reflections); });
+  if (html != nullptr) html->write([&](std::ostream& out) { formats::write_merging_report(out, shells); });
   write(statistics, [&] { return formats::format_statistics_csv(shells); });
   write(scales, [&] { return format_scales(observations.crystals, result); });
   account(run, result, settings, unassigned);

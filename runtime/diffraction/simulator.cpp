@@ -249,6 +249,7 @@ Buffer<double> Simulator::add_image(Item& item, const Shot& shot) {
   unobserved.observations = {};
   const Job job = latest_->job_of(PlannedShot(std::move(unobserved)));
   const Pixels::Params params = pixel_params(job.plan, job.shot, job.request, 0);
+  item.split(Pixels::cost(params), 1);  // Lets the engine choose the workers.
   Buffer<double> image = engine_->temporary<double>(params.count, "image");
   submit_pixels(item, job, params, {.image = image},
                 job.scratch->of_at_least(*engine_, ScratchLayout(params, params.count).bytes));

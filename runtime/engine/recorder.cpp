@@ -3,6 +3,20 @@
 #include <starpu.h>
 
 #include <algorithm>
+#include <atomic>
+
+#include "runtime/engine/trace_limit.hpp"
+
+namespace ewald {
+namespace {
+
+std::atomic<std::size_t> most_events = SIZE_MAX;
+
+}  // namespace
+
+void limit_trace(std::size_t events) { most_events = events; }
+
+}  // namespace ewald
 
 namespace ewald::detail {
 
@@ -51,7 +65,7 @@ void Recorder::add_task(Task task) {
 void Recorder::add_item(const ItemTimes& item) {
   if (!tracing_) return;
   const std::lock_guard lock(mutex_);
-  statistics_.items.push_back(item);
+  if (statistics_.trace.size() < most_events) statistics_.items.push_back(item);
 }
 
 void Recorder::add_copy(const Copy& copy, double seconds) {
@@ -95,7 +109,7 @@ void Recorder::trace(TraceEvent event) {
   double& end = lane_ends_[event.lane];
   event.start = std::max(event.start, end);
   end = event.start + event.seconds;
-  statistics_.trace.push_back(std::move(event));
+  if (statistics_.trace.size() < most_events) statistics_.trace.push_back(std::move(event));
 }
 
 }  // namespace ewald::detail

@@ -1,0 +1,24 @@
+// The parts of an HTML report that integration and merging give.
+#pragma once
+
+#include <span>
+
+#include "drivers/formats/frame_output.hpp"
+#include "drivers/report/charts.hpp"
+#include "runtime/bragg/merging_statistics.hpp"
+
+namespace ewald::formats {
+
+/// Linear in 1/d², and labelled in Å.
+report::Axis resolution_axis();
+/// The shell's place on that axis.
+double middle_of(const bragg::ShellStatistics& shell);
+
+/// Charts and a table. The last shell is the whole set.
+void add_merging_statistics(report::Page& page, std::span<const bragg::ShellStatistics> shells);
+void write_merging_report(std::ostream& out, std::span<const bragg::ShellStatistics> shells);
+
+/// A report of the rates, the signal against resolution, and one frame's spots and predictions.
+std::unique_ptr<FrameOutput> open_html(const OutputFile& file);
+
+}  // namespace ewald::formats

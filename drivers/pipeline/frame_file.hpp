@@ -1,0 +1,31 @@
+#pragma once
+
+#include "drivers/formats/hdf5.hpp"
+#include "runtime/pipeline/pipeline.hpp"
+
+namespace ewald::pipeline {
+
+/// Writes the frames as one NXmx file, with what a beamline would record of them and nothing of the truth.
+class FrameFile {
+ public:
+  FrameFile(const OutputFile& file, const Beamline& beamline, std::size_t frames);
+
+  /// Its chunk goes into the file as it is.
+  void add(const FrameRecord& record);
+  /// Throws if the file could not be completed.
+  void close();
+
+ private:
+  void check(bool succeeded) const;
+  void write_text(const std::string& dataset, std::string_view text);
+  void write_measure(const std::string& dataset, double value, std::string_view units);
+  /// A length along a direction of the laboratory, from where another one ends.
+  void write_translation(const std::string& dataset, double mm, Vec3 direction, std::string_view depends_on);
+  void describe_detector(const model::Panel& panel);
+
+  std::string name_;
+  hdf5::Writer writer_;
+  hdf5::Id frames_;
+};
+
+}  // namespace ewald::pipeline

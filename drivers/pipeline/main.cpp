@@ -1,0 +1,112 @@
+#include <fmt/core.h>
+
+#include <iostream>
+#include <optional>
+
+#include "drivers/cli/driver.hpp"
+#include "drivers/density/factor_files.hpp"
+#include "drivers/density/model_file.hpp"
+#include "drivers/formats/merged_output.hpp"
+#include "drivers/pipeline/report_file.hpp"
+
+namespace ewald::pipeline {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t events_in_report = 2000;
+
+struct Options {
+  std::string output, model;
+  std::optional<int> frames;
+  bool write_frames = false;
+};
+
+struct Outputs {
+  Outputs(cli::Run& run, const Options& options) : folder(options.output) {
+    std::error_code failure;
+    fs::create_directories(folder, failure);
+    if (failure) throw InputError(fmt::format("{}: cannot be written: {}", options.output, failure.message()));
+    true_factors = &run.output(folder / "truth.mtz");
+    true_experiments = &run.output(folder / "truth.expt");
+    summary = &run.output(folder / "summary.json");
+    report = &run.output(folder / "report.html");
+    if (options.write_frames) frames = &run.output(folder / "frames.nxs");
+  }
+
+  void write(cli::Run& run, const ExperimentFile& given, const Outcome& outcome) const {
+    const Truth& truth = outcome.truth;
+    true_factors->write(
+        [&](std::ostream& out) { density::write_mtz(out, truth.structure, truth.settings, truth.factors); });
+    true_experiments->write(
+        [&](std::ostream& out) { out << format_true_experiments(outcome, frames != nullptr ? "frames.nxs" : ""); });
+    summary->write([&](std::ostream& out) { out << format_summary(outcome); });
+    report->write([&](std::ostream& out) { write_report(out, run, given, outcome); });
+    if (outcome.shells.empty()) return;
+    const double wavelength = diffraction::angstrom_electronvolts / given.experiment.beam.energy_ev;
+    run.output(folder / "merged.mtz").write([&](std::ostream& out) {
+      out << formats::format_mtz(outcome.merged.reflections, outcome.settings, wavelength);
+    });
+  }
+
+  fs::path folder;
+  const OutputFile *true_factors, *true_experiments, *summary, *report, *frames = nullptr;
+};
+
+int run_pipeline(cli::Run& run, const Options& options) {
+  if (run.arguments().size() != 1) throw InputError("name one file, as in: ewald-pipeline experiment.toml -o FOLDER");
+  ExperimentFile given = read_experiment(run.arguments()[0], options.model);
+  given.experiment.frames = options.frames.value_or(given.experiment.frames);
+  given.experiment.validate();
+  if (options.write_frames && options.output.empty()) throw InputError("--write-frames needs a folder in -o");
+  const density::Structure structure = density::read_model(given.model);
+  run.input(run.arguments()[0]);
+  run.input(given.model);
+  std::optional<Outputs> outputs;
+  if (!options.output.empty() && run.ranks().rank() == 0) {
+    outputs.emplace(run, options);
+    run.keep_schedule(events_in_report);
+  }
+
+  std::optional<Outcome> outcome;
+  try {
+    run.measure([&] {
+      outcome.emplace(run, structure, given.experiment, options.write_frames, outputs ? outputs->frames : nullptr);
+    });
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{} with {}: {}", run.arguments()[0], given.model.string(), error.what()));
+  }
+  if (run.ranks().rank() > 0 || !outcome) return 0;
+
+  if (outputs) outputs->write(run, given, *outcome);
+  for (const Figure& figure : outcome->figures()) {
+    if (std::isfinite(figure.value)) run.add_figure(figure.key, figure.value);
+    run.say(fmt::format("{:>10.{}f}  {}", figure.value, figure.value == std::rint(figure.value) ? 0 : 3, figure.label));
+  }
+  if (!outputs) run.say("No result was written; -o names a folder for it.");
+  if (!outcome->shells.empty()) return 0;
+  std::cerr << fmt::format("ewald-pipeline: {} of {} frames were indexed, and there is no merged.mtz: {}\n",
+                           outcome->harvest.indexed, outcome->harvest.frames, outcome->why_unmerged);
+  return 1;
+}
+
+}  // namespace
+}  // namespace ewald::pipeline
+
+int main(int argc, char** argv) {
+  using namespace ewald;
+  pipeline::Options options;
+  cli::Program program{"ewald-pipeline",
+                       "Usage: ewald-pipeline EXPERIMENT.toml -o FOLDER [options]\n\n"
+                       "Simulates a serial experiment from a model's atoms, processes its frames, and compares the\n"
+                       "merged data with the truth. docs/pipeline.md describes the file."};
+  program.splits_over_ranks = true;
+  auto add = program.options.add_options();
+  add("output,o", cli::po::value(&options.output)->value_name("FOLDER"),
+      "for merged.mtz, truth.mtz, truth.expt, summary.json and report.html");
+  add("model", cli::po::value(&options.model)->value_name("FILE"), "a PDB or mmCIF model, in the place of the file's");
+  add("frames", cli::po::value<int>()->value_name("N")->notifier([&](int n) { options.frames = n; }),
+      "shots, in the place of the file's number");
+  add("write-frames", cli::po::bool_switch(&options.write_frames), "also write frames.nxs: NXmx with bitshuffle-LZ4");
+  return cli::run_program(program, argc, argv, [&](cli::Run& run) { return pipeline::run_pipeline(run, options); });
+}

@@ -1,0 +1,114 @@
+#include "drivers/pipeline/report_file.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "drivers/formats/html_output.hpp"
+#include "drivers/pipeline/frame_picture.hpp"
+#include "drivers/report/timeline.hpp"
+
+namespace ewald::pipeline {
+namespace {
+
+using report::Axis;
+using report::Curve;
+
+constexpr std::size_t most_points = 3000;
+
+/// An even sample of the pairs.
+Curve points_of(const Pairs& pairs, double factor = 1) {
+  Curve curve{.style = Curve::Style::points};
+  for (std::size_t i = 0; i < pairs.truth.size(); i += (pairs.truth.size() + most_points - 1) / most_points) {
+    curve.x.push_back(pairs.truth[i]);
+    curve.y.push_back(factor * pairs.found[i]);
+  }
+  return curve;
+}
+
+/// Merging leaves the overall scale open.
+double scale_to_truth(const Pairs& pairs) {
+  double truth = 0, found = 0;
+  for (std::size_t i = 0; i < pairs.truth.size(); ++i) truth += pairs.truth[i], found += pairs.found[i];
+  return truth / found;
+}
+
+void add_figures(report::Page& page, const Outcome& outcome) {
+  report::Table rows{{"Figure", "Value"}};
+  for (const Figure& figure : outcome.figures()) {
+    const bool is_count = figure.value == std::rint(figure.value);
+    rows.push_back(
+        {figure.label, std::isnan(figure.value) ? "-" : fmt::format("{:.{}f}", figure.value, is_count ? 0 : 3)});
+  }
+  page.add(report::table(rows));
+}
+
+void add_frame(report::Page& page, Engine& engine, const Outcome& outcome) {
+  const std::size_t number = outcome.harvest.crystals.empty() ? 0 : outcome.harvest.crystals[0].frame;
+  const Array<std::int32_t> pixels = outcome.beamline.frame(number).get();
+  const bragg::Frame frame{.pixels = engine.constant(pixels, "frame_for_host"),
+                           .beam = outcome.beamline.exposure(number).beam,
+                           .detector = outcome.beamline.detector()};
+  const bragg::FrameResult result = bragg::Integrator(engine, outcome.known.integration()).process({frame}).get()[0];
+  page.add(report::picture(
+      formats::encode_png(draw_frame(frame.detector->panels[0], pixels.span(), result.reflections.span())),
+      fmt::format("Frame {}: {} spots were found, and {} reflections predicted (red).", number + 1, result.spots.size(),
+                  result.reflections.size())));
+}
+
+void add_comparison(report::Page& page, const Outcome& outcome) {
+  const Comparison& comparison = outcome.comparison;
+  const double scale = scale_to_truth(comparison.intensities);
+  page.heading("Against the truth");
+  page.add(report::xy_chart({"Intensities",
+                             Axis{"True F² (electrons²)", true},
+                             Axis{"Merged, scaled", true},
+                             {points_of(comparison.intensities, scale)},
+                             true}));
+  page.add(report::xy_chart(
+      {"Flux of each shot", Axis{"True, over its mean"}, Axis{"Recovered"}, {points_of(comparison.flux)}, true}));
+  if (outcome.settings.anomalous) {
+    page.add(report::xy_chart({"Anomalous differences",
+                               Axis{"True I(+) − I(−)"},
+                               Axis{"Merged, scaled"},
+                               {points_of(comparison.anomalous_differences, scale)},
+                               true}));
+  }
+  Curve with_truth{"With the truth"}, of_halves{"CC½"};
+  for (std::size_t i = 0; i < comparison.shells.size(); ++i) {
+    with_truth.x.push_back(formats::middle_of(outcome.shells[i]));
+    with_truth.y.push_back(comparison.shells[i].intensities.correlation());
+    of_halves.y.push_back(outcome.shells[i].cc_half);
+  }
+  of_halves.x = with_truth.x;
+  page.add(report::xy_chart({"Correlation by shell", formats::resolution_axis(), Axis{"CC"}, {with_truth, of_halves}}));
+}
+
+}  // namespace
+
+void write_report(std::ostream& out, cli::Run& run, const ExperimentFile& given, const Outcome& outcome) {
+  const model::UnitCell& cell = outcome.known.cell;
+  report::Page page(given.title.empty() ? "A simulated experiment" : given.title);
+  page.paragraph(fmt::format(
+      "{}: {} atoms in {}, cell {:.1f} {:.1f} {:.1f} Å, {:.1f} {:.1f} {:.1f}°, to {} Å. Every frame is simulated.",
+      given.model.filename().string(), outcome.truth.structure.atoms.size(), outcome.known.space_group.name(), cell.a,
+      cell.b, cell.c, cell.alpha, cell.beta, cell.gamma, outcome.known.d_min));
+  add_frame(page, run.engine(), outcome);
+  add_figures(page, outcome);
+  if (outcome.shells.empty()) {
+    page.paragraph("Nothing was merged: " + outcome.why_unmerged);
+  } else {
+    add_comparison(page, outcome);
+    formats::add_merging_statistics(page, outcome.shells);
+  }
+  const cli::Report& timing = run.report();
+  page.heading("Schedule");
+  page.paragraph(fmt::format(
+      "The run took {:.2f} s on {} CPU and {} GPU workers, under the policy {}. Its first {} tasks and copies:",
+      timing.runs.back().seconds, timing.workers.cpu, timing.workers.cuda, timing.policy,
+      timing.runs.back().statistics.trace.size()));
+  page.add(report::timeline({report::Timeline{"ewald-pipeline", timing.runs.back().statistics.trace}}));
+  page.write(out);
+}
+
+}  // namespace ewald::pipeline

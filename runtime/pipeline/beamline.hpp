@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/diffraction/diffraction.hpp"
+#include "runtime/model/beam.hpp"
+#include "runtime/model/crystal.hpp"
+#include "runtime/model/detector.hpp"
+#include "runtime/pipeline/experiment.hpp"
+
+namespace ewald::pipeline {
+
+/// The truth about one shot. It follows from the seed and the frame's number alone.
+struct Exposure {
+  double flux = 1;  // Over its mean.
+  double size_um = 1;
+  Mat3 orientation;  // DIALS's U.
+  model::Crystal crystal;
+  std::vector<diffraction::Source> spectrum;
+  model::Beam beam;  // With the spectrum's mean wavelength, as a spectrometer gives it.
+};
+
+/// Makes an experiment's frames, in any order. Every function is thread-safe.
+class Beamline {
+ public:
+  /// Throws InputError.
+  Beamline(Engine& engine, const Experiment& experiment, const Truth& truth);
+
+  Exposure exposure(std::size_t frame) const;
+  /// Adds the simulation and the noise to an item. The pixels stay on their device, for later codelets.
+  Buffer<std::int32_t> add_frame(Item& item, std::size_t frame) const;
+  /// The same into host memory. Does not wait.
+  Future<Array<std::int32_t>> frame(std::size_t frame) const;
+
+  const std::shared_ptr<const model::Detector>& detector() const { return detector_; }
+  /// 1 for each pixel in a gap or behind the beam stop.
+  std::vector<std::uint8_t> mask() const;
+
+ private:
+  void expose(Item& item, std::size_t frame, const Buffer<std::int32_t>& pixels) const;
+
+  Engine* engine_;
+  Experiment experiment_;
+  model::UnitCell cell_;
+  model::SpaceGroup space_group_;
+  std::shared_ptr<const model::Detector> detector_;
+  Array<float> background_;
+  Buffer<const float> background_buffer_;
+  diffraction::Shot usual_shot_;
+  mutable diffraction::Simulator simulator_;
+};
+
+}  // namespace ewald::pipeline

@@ -1,0 +1,105 @@
+#include "runtime/pipeline/comparison.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace ewald::pipeline {
+namespace {
+
+std::size_t shell_of(double d, std::span<const double> edges) {
+  const auto inner = edges.subspan(1, edges.size() - 2);
+  return std::ranges::lower_bound(inner, d, std::greater()) - inner.begin();
+}
+
+void compare_intensities(const Truth& truth, const bragg::MergeResult& merged, std::span<const double> edges,
+                         Comparison& comparison) {
+  const std::span<const model::Miller> listed = truth.factors.hkl.span();
+  const bragg::MergedReflection* before = nullptr;
+  for (const bragg::MergedReflection& found : merged.reflections) {
+    const auto row = static_cast<std::size_t>(std::ranges::lower_bound(listed, found.hkl) - listed.begin());
+    if (row == listed.size() || listed[row] != found.hkl) continue;  // A systematic absence.
+    const double intensity = truth.intensity(row, found.is_friedel_mate);
+    comparison.intensities.add(intensity, found.intensity);
+    comparison.shells[shell_of(found.d, edges)].intensities.add(intensity, found.intensity);
+    if (before != nullptr && before->hkl == found.hkl) {
+      comparison.anomalous_differences.add(truth.intensity(row, false) - intensity,
+                                           before->intensity - found.intensity);
+    }
+    before = &found;
+  }
+}
+
+void measure_single_observations(const Truth& truth, const Harvest& harvest, std::span<const double> edges,
+                                 Comparison& comparison) {
+  const Mat3 reciprocal = inverse(truth.structure.cell.axes());
+  std::vector<double> counts(comparison.shells.size());
+  for (const Observation& one : harvest.observations) {
+    if (one.partiality < 0.5 || !(one.sigma > 0)) continue;
+    const std::size_t shell = shell_of(1 / length(reciprocal * one.hkl.vector()), edges);
+    comparison.shells[shell].single_i_over_sigma += one.intensity / one.sigma;
+    ++counts[shell];
+  }
+  for (std::size_t shell = 0; shell < counts.size(); ++shell)
+    comparison.shells[shell].single_i_over_sigma /= counts[shell];
+}
+
+std::vector<Mat3> lattice_rotations(const density::Structure& structure) {
+  std::vector<Mat3> changes = structure.space_group.alternative_indexings(structure.cell, 3);
+  changes.emplace_back();
+  std::vector<Mat3> all;
+  for (const Mat3& change : changes) {
+    for (const Mat3& rotation : structure.space_group.rotations()) all.push_back(change * rotation);
+  }
+  return all;
+}
+
+/// The angle of the rotation in the map from one set of axes to the other, whose stretch is small.
+double degrees_between(const Mat3& from, const Mat3& to) {
+  const Mat3 m = inverse(from) * to;
+  const Vec3 twice_sine{m.row[1].z - m.row[2].y, m.row[2].x - m.row[0].z, m.row[0].y - m.row[1].x};
+  return std::atan2(length(twice_sine), dot(m, Mat3{}) - 1) / degree;
+}
+
+}  // namespace
+
+double Pairs::correlation() const {
+  const auto mean_of = [](const std::vector<double>& values) {
+    return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+  };
+  const double true_mean = mean_of(truth), found_mean = mean_of(found);
+  double product = 0, true_square = 0, found_square = 0;
+  for (std::size_t i = 0; i < truth.size(); ++i) {
+    const double x = truth[i] - true_mean, y = found[i] - found_mean;
+    product += x * y;
+    true_square += x * x;
+    found_square += y * y;
+  }
+  return product / std::sqrt(true_square * found_square);
+}
+
+Comparison compare(const Truth& truth, const Beamline& beamline, const Harvest& harvest,
+                   const bragg::MergeResult& merged, std::span<const double> edges) {
+  Comparison comparison;
+  if (edges.size() >= 2) {
+    comparison.shells.resize(edges.size() - 1);
+    compare_intensities(truth, merged, edges, comparison);
+    measure_single_observations(truth, harvest, edges, comparison);
+  }
+  const std::vector<Mat3> rotations = lattice_rotations(truth.structure);
+  for (std::size_t i = 0; i < harvest.crystals.size(); ++i) {
+    const Harvest::Crystal& crystal = harvest.crystals[i];
+    const Exposure exposure = beamline.exposure(crystal.frame);
+    double error = HUGE_VAL;
+    for (const Mat3& rotation : rotations) {
+      error = std::min(error, degrees_between(exposure.crystal.axes, transposed(rotation) * crystal.found.axes));
+    }
+    comparison.orientation_errors_deg.push_back(error);
+    const bool starts_frame = i == 0 || harvest.crystals[i - 1].frame != crystal.frame;
+    if (starts_frame && !merged.flux.empty())
+      comparison.flux.add(exposure.flux, merged.flux[comparison.flux.found.size()]);
+  }
+  return comparison;
+}
+
+}  // namespace ewald::pipeline

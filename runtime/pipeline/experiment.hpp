@@ -1,0 +1,73 @@
+// A serial experiment, and the answer that it should find. Names and units are those of the file's keys.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/density/density.hpp"
+
+namespace ewald::pipeline {
+
+/// A `spread` is a standard deviation over the mean, from shot to shot.
+struct Experiment {
+  int frames = 500;
+  int seed = 1;
+  double d_min = 2;
+  bool anomalous = false;
+  bool solvent = false;
+
+  struct Crystals {
+    double size_um = 1;
+    double size_spread = 0.1;
+    double domain_size = 350;
+    double mosaic_spread_deg = 0.05;
+    int mosaic_blocks = 4;
+  } crystals;
+
+  struct Beam {
+    double energy_ev = 12000;
+    double energy_spread = 5e-4;
+    double bandwidth = 1e-3;  // Within a shot, r.m.s.
+    int energies = 7;
+    double fluence_per_um2 = 1e10;
+    double flux_spread = 0.5;
+  } beam;
+
+  /// Photons in a pixel at normal incidence and the mean flux, before polarisation.
+  struct Background {
+    double air_photons = 0.5;
+    double solvent_photons = 1;  // On top of its ring.
+  } background;
+
+  struct Detector {
+    double distance_mm = 65;
+    double pixel_size_mm = 0.1;
+    int width = 768, height = 768;
+    int module_width = 0, module_height = 0;  // 0 for no gaps that way.
+    int gap_px = 0;
+    double beam_stop_mm = 1;  // Its radius.
+    double sensor_thickness_mm = 0.32;
+    int oversample = 1;
+    double read_noise_photons = 0;
+    int saturation_photons = 10000;
+  } detector;
+
+  /// Throws InputError, naming the key.
+  void validate() const;
+};
+
+struct Truth {
+  density::Structure structure;
+  density::Settings settings;
+  density::StructureFactors factors;
+
+  double intensity(std::size_t row, bool of_mate) const {
+    return std::norm(of_mate && !factors.minus.empty() ? factors.minus[row] : factors.plus[row]);
+  }
+  double mean_intensity(std::size_t row) const { return (intensity(row, false) + intensity(row, true)) / 2; }
+};
+
+/// The structure factors that the experiment sees. Waits for them. Throws InputError.
+Truth truth_of(Engine& engine, density::Structure structure, const Experiment& experiment);
+
+}  // namespace ewald::pipeline
