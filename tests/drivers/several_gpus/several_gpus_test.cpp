@@ -162,6 +162,12 @@ TEST_F(SeveralGpus, Merge) {
   check({{"ewald-merge", folder_ / "seen.h5", "--reproducible", "--csv"}, on_gpus(1), 0}, false);
 }
 
+// Its transforms are in single precision.
+TEST_F(SeveralGpus, ComputeStructureFactors) {
+  const std::string model = source_path("docs/examples/helices.pdb");
+  check({{"ewald-density", model, "--d-min", "1.5", "--solvent", "--csv"}, on_cores, 1e-5, {"symmetry"}}, false);
+}
+
 // Four images of 2560 x 2560 doubles, twice: 400 MiB.
 TEST_F(SeveralGpus, SimulateMoreThanFitsThem) {
   Workload workload = shots(write_shots(folder_, 2, 2560, 2));
