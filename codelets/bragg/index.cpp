@@ -42,6 +42,27 @@ namespace ewald::bragg {
 HWY_EXPORT(score_directions);
 HWY_EXPORT(score_turns);
 
+namespace {
+
+void try_cells(const Index::Params& params, const IndexWorkspace& work, const float* table) {
+  const SerialTeam team;
+  const int steps = steps_to_try(params.target);
+  const auto best_step = [&](const SearchTerm* terms, int count, float& best) {
+    float scores[Index::turn_steps];
+    HWY_DYNAMIC_DISPATCH(score_turns)(terms, count, table + 3 * params.directions, steps, scores);
+    const float* const where = std::max_element(scores, scores + steps);
+    best = *where;
+    return static_cast<int>(where - scores);
+  };
+  HWY_DYNAMIC_DISPATCH(score_directions)(*work.search, table, params.directions, work.scores);
+  choose_directions(team, params, work, table);
+  SearchTerm terms[2 * Index::search_spots];
+  for (int trial = 0; trial < trial_cells(params.target); ++trial)
+    try_cell(team, params, work, table, trial, terms, best_step);
+}
+
+}  // namespace
+
 int Index::directions_for(double length) {
   const double scale = std::clamp(length / 100, 1.0, 8.0);
   return static_cast<int>(std::ceil(128 * scale * scale)) * 256;
@@ -70,27 +91,23 @@ void Index::cpu(const Params& params, In<float> table, In<PanelGeometry> panels,
                 Scratch<std::byte> scratch, InOut<FrameState> frames) {
   const SerialTeam team;
   IndexWorkspace work(params, Carver(scratch.data));
-  const int steps = steps_to_try(params.target);
-  const auto best_step = [&](const SearchTerm* terms, int count, float& best) {
-    float scores[turn_steps];
-    HWY_DYNAMIC_DISPATCH(score_turns)(terms, count, table.data + 3 * params.directions, steps, scores);
-    const float* const where = std::max_element(scores, scores + steps);
-    best = *where;
-    return static_cast<int>(where - scores);
-  };
   for (int i = 0; i < params.frames; ++i) {
     attach(work.fit, frames[i], panels.data, spots.data + i * params.capacity);
     for (int round = 0; round < params.most_crystals; ++round) {
       choose_search_spots(team, params, work, frames[i], round);
       if (!work.search->is_open) break;
-      HWY_DYNAMIC_DISPATCH(score_directions)(*work.search, table.data, params.directions, work.scores);
-      choose_directions(team, params, work, table.data);
-      SearchTerm terms[2 * search_spots];
-      for (int trial = 0; trial < trial_cells(params.target); ++trial)
-        try_cell(team, params, work, table.data, trial, terms, best_step);
+      try_cells(params, work, table.data);
       refine_and_accept(team, params, work, frames[i]);
     }
   }
+}
+
+void SearchCells::cpu(const Params& params, In<float> table, In<Vec3> q, Scratch<std::byte> scratch,
+                      Out<TrialCell> cells) {
+  const IndexWorkspace work(params, Carver(scratch.data));
+  take_search_spots(SerialTeam{}, params, work, q);
+  try_cells(params, work, table.data);
+  std::copy_n(work.search->cells, cells.size, cells.data);
 }
 
 std::size_t EstimateWidths::scratch_bytes(const Params& params) {

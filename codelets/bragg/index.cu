@@ -24,13 +24,17 @@ struct Batch {
   __device__ FrameState& frame() const { return frames[blockIdx.y]; }
   __device__ IndexWorkspace work() const {
     IndexWorkspace own(params, Carver(scratch + blockIdx.y * scratch_stride));
-    attach(own.fit, frame(), panels, spots + blockIdx.y * params.capacity);
+    if (frames != nullptr) attach(own.fit, frame(), panels, spots + blockIdx.y * params.capacity);
     return own;
   }
 };
 
 __global__ void __launch_bounds__(threads) open_round(const __grid_constant__ Batch batch, int round) {
   choose_search_spots(BlockTeam<threads>{}, batch.params, batch.work(), batch.frame(), round);
+}
+
+__global__ void __launch_bounds__(threads) open_search(const __grid_constant__ Batch batch, In<Vec3> q) {
+  take_search_spots(BlockTeam<threads>{}, batch.params, batch.work(), q);
 }
 
 __global__ void __launch_bounds__(threads) score_directions(const __grid_constant__ Batch batch) {
@@ -96,6 +100,18 @@ void Index::cuda(Stream stream, const Params& params, In<float> table, In<PanelG
     try_cells<<<grid(trial_cells(params.target)), threads, 0, stream>>>(batch);
     refine_best_cells<<<grid(1), threads, 0, stream>>>(batch);
   }
+}
+
+void SearchCells::cuda(Stream stream, const Params& params, In<float> table, In<Vec3> q, Scratch<std::byte> scratch,
+                       Out<TrialCell> cells) {
+  const Batch batch{params, table.data, nullptr, nullptr, scratch.data, 0, nullptr};
+  open_search<<<1, threads, 0, stream>>>(batch, q);
+  score_directions<<<params.directions / threads, threads, 0, stream>>>(batch);
+  keep_best_directions<<<1, wide_threads, 0, stream>>>(batch);
+  try_cells<<<trial_cells(params.target), threads, 0, stream>>>(batch);
+  check_cuda(cudaMemcpyAsync(cells.data, IndexWorkspace(params, Carver(scratch.data)).search->cells,
+                             cells.size * sizeof(TrialCell), cudaMemcpyDeviceToDevice, stream),
+             "cudaMemcpyAsync");
 }
 
 void EstimateWidths::cuda(Stream stream, const Params& params, In<PanelGeometry> panels, In<Spot> spots,

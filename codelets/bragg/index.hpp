@@ -47,6 +47,23 @@ struct Index {
                    Scratch<std::byte> scratch, InOut<FrameState> frames);
 };
 
+struct TrialCell {
+  Mat3 turn;  // Of the target's primitive cell.
+  float score;
+  int predicted;
+};
+
+/// Index's search alone, among up to 128 points of reciprocal space. It takes Index's table and scratch, for one frame.
+struct SearchCells {
+  static constexpr char name[] = "bragg.search_cells";
+  using Params = Index::Params;
+  static Cost cost(const Params& /*unused*/) { return {8e-3, 3e-4}; }
+  /// `cells` has room for trial_cells.
+  static void cpu(const Params& params, In<float> table, In<Vec3> q, Scratch<std::byte> scratch, Out<TrialCell> cells);
+  static void cuda(Stream stream, const Params& params, In<float> table, In<Vec3> q, Scratch<std::byte> scratch,
+                   Out<TrialCell> cells);
+};
+
 /// Gives each crystal that has no rocking width one from the spots that it indexes.
 struct EstimateWidths {
   static constexpr char name[] = "bragg.estimate_widths";

@@ -22,12 +22,6 @@ struct alignas(16) SearchTerm {
   float a, b, c;
 };
 
-struct TrialCell {
-  Mat3 turn;
-  float score;
-  int predicted;
-};
-
 struct Search {
   bool is_open;  // Whether the frame takes part in this round.
   int free_spots, count;
@@ -101,6 +95,20 @@ EWALD_TEAM void choose_search_spots(const Team& team, const Index::Params& param
     search.terms[i] = {static_cast<float>(q.x), static_cast<float>(q.y), static_cast<float>(q.z)};
   }
   if (team.rank() == 0) search.count = count;
+}
+
+/// For SearchCells, whose spots are chosen already.
+template <class Team>
+EWALD_TEAM void take_search_spots(const Team& team, const Index::Params& params, const IndexWorkspace& work,
+                                  In<Vec3> q) {
+  Search& search = *work.search;
+  for (int i = team.rank(); i < static_cast<int>(q.size); i += team.size()) {
+    const Vec3 scaled = length(params.target.primitive.row[0]) * q[i];
+    work.fit.q[i] = q[i];
+    search.spots[i] = i;
+    search.terms[i] = {static_cast<float>(scaled.x), static_cast<float>(scaled.y), static_cast<float>(scaled.z)};
+  }
+  if (team.rank() == 0) search.is_open = true, search.count = static_cast<int>(q.size);
 }
 
 EWALD_HOST_DEVICE inline Vec3 direction_of(const Index::Params& params, const float* table, int i) {
@@ -201,7 +209,7 @@ EWALD_TEAM void try_cell(const Team& team, const Index::Params& params, const In
 
   const Mat3 axes = primitive * transposed(turn), reciprocal = inverse(axes);
   int predicted = 0;
-  for (int i = team.rank(); i < search.count; i += team.size()) {
+  for (int i = team.rank(); i < search.count && work.fit.spots != nullptr; i += team.size()) {
     const Spot& spot = work.fit.spots[search.spots[i]];
     Vec3 hkl, miss;
     Passage passage;

@@ -15,7 +15,7 @@ ewald_library(ewald_frames SOURCES cbf.cpp lz4_filters.cpp nxmx.cpp nxmx_geometr
   PUBLIC ewald_bragg ewald_hdf5 PRIVATE ewald_compressed_file fmt::fmt PkgConfig::lz4 PkgConfig::md)
 ewald_library(ewald_observations
   SOURCES csv_input.cpp dials_output.cpp frame_csv.cpp merged_output.cpp mtz_output.cpp observation_file.cpp
-          observation_input.cpp refl_input.cpp
+          observation_input.cpp refl_input.cpp sweep_output.cpp
   PUBLIC ewald_expt ewald_frames
   PRIVATE ewald_compressed_file ewald_gemmi_writers ewald_spelling ewald_text_table fmt::fmt gemmi::headers
           msgpack::headers)

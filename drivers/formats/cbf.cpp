@@ -58,7 +58,8 @@ bool holds(std::string_view text, std::string_view part) { return position_of(pa
 /// A damaged header may hold anything.
 std::string printable(std::string_view text) {
   std::string shown(text.substr(0, 40));
-  std::replace_if(shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  std::replace_if(
+      shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
   return shown;
 }
 
@@ -95,7 +96,9 @@ void CbfFile::parse() {
   if (start.substr(0, 256).find("###CBF") == std::string_view::npos) throw DamagedFrame("not a CBF or HDF5 file");
   const std::size_t marker = start.find("\x0C\x1A\x04\xD5");
   if (marker == std::string_view::npos) {
-    throw DamagedFrame(holds(start, "Content-Transfer-Encoding: BASE64") ? "its pixels are in BASE64; only binary CBF is supported" : "the file ends before its pixels");
+    throw DamagedFrame(holds(start, "Content-Transfer-Encoding: BASE64")
+                           ? "its pixels are in BASE64; only binary CBF is supported"
+                           : "the file ends before its pixels");
   }
   header_ = start.substr(0, marker);
 
@@ -160,8 +163,6 @@ std::optional<double> CbfFile::number(std::string_view key, int n) const {
   }
   return std::nullopt;
 }
-
-bool CbfFile::is_sweep() const { return number("# Angle_increment").value_or(0) != 0; }
 
 CbfGeometry CbfFile::geometry() const {
   const auto required = [&](std::string_view key, int n, bool is_positive) {

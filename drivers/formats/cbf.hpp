@@ -25,7 +25,10 @@ class CbfFile {
   CbfFile(Engine& engine, const std::filesystem::path& file, bool check_md5);
 
   const bragg::StoredImage& image() const { return image_; }
-  bool is_sweep() const;
+  bool is_sweep() const { return angle_increment() != 0; }
+  /// In degrees.
+  double angle_increment() const { return number("# Angle_increment").value_or(0); }
+  std::optional<double> start_angle() const { return number("# Start_angle"); }
   CbfGeometry geometry() const;
 
  private:

@@ -31,19 +31,35 @@ std::vector<std::uint32_t> crystal_sizes(std::span<const bragg::Hkl> hkl) {
 /// Just the columns that are merged, so that the text is never in memory as a whole.
 struct Rows {
   void add(const TextTable& table) {
-    if (table.has("phi")) table.fail("its phi column marks a rotation sweep, and only stills are supported");
-    const std::vector<int> numbers = table.integers("frame"), h = table.integers("h"), k = table.integers("k"), l = table.integers("l");
-    frames.insert(frames.end(), numbers.begin(), numbers.end());
+    const std::vector<int> numbers = table.integers("frame"), h = table.integers("h"), k = table.integers("k"),
+                           l = table.integers("l");
+    const std::vector<int> sweeps =
+        table.has("phi") && table.has("sweep") ? table.integers("sweep") : std::vector<int>(table.rows());
+    for (std::size_t row = 0; row < table.rows(); ++row) frames.emplace_back(sweeps[row], numbers[row]);
     for (std::size_t row = 0; row < table.rows(); ++row) {
-      if (std::max({std::abs(h[row]), std::abs(k[row]), std::abs(l[row])}) > INT16_MAX) table.fail(row, "", "an index must lie within 32767 of zero");
-      hkl.push_back({static_cast<std::int16_t>(h[row]), static_cast<std::int16_t>(k[row]), static_cast<std::int16_t>(l[row])});
+      if (std::max({std::abs(h[row]), std::abs(k[row]), std::abs(l[row])}) > INT16_MAX)
+        table.fail(row, "", "an index must lie within 32767 of zero");
+      hkl.push_back(
+          {static_cast<std::int16_t>(h[row]), static_cast<std::int16_t>(k[row]), static_cast<std::int16_t>(l[row])});
     }
-    const std::string kind = table.has("intensity") ? "" : table.has("i_prf") ? "_prf" : table.has("i_sum") ? "_sum" : "";
-    const std::string names[] = {kind.empty() ? "intensity" : "i" + kind, "sigma" + kind, "background", "rlp", "partiality", "dpsi"};
+    const std::string kind = table.has("intensity") ? ""
+                             : table.has("i_prf")   ? "_prf"
+                             : table.has("i_sum")   ? "_sum"
+                                                    : "";
+    const std::string names[] = {kind.empty() ? "intensity" : "i" + kind,
+                                 "sigma" + kind,
+                                 "background",
+                                 "rlp",
+                                 "partiality",
+                                 "dpsi",
+                                 "phi",
+                                 "flux"};
     for (int column = 0; column < Column::column_count; ++column) {
-      if (column > Column::sigma && !table.has(names[column])) continue;
+      if (column > Column::sigma && !(table.has(names[column]) && ObservationInput::belongs(column, table.has("phi"))))
+        continue;
       const std::vector<double>& own = table.reals(names[column]);
-      const bool is_signed = column != Column::sigma && column != Column::rlp && column != Column::partiality;
+      const bool is_signed =
+          column != Column::sigma && column != Column::rlp && column != Column::partiality && column != Column::flux;
       for (std::size_t row = 0; row < own.size() && !is_signed; ++row) {
         if (own[row] < 0) table.fail(row, names[column], "it must not be negative");
       }
@@ -51,7 +67,7 @@ struct Rows {
     }
   }
 
-  std::vector<int> frames;
+  std::vector<std::pair<int, int>> frames;  // The sweep and the frame.
   std::vector<bragg::Hkl> hkl;
   std::array<std::vector<double>, Column::column_count> values;
   std::vector<std::uint32_t> order;  // By frame.
@@ -67,12 +83,13 @@ void release(std::vector<T>& values) {
 }  // namespace
 
 ObservationInput open_csv_input(const std::filesystem::path& file) {
-  const TextTable::Columns columns{.known = {"frame", "h", "k", "l", "intensity", "sigma", "i_prf", "sigma_prf", "i_sum",
-                                             "sigma_sum", "background", "rlp", "partiality", "dpsi", "phi"},
-                                   .ignore_others = true,
-                                   .allow_missing = true,
-                                   .most_rows = bragg::most_observations,
-                                   .most_bytes = std::size_t{1} << 39};
+  const TextTable::Columns columns{
+      .known = {"frame", "h", "k", "l", "intensity", "sigma", "i_prf", "sigma_prf", "i_sum", "sigma_sum", "background",
+                "rlp", "partiality", "dpsi", "phi", "flux", "sweep"},
+      .ignore_others = true,
+      .allow_missing = true,
+      .most_rows = bragg::most_observations,
+      .most_bytes = std::size_t{1} << 39};
   const auto rows = std::make_shared<Rows>();
   const TextTable table(file, columns, [&](const TextTable& block) { rows->add(block); });
   ObservationInput input;
@@ -86,13 +103,18 @@ ObservationInput open_csv_input(const std::filesystem::path& file) {
   std::vector<std::uint32_t>& order = rows->order;
   order.resize(rows->frames.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](std::uint32_t a, std::uint32_t b) { return rows->frames[a] < rows->frames[b]; });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](std::uint32_t a, std::uint32_t b) { return rows->frames[a] < rows->frames[b]; });
   std::vector<bragg::Hkl> own;
   for (std::size_t end = 0; end < order.size(); own.clear()) {
-    const int frame = rows->frames[order[end]];
+    const std::pair<int, int> frame = rows->frames[order[end]];
+    const bool starts_sweep = end == 0 || rows->frames[order[end - 1]].first != frame.first;
     for (; end < order.size() && rows->frames[order[end]] == frame; ++end) own.push_back(rows->hkl[order[end]]);
-    const std::vector<std::uint32_t> sizes = table.has("dpsi") ? crystal_sizes(own) : std::vector{static_cast<std::uint32_t>(own.size())};
-    for (std::size_t i = 0; i < sizes.size(); ++i) input.crystals.push_back({frame, sizes[i], i > 0});
+    const std::vector<std::uint32_t> sizes = table.has("dpsi") && !table.has("phi")
+                                                 ? crystal_sizes(own)
+                                                 : std::vector{static_cast<std::uint32_t>(own.size())};
+    for (std::size_t i = 0; i < sizes.size(); ++i)
+      input.crystals.push_back({frame.second, sizes[i], i > 0, starts_sweep});
   }
   release(rows->frames);
 
@@ -103,9 +125,11 @@ ObservationInput open_csv_input(const std::filesystem::path& file) {
   for (int column = 0; column < Column::column_count; ++column) {
     if (rows->values[column].empty()) continue;
     input.read[column] = [rows, &values = rows->values[column]](ObservationInput::Target target) {
-      std::visit([&](auto out) {
-        for (std::size_t i = 0; i < out.size(); ++i) out[i] = values[rows->order[i]];
-      }, target);
+      std::visit(
+          [&](auto out) {
+            for (std::size_t i = 0; i < out.size(); ++i) out[i] = values[rows->order[i]];
+          },
+          target);
       release(values);
     };
   }

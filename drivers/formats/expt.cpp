@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "codelets/core/error.hpp"
 #include "drivers/formats/compressed_file.hpp"
@@ -56,6 +57,17 @@ class Node {
     if (size() != 3) fail("expected three numbers");
     return {at(0).number(), at(1).number(), at(2).number()};
   }
+  Mat3 matrix() const {
+    if (size() != 9) fail("expected nine numbers");
+    const auto row = [&](std::size_t i) { return Vec3{at(i).number(), at(i + 1).number(), at(i + 2).number()}; };
+    return from_rows(row(0), row(3), row(6));
+  }
+  bool is_list() const { return value_->is_array(); }
+  void refuse_keys_ending(std::string_view ending, const std::string& cause) const {
+    for (auto own = value_->begin(); value_->is_object() && own != value_->end(); ++own) {
+      if (own.key().ends_with(ending) && !own->empty()) fail(own.key() + ": " + cause);
+    }
+  }
   Vec3 direction() const {
     if (!(length(vector()) > 0)) fail("a direction must not be zero");
     return unit(vector());
@@ -75,7 +87,8 @@ class Node {
  private:
   std::string misspelling_of(const std::string& key) const {
     for (auto other = value_->begin(); value_->is_object() && other != value_->end(); ++other) {
-      if (other.key() != key && !suggestion(other.key(), {&key, 1}).empty()) return "; is '" + other.key() + "' meant for it?";
+      if (other.key() != key && !suggestion(other.key(), {&key, 1}).empty())
+        return "; is '" + other.key() + "' meant for it?";
     }
     return "";
   }
@@ -176,13 +189,58 @@ model::Detector read_detector(const Node& node) {
   return detector;
 }
 
-bool turns(const Node& scan) {
-  if (scan.has("oscillation")) return scan["oscillation"].at(1).number() != 0;
-  if (!scan.has("properties")) return false;
-  const Node properties = scan["properties"];
-  if (properties.has("oscillation_width")) return properties["oscillation_width"].at(0).number() != 0;
-  return properties.has("oscillation") && properties["oscillation"].size() > 1 &&
-         properties["oscillation"].at(0).number() != properties["oscillation"].at(1).number();
+/// The first angle and the step, in degrees.
+std::pair<double, double> read_oscillation(const Node& scan) {
+  if (scan.has("oscillation")) return {scan["oscillation"].at(0).number(), scan["oscillation"].at(1).number()};
+  if (!scan.has("properties") || !scan["properties"].has("oscillation")) return {};
+  const Node properties = scan["properties"], angles = properties["oscillation"];
+  if (angles.size() == 0) return {};
+  const double first = angles.at(0).number();
+  if (properties.has("oscillation_width")) return {first, properties["oscillation_width"].at(0).number()};
+  return {first, angles.size() < 2
+                     ? 0
+                     : (angles.at(angles.size() - 1).number() - first) / static_cast<double>(angles.size() - 1)};
+}
+
+void read_goniometer(const Node& node, model::Sweep& sweep) {
+  if (node.has("axes")) {
+    std::vector<model::Circle> circles;
+    for (std::size_t i = 0; i < node["axes"].size(); ++i)
+      circles.push_back({node["axes"].at(i).direction(), node["angles"].at(i).number()});
+    const std::size_t scanned = node["scan_axis"].integer();
+    if (scanned >= circles.size()) node["scan_axis"].fail("there is no such axis");
+    return model::mount_on(sweep, circles, scanned);
+  }
+  const auto turn = [&](const char* key) {
+    const Mat3 matrix = node.has(key) ? node[key].matrix() : Mat3{}, error = matrix * transposed(matrix) - Mat3{};
+    if (!(dot(error, error) < 1e-4)) node[key].fail("this is no rotation");
+    return matrix;
+  };
+  sweep.axis = unit(turn("setting_rotation") * node["rotation_axis"].direction());
+  sweep.mount = turn("setting_rotation") * turn("fixed_rotation");
+}
+
+/// `model(kind)` gives the experiment's own.
+void read_sweep(const Node& entry, const auto& model, Experiment& experiment) {
+  model::Sweep& sweep = experiment.sweep;
+  const Node range = model("scan")["image_range"];
+  sweep.first_frame = range.at(0).integer();
+  sweep.frames = range.at(1).integer(sweep.first_frame) - sweep.first_frame + 1;
+  read_goniometer(model("goniometer"), sweep);
+  for (const char* kind : {"beam", "goniometer"})
+    model(kind).refuse_keys_ending("_at_scan_points", "only the crystal may vary along a sweep");
+  if (entry.has("profile") && model("profile").has("sigma_m")) {
+    // A profile that varies along the scan has a list.
+    const Node sigma = model("profile")["sigma_m"];
+    experiment.mosaicity = sigma.is_list() ? sigma.at(sigma.size() / 2).number() : sigma.number();
+    experiment.window = model("profile").number_or("n_sigma", 3);
+  }
+  if (!entry.has("crystal") || !model("crystal").has("A_at_scan_points")) return;
+  const Node points = model("crystal")["A_at_scan_points"];
+  if (points.size() != 0 && std::cmp_not_equal(points.size(), sweep.frames + 1))
+    points.fail("expected a matrix for each boundary between frames");
+  experiment.drift = {sweep.first_frame - 1.0, sweep.first_frame - 1.0 + sweep.frames};
+  for (std::size_t i = 0; i < points.size(); ++i) experiment.drift.reciprocals.push_back(points.at(i).matrix());
 }
 
 std::vector<ImageName> read_sequence(const Node& imageset, const Node& scan, const std::filesystem::path& folder) {
@@ -249,7 +307,9 @@ std::vector<Experiment> read_list(const Node& root, const std::filesystem::path&
     if (!detector) detector = std::make_shared<const model::Detector>(read_detector(model("detector")));
     experiment.detector = detector;
     if (entry.has("crystal")) experiment.crystal = read_crystal(model("crystal"));
-    experiment.is_sweep = entry.has("scan") && turns(model("scan"));
+    if (entry.has("scan")) std::tie(experiment.sweep.start, experiment.sweep.step) = read_oscillation(model("scan"));
+    experiment.is_sweep = experiment.sweep.step != 0;
+    if (experiment.is_sweep) read_sweep(entry, model, experiment);
     if (!entry.has("imageset")) continue;
     const Node imageset = model("imageset");
     if (imageset.has("images")) experiment.images = read_set(imageset, folder);
@@ -354,6 +414,56 @@ Json to_json(const ImageName& image) {
   return json;
 }
 
+Json to_json(const Mat3& matrix) {
+  Json json;
+  for (int i = 0; i < 9; ++i) json.push_back(matrix.row[i / 3][i % 3]);
+  return json;
+}
+
+/// Adds a sweep's own models, after its crystal and its imageset.
+void add_sweep(Json& root, Json& entry, const Experiment& experiment) {
+  const model::Sweep& sweep = experiment.sweep;
+  const auto add = [&](const char* kind) -> Json& {
+    entry[kind] = root[kind].size();
+    return root[kind].emplace_back();
+  };
+  Json &goniometer = add("goniometer"), &scan = add("scan");
+  goniometer["rotation_axis"] = to_json(sweep.axis);
+  goniometer["fixed_rotation"] = to_json(sweep.mount);
+  goniometer["setting_rotation"] = to_json(Mat3{});
+  scan["image_range"] = {sweep.first_frame, sweep.first_frame + sweep.frames - 1};
+  scan["batch_offset"] = 0;
+  scan["oscillation"] = {sweep.start, sweep.step};
+  scan["exposure_time"] = scan["epochs"] = std::vector<double>(sweep.frames);
+  scan["valid_image_ranges"] = Json::object();
+  if (experiment.mosaicity > 0) {
+    add("profile") = {
+        {"__id__", "gaussian_rs"}, {"n_sigma", experiment.window}, {"sigma_b", 0.0}, {"sigma_m", experiment.mosaicity}};
+  }
+  const model::Drift& drift = experiment.drift;
+  for (int i = 0; i <= sweep.frames && drift.reciprocals.size() > 1; ++i) {
+    const double position = (sweep.first_frame - 1 + i - drift.first_z) / (drift.last_z - drift.first_z) *
+                            static_cast<double>(drift.reciprocals.size() - 1);
+    const std::size_t below = std::min(static_cast<std::size_t>(position), drift.reciprocals.size() - 2);
+    const Mat3& own = drift.reciprocals[below];
+    root["crystal"].back()["A_at_scan_points"].push_back(
+        to_json(own + (position - static_cast<double>(below)) * (drift.reciprocals[below + 1] - own)));
+  }
+  if (experiment.images.empty()) return;
+  Json& imageset = root["imageset"].back();
+  std::string name = experiment.images[0].file.string();
+  imageset.erase("images");
+  imageset["__id__"] = "ImageSequence";
+  if (const std::optional<std::size_t> index = experiment.images[0].index) {
+    for (std::size_t i = 1; std::cmp_less(i, sweep.frames); ++i) imageset["single_file_indices"].push_back(*index + i);
+  } else {
+    const std::size_t end = name.find_last_of("0123456789", name.ends_with(".bz2") ? name.size() - 2 : name.size()) + 1;
+    for (std::size_t i = end; i > 0 && std::isdigit(static_cast<unsigned char>(name[i - 1])) != 0; --i)
+      name[i - 1] = '#';
+  }
+  imageset["template"] = name;
+}
+
 }  // namespace
 
 std::vector<Experiment> read_expt(const std::filesystem::path& file) {
@@ -390,6 +500,7 @@ std::string format_expt(const std::vector<Experiment>& experiments) {
     refer("detector", previous != nullptr && *previous->detector == *experiment.detector, *experiment.detector);
     if (experiment.crystal) refer("crystal", false, *experiment.crystal);
     if (!experiment.images.empty()) refer("imageset", false, experiment.images.front());
+    if (experiment.is_sweep) add_sweep(root, entry, experiment);
     root["experiment"].push_back(std::move(entry));
     previous = &experiment;
   }

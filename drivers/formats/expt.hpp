@@ -11,6 +11,7 @@
 #include "runtime/model/beam.hpp"
 #include "runtime/model/crystal.hpp"
 #include "runtime/model/detector.hpp"
+#include "runtime/model/sweep.hpp"
 
 namespace ewald::formats {
 
@@ -29,12 +30,16 @@ struct Experiment {
   bool is_sweep = false;
   /// The key of an external mask, gain or pedestal that the imageset names: Python pickles, which Ewald cannot read.
   std::string unreadable_correction;
+  /// These describe a sweep.
+  model::Sweep sweep{};
+  model::Drift drift{};
+  double mosaicity = 0, window = 4;  // In degrees, or 0; and in multiples of that.
 };
 
 /// The file may be compressed with gzip or bzip2. Throws InputError, naming the file and the key.
 std::vector<Experiment> read_expt(const std::filesystem::path& file);
 
-/// The text of an .expt file of stills, each on one image.
+/// The text of an .expt file. A still is on one image, and a sweep names its first.
 std::string format_expt(const std::vector<Experiment>& experiments);
 
 }  // namespace ewald::formats

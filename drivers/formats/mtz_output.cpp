@@ -1,18 +1,75 @@
 #include <gemmi/mtz.hpp>
 
+#include "codelets/core/error.hpp"
 #include "drivers/formats/merged_output.hpp"
 
 namespace ewald::formats {
 
-std::string format_mtz(std::span<const bragg::MergedReflection> reflections, const bragg::MergeSettings& settings,
-                       double wavelength) {
+namespace {
+
+void describe(gemmi::Mtz& mtz, const bragg::MergeSettings& settings, double wavelength) {
   const model::UnitCell cell = settings.space_group.symmetrized(settings.cell);
-  gemmi::Mtz mtz(true);
   mtz.title = "Merged by Ewald";
   mtz.history = {"From ewald-merge, MTZ layout 1"};
   mtz.spacegroup = gemmi::find_spacegroup_by_name(settings.space_group.name());
   mtz.add_dataset("ewald").wavelength = wavelength;
   mtz.set_cell_for_all({cell.a, cell.b, cell.c, cell.alpha, cell.beta, cell.gamma});
+}
+
+std::string bytes_of(gemmi::Mtz& mtz, const std::vector<float>& rows) {
+  mtz.set_data(rows.data(), rows.size());
+  std::string bytes;
+  mtz.write_to_string(bytes);
+  return bytes;
+}
+
+}  // namespace
+
+std::string format_unmerged_mtz(const bragg::MergeResult& result, std::span<const bragg::Observations::Crystal> frames,
+                                const bragg::MergeSettings& settings, double wavelength) {
+  gemmi::Mtz mtz(true);
+  describe(mtz, settings, wavelength);
+  mtz.title = "Scaled by Ewald";
+  mtz.sort_order = {1, 2, 3, 4, 5};
+  for (const auto& [label, type] :
+       {std::pair{"M/ISYM", 'Y'}, {"BATCH", 'B'}, {"I", 'J'}, {"SIGI", 'Q'}, {"FRACTIONCALC", 'R'}, {"ROT", 'R'}})
+    mtz.add_column(label, type, -1, -1, false);
+  std::vector<std::int64_t> numbers(frames.size());
+  for (std::int64_t i = 0, offset = 0; i < std::ssize(frames); ++i) {
+    if (i == 0 || frames[i].starts_sweep)
+      offset = (i == 0 ? 0 : (numbers[i - 1] / 100 + 2) * 100) + std::max<std::int64_t>(1 - frames[i].frame, 0);
+    numbers[i] = offset + frames[i].frame;
+  }
+  if (numbers.back() > 999999) throw InputError("an unmerged MTZ file has no batch numbers past 999999");
+
+  std::vector<std::array<float, 9>> rows;
+  for (const bragg::ScaledObservation& own : result.observations) {
+    const auto [hkl, isym] = settings.space_group.reduce({own.hkl.h, own.hkl.k, own.hkl.l});
+    const auto number = static_cast<int>(numbers[own.crystal]);
+    rows.push_back({1.0F * hkl[0], 1.0F * hkl[1], 1.0F * hkl[2], 1.0F * isym, 1.0F * number, own.intensity, own.sigma,
+                    own.partiality, own.phi});
+    constexpr int phi_start = 36, phi_end = 37;  // Among a batch header's floats.
+    if (mtz.batches.empty() || mtz.batches.back().number != number) {
+      gemmi::Mtz::Batch& batch = mtz.batches.emplace_back();
+      batch.number = number;
+      batch.set_cell(mtz.cell);
+      batch.set_dataset_id(1);
+      batch.set_wavelength(static_cast<float>(wavelength));
+      batch.floats[phi_start] = batch.floats[phi_end] = own.phi;
+    }
+    std::vector<float>& header = mtz.batches.back().floats;
+    header[phi_start] = std::min(header[phi_start], own.phi), header[phi_end] = std::max(header[phi_end], own.phi);
+  }
+  std::sort(rows.begin(), rows.end());
+  std::vector<float> values;
+  for (const auto& row : rows) values.insert(values.end(), row.begin(), row.end());
+  return bytes_of(mtz, values);
+}
+
+std::string format_mtz(std::span<const bragg::MergedReflection> reflections, const bragg::MergeSettings& settings,
+                       double wavelength) {
+  gemmi::Mtz mtz(true);
+  describe(mtz, settings, wavelength);
   mtz.sort_order = {1, 2, 3, 0, 0};
   constexpr std::array<std::pair<const char*, char>, 6> columns{
       {{"IMEAN", 'J'}, {"SIGIMEAN", 'Q'}, {"I(+)", 'K'}, {"SIGI(+)", 'M'}, {"I(-)", 'K'}, {"SIGI(-)", 'M'}}};
@@ -39,10 +96,7 @@ std::string format_mtz(std::span<const bragg::MergedReflection> reflections, con
     rows.insert(rows.end(), hkl.begin(), hkl.end());
     rows.insert(rows.end(), values.begin(), values.begin() + width);
   }
-  mtz.set_data(rows.data(), rows.size());
-  std::string bytes;
-  mtz.write_to_string(bytes);
-  return bytes;
+  return bytes_of(mtz, rows);
 }
 
 }  // namespace ewald::formats

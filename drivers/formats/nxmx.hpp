@@ -11,6 +11,7 @@
 #include "drivers/formats/hdf5.hpp"
 #include "runtime/bragg/frame.hpp"
 #include "runtime/engine/engine.hpp"
+#include "runtime/model/sweep.hpp"
 
 namespace ewald::formats {
 
@@ -30,7 +31,13 @@ class NxmxFile {
   int height() const { return height_; }
   /// Null if there is no mask.
   const std::shared_ptr<const std::vector<std::uint8_t>>& bad_pixels() const { return bad_pixels_; }
-  bool is_sweep() const;
+  struct Scan {
+    model::Sweep sweep;
+    bool has_axis;
+  };
+  /// Nothing for stills.
+  std::optional<Scan> scan() const;
+  bool is_sweep() const { return scan().has_value(); }
   /// The master, and every file that it links to or that holds some of its frames.
   const std::set<std::filesystem::path>& files() const { return files_; }
   bool states_least_value() const { return has_field("/entry/instrument/detector/underload_value"); }

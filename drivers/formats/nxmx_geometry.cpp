@@ -46,7 +46,8 @@ std::vector<double> values_of(const Reader& file, const std::string& dataset) {
 double measure(const Reader& file, const std::string& dataset, std::string_view usual_unit = "") {
   const std::vector<double> values = values_of(file, dataset);
   const auto [least, most] = std::minmax_element(values.begin(), values.end());
-  if (*most - *least > 1e-3 * std::max(std::abs(*most), 1.0)) file.fail(dataset, "the detector moves from frame to frame, which is not supported");
+  if (*most - *least > 1e-3 * std::max(std::abs(*most), 1.0))
+    file.fail(dataset, "the detector moves from frame to frame, which is not supported");
   return values[0] * unit_of(file, dataset, "units", usual_unit);
 }
 
@@ -113,17 +114,19 @@ model::Panel read_flat_detector(const Reader& file) {
   const std::string distance =
       detector_group + (file.has(detector_group + "/detector_distance") ? "/detector_distance" : "/distance");
   const auto centre = [&](const std::string& name, double pixel) {
-    const bool is_in_pixels = !file.has_attribute(name, "units") || file.text_attribute(name, "units").starts_with("pix");
+    const bool is_in_pixels =
+        !file.has_attribute(name, "units") || file.text_attribute(name, "units").starts_with("pix");
     return is_in_pixels ? values_of(file, name)[0] * pixel : measure(file, name);
   };
-  panel.origin = {-centre(detector_group + "/beam_center_x", panel.pixel_fast), centre(detector_group + "/beam_center_y", panel.pixel_slow),
-                  -measure(file, distance, "m")};
+  panel.origin = {-centre(detector_group + "/beam_center_x", panel.pixel_fast),
+                  centre(detector_group + "/beam_center_y", panel.pixel_slow), -measure(file, distance, "m")};
   return panel;
 }
 
 /// Some writers swap data_size.
 void fit_to_image(model::Detector& detector, int width, int height) {
-  if (detector.image_width() == width && detector.image_height() == height && !detector.panels_overlap_in_image()) return;
+  if (detector.image_width() == width && detector.image_height() == height && !detector.panels_overlap_in_image())
+    return;
   model::Detector swapped = detector;
   for (model::Panel& panel : swapped.panels) std::swap(panel.width, panel.height);
   if (swapped.image_width() == width && swapped.image_height() == height) detector = swapped;
@@ -131,18 +134,49 @@ void fit_to_image(model::Detector& detector, int width, int height) {
 
 }  // namespace
 
-bool NxmxFile::is_sweep() const {
+std::optional<NxmxFile::Scan> NxmxFile::scan() const {
   const Reader& file = *master_;
-  std::vector<std::string> axes;
+  const std::string omega = "/entry/sample/goniometer/omega";
+  std::vector<std::string> steps;
   if (file.has("/entry/sample/depends_on"))
-    axes = chain_from(file, "/entry/sample/depends_on", file.text("/entry/sample/depends_on"));
-  std::erase_if(axes, [&](const std::string& step) { return !is_rotation(file, step); });
-  axes.emplace_back("/entry/sample/goniometer/omega");
-  return std::any_of(axes.begin(), axes.end(), [&](const std::string& axis) {
-    if (!file.has(axis) || file.size(axis) < 2) return false;
-    const std::vector<double> angles = values_of(file, axis);
-    return std::abs(angles[1] - angles[0]) > 1e-3;
-  });
+    steps = chain_from(file, "/entry/sample/depends_on", file.text("/entry/sample/depends_on"));
+  std::erase_if(steps, [&](const std::string& step) { return !is_rotation(file, step); });
+  if (steps.empty() && file.has(omega)) steps = {omega};
+
+  Scan scan{{.frames = static_cast<int>(frames_)}, true};
+  std::vector<model::Circle> circles;
+  std::optional<std::size_t> scanned;
+  for (const std::string& step : steps) {
+    const std::vector<double> angles = values_of(file, step);
+    const double in_degrees = unit_of(file, step, "units", "deg") / degree;
+    const std::size_t count = std::min(angles.size(), frames_);
+    const double increment = count > 1 ? (angles[count - 1] - angles[0]) / static_cast<double>(count - 1)
+                             : file.has(step + "_increment") && step == omega ? values_of(file, step + "_increment")[0]
+                                                                              : 0;
+    const bool has_axis = file.has_attribute(step, "vector");
+    circles.push_back(
+        {has_axis ? unit(to_laboratory(vector_of(file, step, "vector"))) : Vec3{1, 0, 0}, angles[0] * in_degrees});
+    if (!(std::abs(increment * in_degrees) > 1e-3)) continue;
+    if (scanned) file.fail(step, "two axes turn at once, which is not supported");
+    // The angles may wrap at a whole turn.
+    const double first_step =
+        count > 1 ? std::remainder((angles[1] - angles[0]) * in_degrees, 360) : increment * in_degrees;
+    const bool wraps = std::abs(increment * in_degrees - first_step) > std::abs(first_step) / 100;
+    scan.sweep.start = circles.back().angle, scan.sweep.step = wraps ? first_step : increment * in_degrees;
+    for (std::size_t i = 0; i < count; ++i) {
+      if (!(std::abs(std::remainder(angles[i] * in_degrees - scan.sweep.angle_at(static_cast<double>(i)), 360)) <
+            std::abs(scan.sweep.step) / 10))
+        file.fail(step, fmt::format("the angle of frame {} is out of step; if these are stills, give --stills", i + 1));
+    }
+    scanned = circles.size() - 1;
+    scan.has_axis = has_axis;
+  }
+  if (!scanned) return {};
+  if (!std::ranges::all_of(circles,
+                           [](const model::Circle& own) { return std::isfinite(own.angle + length(own.axis)); }))
+    file.fail("/entry/sample", "an axis has no direction, or no angle");
+  model::mount_on(scan.sweep, circles, *scanned);
+  return scan;
 }
 
 std::vector<model::Beam> NxmxFile::beams() const {
@@ -154,8 +188,10 @@ std::vector<model::Beam> NxmxFile::beams() const {
     if (!has_field(name + ending)) continue;
     const std::vector<double> weights = values_of(*master_, name + ending);
     if (weights.size() != wavelengths.size() || master_->shape(name).size() > 1)
-      master_->fail(name, "a spectrum that changes from frame to frame is not supported; give the beam with --experiment");
-    wavelengths = {std::inner_product(weights.begin(), weights.end(), wavelengths.begin(), 0.0) / std::reduce(weights.begin(), weights.end())};
+      master_->fail(name,
+                    "a spectrum that changes from frame to frame is not supported; give the beam with --experiment");
+    wavelengths = {std::inner_product(weights.begin(), weights.end(), wavelengths.begin(), 0.0) /
+                   std::reduce(weights.begin(), weights.end())};
   }
   if (wavelengths.size() != 1 && wavelengths.size() != frames_)
     master_->fail(name, "expected one wavelength, or one for each frame");
@@ -185,7 +221,8 @@ model::Detector NxmxFile::detector() const {
       file.fail(module, "data_origin and data_size must hold two numbers each");
     if (file.has(module + "/data_stride") && file.read<int>(module + "/data_stride", 2) != std::vector{1, 1})
       file.fail(module, "a data_stride other than 1 is not supported");
-    if (std::min({first[0], first[1], size[0], size[1]}) < 0 || std::max({first[0], first[1], size[0], size[1]}) > 1 << 16)
+    if (std::min({first[0], first[1], size[0], size[1]}) < 0 ||
+        std::max({first[0], first[1], size[0], size[1]}) > 1 << 16)
       file.fail(module, "data_origin and data_size must lie between 0 and 65536");
     panel.image_x = first[1], panel.image_y = first[0], panel.width = size[1], panel.height = size[0];
   }
@@ -208,9 +245,8 @@ model::Detector NxmxFile::detector() const {
     panel.mu = model::attenuation(panel.material, wavelength);
     panel.parallax = panel.mu > 0 && panel.thickness > 0;
     panel.trusted_min = first_present({"/underload_value"}).value_or(0);
-    panel.trusted_max =
-        first_present({"/saturation_value", "/detectorSpecific/countrate_correction_count_cutoff"})
-            .value_or(panel.trusted_max);
+    panel.trusted_max = first_present({"/saturation_value", "/detectorSpecific/countrate_correction_count_cutoff"})
+                            .value_or(panel.trusted_max);
   }
   try {
     detector.validate();

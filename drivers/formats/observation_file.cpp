@@ -5,11 +5,13 @@
 #include <cstring>
 #include <deque>
 #include <mutex>
+#include <set>
 
 #include "drivers/formats/frame_output.hpp"
 #include "drivers/formats/hdf5.hpp"
 #include "drivers/formats/nxmx.hpp"
 #include "drivers/formats/observation_input.hpp"
+#include "drivers/formats/sweep_output.hpp"
 
 namespace ewald::formats {
 namespace {
@@ -141,6 +143,54 @@ std::unique_ptr<FrameOutput> open_observation_file(const OutputFile& file) {
   return std::make_unique<ObservationOutput>(file);
 }
 
+void write_observations(const OutputFile& output, std::span<const bragg::SweepResult> sweeps) {
+  constexpr std::array names{"x",     "y",         "z",     "phi",       "zeta",       "d",          "rlp",
+                             "i_sum", "sigma_sum", "i_prf", "sigma_prf", "background", "partiality", "flux"};
+  std::array<std::vector<float>, names.size()> reals;
+  std::vector<std::int16_t> hkl, panels;
+  std::vector<std::int64_t> frames, numbers;
+  std::vector<std::uint32_t> counts;
+  std::vector<double> wavelengths, axes;
+  std::set<std::string> groups;
+  for (std::size_t s = 0; s < sweeps.size(); ++s) {
+    const bragg::SweepExperiment& experiment = sweeps[s].experiment;
+    if (!experiment.crystal) continue;
+    groups.insert(experiment.crystal->space_group.hall());
+    for (const std::uint32_t i : listed_passages(sweeps[s])) {
+      const bragg::SweepPassage& p = sweeps[s].passages[i];
+      const bragg::Combined& c = sweeps[s].combined[i];
+      if (frames.empty() || frames.back() != frame_of(experiment.sweep, p) ||
+          std::cmp_not_equal(numbers.back(), s + 1)) {
+        frames.push_back(frame_of(experiment.sweep, p)), numbers.push_back(static_cast<std::int64_t>(s + 1)),
+            counts.push_back(0);
+        wavelengths.push_back(experiment.beam.wavelength);
+        for (int j = 0; j < 9; ++j) axes.push_back(experiment.crystal->axes.row[j / 3][j % 3]);
+      }
+      ++counts.back();
+      hkl.insert(hkl.end(), {p.h, p.k, p.l});
+      panels.push_back(p.panel);
+      const std::array<double, names.size()> row{p.x,          p.y,     p.z,         experiment.sweep.angle_at(p.z),
+                                                 p.zeta,       p.d,     p.rlp,       c.i_sum,
+                                                 c.sigma_sum,  c.i_prf, c.sigma_prf, c.background,
+                                                 c.partiality, c.flux};
+      for (std::size_t j = 0; j < row.size(); ++j) reals[j].push_back(static_cast<float>(row[j]));
+    }
+  }
+  hdf5::Writer file(output);
+  file.attribute("/", "format", format_name);
+  file.attribute("/", "version", format_version);
+  if (groups.size() == 1) file.attribute("/", "space_group_hall_symbol", *groups.begin());
+  file.write<std::int64_t>("/crystals/sweep", numbers);
+  file.write<std::int64_t>("/crystals/frame", frames);
+  file.write<std::uint32_t>("/crystals/observations", counts);
+  file.write<double>("/crystals/wavelength", wavelengths);
+  file.write<double>("/crystals/axes", axes, {frames.size(), 9});
+  file.write<std::int16_t>("/observations/hkl", hkl, {panels.size(), 3});
+  file.write<std::int16_t>("/observations/panel", panels);
+  for (std::size_t j = 0; j < names.size(); ++j) file.write<float>(std::string("/observations/") + names[j], reals[j]);
+  file.close();
+}
+
 ObservationInput open_observation_input(const std::filesystem::path& path) {
   const hdf5::Reader file(path);
   if (!file.has_attribute("/", "format") || file.text_attribute("/", "format") != format_name) {
@@ -150,7 +200,8 @@ ObservationInput open_observation_input(const std::filesystem::path& path) {
     file.fail("/", fmt::format("this Ewald reads version {} of the format; the file has another", format_version));
   }
   constexpr std::size_t most_crystals = std::size_t{1} << 24;
-  if (file.size("/observations/hkl") / 3 > bragg::most_observations) file.fail("/observations/hkl", "there are more than 2^31 observations");
+  if (file.size("/observations/hkl") / 3 > bragg::most_observations)
+    file.fail("/observations/hkl", "there are more than 2^31 observations");
   const std::vector<std::int64_t> frames = file.read<std::int64_t>("/crystals/frame", most_crystals);
   std::vector<std::uint32_t> counts(frames.size());
   std::vector<double> axes(9 * frames.size()), wavelengths(frames.size());
@@ -158,10 +209,15 @@ ObservationInput open_observation_input(const std::filesystem::path& path) {
   file.read_into<double>("/crystals/axes", axes);
   file.read_into<double>("/crystals/wavelength", wavelengths);
 
+  const bool has_sweeps = file.has("/crystals/sweep");
+  std::vector<std::int64_t> sweeps(frames.size());
+  if (has_sweeps) file.read_into<std::int64_t>("/crystals/sweep", sweeps);
+
   ObservationInput input{.has_doubles = false};
   for (std::size_t i = 0; i < frames.size(); ++i) {
     const double* const a = &axes[9 * i];
-    input.crystals.push_back({frames[i], counts[i], i > 0 && frames[i] == frames[i - 1]});
+    input.crystals.push_back(
+        {frames[i], counts[i], i > 0 && frames[i] == frames[i - 1], i == 0 || sweeps[i] != sweeps[i - 1]});
     input.cells.push_back(
         model::UnitCell::of_axes(from_rows({a[0], a[1], a[2]}, {a[3], a[4], a[5]}, {a[6], a[7], a[8]})));
     input.wavelength += wavelengths[i] / static_cast<double>(frames.size());
@@ -181,8 +237,9 @@ ObservationInput open_observation_input(const std::filesystem::path& path) {
                                                {reinterpret_cast<std::int16_t*>(out.data()), 3 * out.size()});
   };
   int column = 0;
-  for (const char* name : {"i_prf", "sigma_prf", "background", "rlp", "partiality", "dpsi"}) {
-    input.read[column++] = [path, name](ObservationInput::Target target) {
+  for (const char* name : {"i_prf", "sigma_prf", "background", "rlp", "partiality", "dpsi", "phi", "flux"}) {
+    if (!ObservationInput::belongs(column++, has_sweeps)) continue;
+    input.read[column - 1] = [path, name](ObservationInput::Target target) {
       std::visit([&](auto out) { hdf5::Reader(path).read_into(std::string("/observations/") + name, out); }, target);
     };
   }

@@ -17,7 +17,11 @@ namespace ewald::formats {
 /// A file that is open, but whose columns are still to be read, so that those of several go straight into one array.
 /// Every failure is an InputError that names the file.
 struct ObservationInput {
-  enum Column { intensity, sigma, background, rlp, partiality, dpsi, column_count };
+  enum Column { intensity, sigma, background, rlp, partiality, dpsi, phi, flux, column_count };
+  /// Whether stills, or sweeps, use the column.
+  static bool belongs(int column, bool to_sweeps) {
+    return to_sweeps ? column != background && column != dpsi : column < phi;
+  }
 
   std::vector<bragg::Observations::Crystal> crystals;
   std::vector<model::UnitCell> cells;  // Of the crystals, if the file has them.
@@ -45,7 +49,9 @@ ObservationInput open_csv_input(const std::filesystem::path& file);
 /// `expt` may be empty; there are then no partialities, cell or space group.
 ObservationInput open_refl_input(const std::filesystem::path& file, const std::filesystem::path& expt);
 
-/// Keeps doubles if any input has them. Gives a column that only some inputs have a value that changes nothing for the others.
-bragg::Observations read_observations(Engine& engine, std::span<const ObservationInput> inputs);
+/// Divides a sweep's rlp by its flux, on request. Keeps doubles if any input has them. Gives a column that only some
+/// inputs have a value that changes nothing for the others.
+bragg::Observations read_observations(Engine& engine, std::span<const ObservationInput> inputs,
+                                      bool applies_flux = true);
 
 }  // namespace ewald::formats

@@ -59,7 +59,8 @@ class ReflTable {
     try {
       const auto refer = [](msgpack::type::object_type /*type*/, std::size_t /*size*/, void* /*data*/) { return true; };
       const std::size_t size = bytes_.view.size(), entries = std::min<std::size_t>(size / 2, 1 << 22);
-      root_ = msgpack::unpack(bytes_.view.data(), size, refer, nullptr, msgpack::unpack_limit(1024, entries, size, size, size, 16));
+      root_ = msgpack::unpack(bytes_.view.data(), size, refer, nullptr,
+                              msgpack::unpack_limit(1024, entries, size, size, size, 16));
     } catch (const std::runtime_error& error) {
       fail(fmt::format("the file is damaged or cut short ({})", error.what()));
     }
@@ -166,7 +167,8 @@ Arrangement arrange(const ReflTable& table, const std::filesystem::path& expt, O
     input.crystals.push_back({frame, static_cast<std::uint32_t>(end - first), shares_frame});
     before = own;
     if (own == nullptr || !own->crystal) continue;
-    if (own->is_sweep) throw InputError(expt.string() + ": this is a rotation sweep, and only stills are supported");
+    if (own->is_sweep)
+      throw InputError(expt.string() + ": this is a rotation sweep, and of DIALS's files only stills are supported");
     input.cells.push_back(own->crystal->cell());
     input.space_group = own->crystal->space_group;
     input.wavelength = own->beam.wavelength;
@@ -193,9 +195,11 @@ ObservationInput open_refl_input(const std::filesystem::path& file, const std::f
   };
   const auto provide = [&](ObservationInput::Column column, const std::function<double(std::size_t)>& value_of) {
     input.read[column] = [table, arranged, value_of](ObservationInput::Target target) {
-      std::visit([&](auto out) {
-        for (std::size_t i = 0; i < out.size(); ++i) out[i] = value_of(arranged->rows[i]);
-      }, target);
+      std::visit(
+          [&](auto out) {
+            for (std::size_t i = 0; i < out.size(); ++i) out[i] = value_of(arranged->rows[i]);
+          },
+          target);
       table->drop_pages();
     };
   };

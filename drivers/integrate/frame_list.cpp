@@ -19,13 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char only_stills[] = "this is a rotation sweep, and only stills are supported";
-
-/// A frame is the same one whether it is compressed or not.
-fs::path base_name(const fs::path& path) {
-  return path.extension() == ".gz" || path.extension() == ".bz2" ? path.stem() : path.filename();
-}
-
 /// -1 if the name does not end in one.
 std::int64_t number_in(const fs::path& path) {
   const std::string stem = base_name(path).stem().string();
@@ -41,16 +34,23 @@ std::vector<fs::path> cbf_files_in(const fs::path& folder) {
   }
   if (files.empty()) throw InputError(folder.string() + ": this folder holds no .cbf files");
   std::vector<std::tuple<std::string, std::int64_t, fs::path>> keyed;
-  for (const fs::path& file : files) {
-    const std::string stem = base_name(file).stem().string();
-    keyed.emplace_back(stem.substr(0, stem.find_last_not_of("0123456789") + 1), number_in(file), file);
-  }
+  keyed.reserve(files.size());
+  for (const fs::path& file : files) keyed.emplace_back(series_name(file), number_in(file), file);
   std::sort(keyed.begin(), keyed.end());
   for (std::size_t i = 0; i < files.size(); ++i) files[i] = std::get<fs::path>(keyed[i]);
   return files;
 }
 
 }  // namespace
+
+fs::path base_name(const fs::path& path) {
+  return path.extension() == ".gz" || path.extension() == ".bz2" ? path.stem() : path.filename();
+}
+
+std::string series_name(const fs::path& path) {
+  const std::string stem = base_name(path).stem().string();
+  return stem.substr(0, stem.find_last_not_of("0123456789") + 1);
+}
 
 FrameList::FrameList(const std::vector<std::string>& names, Options options) : options_(std::move(options)) {
   if (!options_.experiment.empty()) read_experiments();
@@ -84,7 +84,6 @@ FrameList::FrameList(const std::vector<std::string>& names, Options options) : o
 void FrameList::read_experiments() {
   experiments_ = formats::read_expt(options_.experiment);
   for (const formats::Experiment& experiment : experiments_) {
-    if (experiment.is_sweep) throw InputError(fmt::format("{}: {}", options_.experiment.string(), only_stills));
     if (!experiment.unreadable_correction.empty()) {
       throw InputError(
           fmt::format("{}: imageset.{} names a Python pickle, which is not supported; set it to null, and use "
@@ -104,7 +103,6 @@ void FrameList::add_file(const fs::path& path) {
   if (!formats::is_hdf5(path)) return entries_.push_back({position, 0, number_in(path)});
   file.nxmx = std::make_shared<const formats::NxmxFile>(path);
   if (experiments_.empty()) {
-    if (file.nxmx->is_sweep()) throw InputError(fmt::format("{}: {}", path.string(), only_stills));
     file.beams = file.nxmx->beams();
     file.detector = std::make_shared<const model::Detector>(file.nxmx->detector());
   }
@@ -120,9 +118,7 @@ void FrameList::number_frames() {
     return;
   }
   for (std::size_t i = 0; i < entries_.size(); ++i) entries_[i].number = static_cast<std::int64_t>(i + 1);
-  if (entries_.size() > 1)
-    notes_.emplace_back(
-        "The files do not give each frame a number of its own, so frames count from 1 in the order given");
+  is_renumbered_ = entries_.size() > 1;
 }
 
 std::vector<fs::path> FrameList::files() const {
@@ -164,7 +160,7 @@ std::vector<const formats::Experiment*> FrameList::experiments_of(const Entry& e
   return own;
 }
 
-bragg::Frame FrameList::read_entry(Engine& engine, const Entry& entry) const {
+bragg::Frame FrameList::read_entry(Engine& engine, const Entry& entry, std::optional<double>* start_angle) const {
   const File& file = files_[entry.file];
   bragg::Frame frame{.detector = file.detector};
   if (file.nxmx) {
@@ -174,8 +170,10 @@ bragg::Frame FrameList::read_entry(Engine& engine, const Entry& entry) const {
   } else {
     const formats::CbfFile cbf(engine, file.path, options_.check_md5);
     frame.image = cbf.image();
+    if (start_angle != nullptr) *start_angle = cbf.start_angle();
     if (experiments_.empty()) {
-      if (cbf.is_sweep()) throw InputError(fmt::format("Angle_increment is not zero: {}", only_stills));
+      if (cbf.is_sweep() && sweeps_.empty() && !options_.are_stills)
+        throw InputError("Angle_increment is not zero, unlike that of the first frames");
       formats::CbfGeometry header = cbf.geometry();
       frame.beam = header.beam;
       frame.detector = std::make_shared<const model::Detector>(std::move(header.detector));
@@ -197,7 +195,8 @@ bragg::Frame FrameList::read_entry(Engine& engine, const Entry& entry) const {
                                  frame.image.height, experiments_.empty() ? "" : " in " + options_.experiment.string(),
                                  frame.detector->image_width(), frame.detector->image_height()));
   }
-  if (!frame.bad_pixels && gaps_ && gaps_->size() == bragg::ImageShape{frame.image.width, frame.image.height}.pixels()) frame.bad_pixels = gaps_;
+  if (!frame.bad_pixels && gaps_ && gaps_->size() == bragg::ImageShape{frame.image.width, frame.image.height}.pixels())
+    frame.bad_pixels = gaps_;
   if (move_ || options_.gain || options_.trusted_range || trusts_negative_pixels_) {
     model::Detector detector = move_ ? move_->apply(*frame.detector) : *frame.detector;
     for (model::Panel& panel : detector.panels) {
@@ -219,6 +218,14 @@ bragg::Frame FrameList::read(Engine& engine, std::size_t index) const {
 }
 
 void FrameList::inspect(Engine& engine) {
+  if (!options_.are_stills) find_sweeps(engine);
+  if (is_renumbered_ && sweeps_.empty())
+    notes_.emplace_back(
+        "The files do not give each frame a number of its own, so frames count from 1 in the order given");
+  look_for_read_noise(engine);
+}
+
+void FrameList::look_for_read_noise(Engine& engine) {
   for (std::size_t index = 0; index < std::min<std::size_t>(size(), 3); ++index) {
     bragg::Frame frame;
     try {
@@ -228,17 +235,23 @@ void FrameList::inspect(Engine& engine) {
     }
     const Entry& entry = entries_[index];
     const formats::NxmxFile* const nxmx = files_[entry.file].nxmx.get();
-    const auto pixels = [&](int rows) { return nxmx != nullptr ? nxmx->signed_pixels(entry.index, rows) : unpack_rows(frame.image, rows); };
+    const auto pixels = [&](int rows) {
+      return nxmx != nullptr ? nxmx->signed_pixels(entry.index, rows) : unpack_rows(frame.image, rows);
+    };
     const int width = frame.image.width, height = frame.image.height;
     if (frame.detector->panels[0].trusted_min >= 0) {
       if (options_.trusted_range || !has_negative_noise(pixels(std::min(height, 100)), width)) return;
       trusts_negative_pixels_ = experiments_.empty() && (nxmx == nullptr || !nxmx->states_least_value());
-      notes_.push_back(describe(index) + (trusts_negative_pixels_ ? " has read noise, so negative pixels count as measurements"
-                         : " has read noise, but its negative pixels lie below the trusted range; see --trusted-range"));
+      notes_.push_back(
+          describe(index) +
+          (trusts_negative_pixels_
+               ? " has read noise, so negative pixels count as measurements"
+               : " has read noise, but its negative pixels lie below the trusted range; see --trusted-range"));
       if (!trusts_negative_pixels_) return;
     }
     // The flags in the gaps now lie within the range.
-    if (const std::vector<std::int32_t> all = frame.bad_pixels ? std::vector<std::int32_t>{} : pixels(height); !all.empty())
+    if (const std::vector<std::int32_t> all = frame.bad_pixels ? std::vector<std::int32_t>{} : pixels(height);
+        !all.empty())
       gaps_ = std::make_shared<const std::vector<std::uint8_t>>(gaps_of(all, width));
     return;
   }

@@ -15,6 +15,11 @@
 
 namespace ewald::integrate {
 
+/// A frame is the same one whether it is compressed or not.
+std::filesystem::path base_name(const std::filesystem::path& path);
+/// The stem of that, less the number that ends it.
+std::string series_name(const std::filesystem::path& path);
+
 /// The frames of a run in the order of their numbers, each with its geometry and its crystals.
 class FrameList {
  public:
@@ -23,6 +28,7 @@ class FrameList {
     std::optional<double> gain;
     bool check_md5 = false;
     std::optional<std::pair<double, double>> trusted_range;
+    bool are_stills = false;  // Whatever the headers say.
   };
 
   /// A folder stands for its CBF files, and no names at all for the experiment's images.
@@ -37,8 +43,19 @@ class FrameList {
   /// What the user should know of how the input was taken.
   const std::vector<std::string>& notes() const { return notes_; }
 
-  /// Looks at the first frame for read noise, unless the trusted range was given. Call it once, before notes().
+  /// Tells sweeps from stills, and looks at the first frame for read noise. Call it once, before notes().
   void inspect(Engine& engine);
+  struct Sweep {
+    model::Sweep scan;
+    bool has_axis = true;
+    const formats::Experiment* experiment = nullptr;  // If the list describes this very sweep.
+    std::vector<std::size_t> frames;
+  };
+  /// Known after inspect(). None if the frames are stills.
+  const std::vector<Sweep>& sweeps() const { return sweeps_; }
+  /// Throws InputError if the frame's header has another start angle than the sweep.
+  bragg::Frame read(Engine& engine, const Sweep& sweep, std::size_t place) const;
+
   /// Thread-safe. Whatever is wrong with one frame is a DamagedFrame.
   bragg::Frame read(Engine& engine, std::size_t index) const;
   /// Applies to the frames that are read from now on.
@@ -54,6 +71,7 @@ class FrameList {
   struct Entry {
     std::uint32_t file, index;
     std::int64_t number;
+    std::int64_t own_number = number;  // In its name or its file, also if the run numbers its frames anew.
   };
   struct Listing {
     const formats::Experiment* experiment;
@@ -64,7 +82,12 @@ class FrameList {
   void add_file(const std::filesystem::path& path);
   void number_frames();
   std::vector<const formats::Experiment*> experiments_of(const Entry& entry) const;
-  bragg::Frame read_entry(Engine& engine, const Entry& entry) const;
+  bragg::Frame read_entry(Engine& engine, const Entry& entry, std::optional<double>* start_angle = nullptr) const;
+  void look_for_read_noise(Engine& engine);
+  /// These are in sweep_list.cpp.
+  void find_sweeps(Engine& engine);
+  std::optional<Sweep> sweep_of_headers(Engine& engine, const std::vector<std::size_t>& frames) const;
+  void set_range(Sweep& sweep) const;
 
   Options options_;
   std::vector<formats::Experiment> experiments_;
@@ -72,6 +95,8 @@ class FrameList {
   std::vector<File> files_;
   std::vector<Entry> entries_;
   std::optional<bragg::DetectorMove> move_;
+  std::vector<Sweep> sweeps_;
+  bool is_renumbered_ = false;
   bool trusts_negative_pixels_ = false;
   std::shared_ptr<const std::vector<std::uint8_t>> gaps_;
   std::vector<std::string> notes_;

@@ -8,6 +8,7 @@
 #include "drivers/integrate/journal.hpp"
 #include "drivers/integrate/options.hpp"
 #include "drivers/integrate/rank_stream.hpp"
+#include "drivers/integrate/sweeps.hpp"
 #include "runtime/bragg/detector_refinement.hpp"
 #include "runtime/bragg/integrator.hpp"
 
@@ -117,6 +118,8 @@ Tally process(cli::Run& run, const FrameList& frames, const bragg::Integrator& i
 
 int run_stills(cli::Run& run, const Options& options, FrameList& frames, Journal& journal) {
   const bragg::Settings settings = options.settings();
+  if (options.flux || !(options.axis + options.mosaicity + options.partials).empty())
+    throw InputError("--axis, --mosaicity, --flux and --partials are for rotation sweeps, and these frames are stills");
   const std::vector<Opener> openers = declare_outputs(run, options);
   for (const std::string& note : frames.notes()) run.say(note);
   if (options.experiment.empty() && !settings.known_cell)
@@ -155,7 +158,8 @@ int run_stills(cli::Run& run, const Options& options, FrameList& frames, Journal
 
 /// Beside the first output that is a regular file.
 std::filesystem::path journal_path(cli::Run& run, const Options& options) {
-  for (const std::string& output : {options.observations, options.csv, options.refl, options.expt, options.spots}) {
+  for (const std::string& output :
+       {options.observations, options.csv, options.refl, options.expt, options.spots, options.partials}) {
     std::error_code ignored;
     const bool is_stream = output.starts_with("/dev/std") || output.starts_with("/dev/fd/") ||
                            output.starts_with("/proc/") || std::filesystem::is_other(output, ignored);
@@ -168,6 +172,7 @@ std::filesystem::path journal_path(cli::Run& run, const Options& options) {
 int run_integration(cli::Run& run, const Options& options) {
   options.settings();  // These two refuse bad options before any file is read.
   options.refines_detector();
+  if (options.predict_only) return run_prediction(run, options);
   FrameList frames(run.arguments(), options.input());
   std::vector<std::filesystem::path> inputs = frames.files();
   if (!options.experiment.empty()) inputs.emplace_back(options.experiment);
@@ -175,7 +180,8 @@ int run_integration(cli::Run& run, const Options& options) {
   frames.inspect(run.engine());
   Journal journal(run, journal_path(run, options), options.fingerprint(inputs), options.resume);
   try {
-    const int status = run_stills(run, options, frames, journal);
+    const int status =
+        frames.sweeps().empty() ? run_stills(run, options, frames, journal) : run_sweeps(run, options, frames, journal);
     journal.remove();
     return status;
   } catch (const InputError&) {

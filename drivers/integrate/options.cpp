@@ -60,7 +60,7 @@ cli::Program Options::program() {
   cli::Program program{"ewald-integrate", R"(
 Usage: ewald-integrate FRAMES... [--experiment X.expt] [--cell a,b,c,alpha,beta,gamma --space-group NAME] -o OUT.h5
 
-Finds spots on still diffraction frames, indexes them with a known cell, and integrates the reflections.
+Finds spots on stills or on rotation sweeps, indexes them with a known cell, and integrates the reflections.
 FRAMES are miniCBF files (plain, gzip or bzip2), folders of them, or NXmx and Eiger master files.
 )"};
   const auto text = [](auto& target, const char* name) { return po::value(&target)->value_name(name); };
@@ -85,9 +85,16 @@ FRAMES are miniCBF files (plain, gzip or bzip2), folders of them, or NXmx and Ei
   add("mask-ring", text(masked_rings, "d1,d2"), "mask the resolutions between these");
   add("mask-ice", po::bool_switch(&mask_ice), "mask the rings of hexagonal ice");
   add("check-md5", po::bool_switch(&check_md5), "check plain CBF files against their Content-MD5");
+  add("axis", text(axis, "x,y,z"), "of a sweep's rotation, in DIALS's frame");
+  add("mosaicity", text(mosaicity, "DEG"), "of a sweep's crystal (default: estimated)");
+  add("flux", po::bool_switch(&flux), "take the background of each frame of a sweep as its flux");
+  add("predict-only", po::bool_switch(&predict_only),
+      "list the reflections of the experiment's sweeps, without frames");
+  add("stills", po::bool_switch(&stills), "take the frames as stills, whatever their headers say");
   add("resume", po::bool_switch(&resume), "go on from where the same command was interrupted");
   add("output,o", text(observations, "OUT.h5"), "write the observations for ewald-merge");
   add("csv", text(csv, "FILE"), "write the reflections as CSV");
+  add("partials", text(partials, "FILE"), "write each frame's part of a sweep's reflections as CSV");
   add("spots", text(spots, "FILE"), "write the spots as CSV");
   add("html", text(html, "FILE"), "write a report on the stills");
   add("expt", text(expt, "FILE"), "write the crystals and the geometry for DIALS");
@@ -115,6 +122,7 @@ bragg::Settings Options::settings() const {
 
 FrameList::Options Options::input() const {
   FrameList::Options input{experiment, gain.empty() ? std::nullopt : std::optional(positive("gain", gain)), check_md5};
+  input.are_stills = stills;
   if (trusted_range.empty()) return input;
   const std::vector<double> v = cli::parse_numbers("trusted-range", trusted_range, "least,most");
   if (v[0] >= v[1]) throw InputError(fmt::format("--trusted-range is '{}', but must rise", trusted_range));
@@ -125,12 +133,13 @@ FrameList::Options Options::input() const {
 std::uint64_t Options::fingerprint(const std::vector<std::filesystem::path>& files) const {
   std::string text =
       fmt::format("{} {} {}", sizeof(bragg::Spot), sizeof(bragg::Reflection), sizeof(bragg::Measurement));
-  for (const std::string& value : {cell, space_group, mode, radii, d_min, spot_probability, gain, trusted_range})
+  for (const std::string& value :
+       {cell, space_group, mode, radii, d_min, spot_probability, gain, trusted_range, axis, mosaicity})
     text += '|' + value;
   for (const auto* masks : {&masked_rectangles, &masked_discs, &masked_pixels, &masked_rings})
     text += fmt::format("|{}", fmt::join(*masks, ";"));
-  text += fmt::format("|{} {} {} {} {} {} {}", max_crystals, overlap, radial_background, check_md5, refine_detector,
-                      no_refine_detector, mask_ice);
+  text += fmt::format("|{} {} {} {} {} {} {} {}", stills, max_crystals, overlap, radial_background, check_md5,
+                      refine_detector, no_refine_detector, mask_ice);
   for (const std::filesystem::path& file : files) {
     struct stat status {};
     if (stat(file.c_str(), &status) != 0) continue;
@@ -138,6 +147,17 @@ std::uint64_t Options::fingerprint(const std::vector<std::filesystem::path>& fil
                        status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
   }
   return std::hash<std::string>{}(text);
+}
+
+std::optional<Vec3> Options::sweep_axis() const {
+  if (axis.empty()) return {};
+  const std::vector<double> v = cli::parse_numbers("axis", axis, "x,y,z");
+  if (!(length({v[0], v[1], v[2]}) > 0)) throw InputError("--axis must not be zero");
+  return unit({v[0], v[1], v[2]});
+}
+
+std::optional<double> Options::fixed_mosaicity() const {
+  return mosaicity.empty() ? std::nullopt : std::optional(positive("mosaicity", mosaicity));
 }
 
 bool Options::refines_detector() const {

@@ -18,6 +18,8 @@ struct Options {
   bragg::Settings settings() const;
   FrameList::Options input() const;
   bool refines_detector() const;
+  std::optional<Vec3> sweep_axis() const;
+  std::optional<double> fixed_mosaicity() const;
   /// Changes with whatever changes a frame's result: the options, and the names, sizes and times of the files.
   std::uint64_t fingerprint(const std::vector<std::filesystem::path>& files) const;
 
@@ -27,7 +29,9 @@ struct Options {
   bool refine_detector = false, no_refine_detector = false;
   std::vector<std::string> masked_rectangles, masked_discs, masked_pixels, masked_rings;
   bool mask_ice = false, resume = false;
-  std::string observations, csv, spots, expt, refl, html;
+  std::string axis, mosaicity;
+  bool flux = false, predict_only = false, stills = false;
+  std::string partials, observations, csv, spots, expt, refl, html;
 };
 
 }  // namespace ewald::integrate

@@ -26,7 +26,7 @@ struct Options {
     cli::Program program{"ewald-merge", R"(
 Usage: ewald-merge IN... [--cell a,b,c,alpha,beta,gamma --space-group NAME] --mtz merged.mtz
 
-Scales, post-refines and merges observations from stills, and prints their statistics by shell.
+Scales and merges observations from stills or rotation sweeps, and prints their statistics by shell.
 IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intensity,sigma, or DIALS's .expt with .refl.
 )"};
     const auto text = [](std::string& target, const char* name) { return po::value(&target)->value_name(name); };
@@ -40,8 +40,10 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
     add("anomalous", po::bool_switch(&anomalous), "keep Friedel mates apart");
     add("reference", text(reference, "KNOWN.mtz"), "choose each crystal's indexing by these intensities");
     add("consistently-indexed", po::bool_switch(&is_consistent), "an indexing ambiguity is already resolved");
+    add("min-partiality", text(least_partiality, "P"), "of a reflection of a sweep (default 0.5)");
     add("shells", text(shells, "N|d0,d1,..."), "how many shells of equal volume (default 10), or their edges");
     add("mtz", text(mtz, "FILE"), "write the merged intensities as MTZ");
+    add("unmerged-mtz", text(unmerged, "FILE"), "write the scaled observations of sweeps as MTZ");
     add("csv", text(csv, "FILE"), "write them as CSV");
     add("html", text(html, "FILE"), "write the table with charts as a report");
     add("statistics", text(statistics, "FILE"), "write the table as CSV");
@@ -49,7 +51,8 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
     return program;
   }
 
-  std::string cell, space_group, reference, shells = "10", mtz, csv, statistics, scales, html;
+  std::string cell, space_group, reference, shells = "10", least_partiality = "0.5";
+  std::string mtz, unmerged, csv, statistics, scales, html;
   bool no_flux = false, no_scale = false, no_post_refine = false, no_reject = false, anomalous = false,
        is_consistent = false;
 };
@@ -134,6 +137,11 @@ bragg::MergeSettings settings_of(const Options& options, const std::vector<Obser
                                 .reject_outliers = !options.no_reject,
                                 .anomalous = options.anomalous,
                                 .is_consistently_indexed = options.is_consistent};
+  settings.least_partiality = parse_real(trimmed(options.least_partiality)).value_or(0);
+  if (!(settings.least_partiality > 0 && settings.least_partiality <= 1))
+    throw InputError(
+        fmt::format("--min-partiality is '{}', but must lie above 0 and up to 1", options.least_partiality));
+  settings.lists_observations = !options.unmerged.empty();
   settings.space_group.require_compatible(cell);
   if (!options.reference.empty()) read_reference(options.reference, settings);
   return settings;
@@ -151,12 +159,12 @@ std::string format_scales(const std::vector<bragg::Observations::Crystal>& cryst
 
 /// Every observation is either merged or counted under one cause.
 void account(cli::Run& run, const bragg::MergeResult& result, const bragg::MergeSettings& settings,
-             std::size_t unassigned) {
+             std::string_view source, std::size_t unassigned) {
   const std::size_t unusable = result.unusable + unassigned;
   const std::size_t total =
       result.merged + result.rejected + result.too_partial + unusable + result.of_crystals_left_out;
-  run.say(fmt::format("{} observations of {} crystals in {}: {} merged into {} unique reflections", total,
-                      result.scales.size(), settings.space_group.name(), result.merged, result.reflections.size()));
+  run.say(fmt::format("{} observations of {} in {}: {} merged into {} unique reflections", total, source,
+                      settings.space_group.name(), result.merged, result.reflections.size()));
   const auto tell = [&](const char* key, std::size_t count, std::string_view what) {
     run.add_figure(key, static_cast<double>(count));
     if (count > 0 && !what.empty()) run.say(fmt::format("  {} {}", count, what));
@@ -181,7 +189,8 @@ int run_merge(cli::Run& run, const Options& options) {
   if (!options.reference.empty()) run.input(options.reference);
   const auto declare = [&](const std::string& path) { return path.empty() ? nullptr : &run.output(path); };
   const OutputFile *mtz = declare(options.mtz), *csv = declare(options.csv), *statistics = declare(options.statistics),
-                   *scales = declare(options.scales), *html = declare(options.html);
+                   *scales = declare(options.scales), *html = declare(options.html),
+                   *unmerged = declare(options.unmerged);
   std::vector<double> edges = cli::parse_numbers("shells", options.shells, "N or d0,d1,...");
   if (edges.size() == 1 && !(edges[0] >= 1 && edges[0] <= 1000 && edges[0] == std::floor(edges[0]))) {
     throw InputError(fmt::format("--shells is '{}', but must be a count from 1 to 1000, or the edges", options.shells));
@@ -195,7 +204,7 @@ int run_merge(cli::Run& run, const Options& options) {
     unassigned += input.unassigned_rows;
     for (const std::string& note : input.notes) run.say(note);
   }
-  const bragg::Observations observations = formats::read_observations(run.engine(), inputs);
+  const bragg::Observations observations = formats::read_observations(run.engine(), inputs, !options.no_flux);
   inputs.clear();
 
   bragg::MergeResult result;
@@ -213,11 +222,18 @@ int run_merge(cli::Run& run, const Options& options) {
     if (file != nullptr) file->write([&](std::ostream& out) { out << content(); });
   };
   write(mtz, [&] { return formats::format_mtz(result.reflections, settings, wavelength); });
+  write(unmerged, [&] { return formats::format_unmerged_mtz(result, observations.crystals, settings, wavelength); });
   write(csv, [&] { return formats::format_merged_csv(result.reflections); });
   if (html != nullptr) html->write([&](std::ostream& out) { formats::write_merging_report(out, shells); });
   write(statistics, [&] { return formats::format_statistics_csv(shells); });
   write(scales, [&] { return format_scales(observations.crystals, result); });
-  account(run, result, settings, unassigned);
+  const auto sweeps = std::ranges::count(observations.crystals, true, &bragg::Observations::Crystal::starts_sweep);
+  account(run, result, settings,
+          observations.phi.empty() ? fmt::format("{} crystals", observations.crystals.size())
+                                   : fmt::format("{} sweeps", sweeps),
+          unassigned);
+  if (!observations.phi.empty())
+    run.say(fmt::format("Error model: a = {:.2f}, c = {:.3f}", result.error_a, result.error_c));
   if (!run.quiet()) std::cout << formats::format_statistics_table(shells) << std::flush;
   return 0;
 }

@@ -6,3 +6,4 @@
 #include "runtime/bragg/integrator.hpp"
 #include "runtime/bragg/merge.hpp"
 #include "runtime/bragg/merging_statistics.hpp"
+#include "runtime/bragg/sweep.hpp"

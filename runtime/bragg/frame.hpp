@@ -19,8 +19,6 @@
 
 namespace ewald::bragg {
 
-inline constexpr int largest_index = 2000;
-
 /// One frame cannot be read or decoded. A stream reports it in that frame's result, and goes on.
 class DamagedFrame : public InputError {
  public:
@@ -50,6 +48,8 @@ struct Frame {
   std::shared_ptr<const std::vector<std::uint8_t>> bad_pixels;
   /// At most 8, which are integrated as they are. A frame with none is indexed, if the settings give a cell.
   std::vector<model::Crystal> crystals;
+  /// In the place of crystals: just these are integrated, with the settings' radii, and no spots are sought.
+  std::optional<std::vector<Reflection>> centres;
 };
 
 /// In pixels of the whole image.

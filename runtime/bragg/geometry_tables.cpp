@@ -79,6 +79,11 @@ std::vector<PanelGeometry> to_geometry(const model::Detector& detector, const mo
   return panels;
 }
 
+SweepGeometry to_geometry(const model::Sweep& sweep) {
+  return {sweep.axis,          sweep.mount,       sweep.start * degree,
+          sweep.step * degree, sweep.first_frame, sweep.first_frame + sweep.frames - 1};
+}
+
 Lattice to_lattice(const model::Crystal& crystal) {
   Lattice lattice{crystal.axes};
   lattice.centring = crystal.space_group.centring();
@@ -140,6 +145,12 @@ double widest_angle(const model::Detector& detector, const model::Beam& beam) {
     }
   }
   return least_cosine > 0 ? std::acos(least_cosine) : pi;  // Behind the sample, a corner need not be the widest.
+}
+
+void check_reach(const model::UnitCell& cell, double q_max) {
+  if (std::max({cell.a, cell.b, cell.c}) * q_max > 2000) {
+    throw InputError("the cell's indices would pass 2000 on this detector; give a resolution limit (--d-min)");
+  }
 }
 
 int count_radial_bins(std::span<const PanelGeometry> panels) {

@@ -41,12 +41,6 @@ void check_beam(const model::Beam& beam) {
   }
 }
 
-void check_reach(const model::UnitCell& cell, double q_max) {
-  if (std::max({cell.a, cell.b, cell.c}) * q_max > largest_index) {
-    throw InputError("the cell's indices would pass 2000 on this detector; give a resolution limit (--d-min)");
-  }
-}
-
 void check_frame(Frame& frame, const DetectorTables& tables, const Settings& settings) {
   const ImageShape& shape = tables.shape;
   const double q_max = std::min(2 * tables.greatest_sin_theta / frame.beam.wavelength, 1 / settings.d_min);
@@ -102,12 +96,14 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
           check_beam(frames[i].beam);
           tables = cache_.get(engine_, frames[i], settings_);
           check_frame(frames[i], *tables, settings_);
-          tables->rings(engine_);
+          if (frames[i].centres) check_centres(*frames[i].detector, *frames[i].centres);
+          if (!frames[i].centres) tables->rings(engine_);
         } catch (const InputError& error) {
           results[i].damage = error.what();
           continue;
         }
-        if (batches.size() == first_batch || batches.back().tables != tables || batches.back().members.size() == most) {
+        if (batches.size() == first_batch || batches.back().tables != tables || batches.back().members.size() == most ||
+            frames[batches.back().members[0]].centres.has_value() != frames[i].centres.has_value()) {
           batches.push_back({{}, tables, larger_of(usual_capacity(), at_least)});
         }
         batches.back().members.push_back(i);
@@ -132,11 +128,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     if (image.columns != static_cast<std::size_t>(tables->shape.width) || image.size() != tables->shape.pixels()) {
       throw InputError("the image and the detector differ in size");
     }
-    if (centres.size() > most_reflections) throw InputError("a frame has more than 4 million reflections");
-    for (const Reflection& centre : centres) {
-      require_on_panel(*frame.detector, centre.panel, centre.x, centre.y);
-      if (!(centre.d > 0)) throw InputError("a reflection's resolution must be positive");
-    }
+    check_centres(*frame.detector, centres);
     Item item(engine_);
     item.split(cost_of(*tables, 1), 1);
     frame.pixels = gather<std::int32_t>(item, image, "frame");
@@ -178,6 +170,14 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
           y < detector.panels[panel].height)) {
       throw InputError("the position (" + std::to_string(x) + ", " + std::to_string(y) + ") is not on panel " +
                        std::to_string(panel));
+    }
+  }
+
+  static void check_centres(const model::Detector& detector, std::span<const Reflection> centres) {
+    if (centres.size() > most_reflections) throw InputError("a frame has more than 4 million reflections");
+    for (const Reflection& centre : centres) {
+      require_on_panel(detector, centre.panel, centre.x, centre.y);
+      if (!(centre.d > 0)) throw InputError("a reflection's resolution must be positive");
     }
   }
 
@@ -235,7 +235,6 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
 
   void submit(Item& item, const std::vector<Frame>& all_frames, Batch& batch) {
     const DetectorTables& tables = *batch.tables;
-    const DetectorTables::Rings& rings = tables.rings(engine_);
     const int count = static_cast<int>(batch.members.size());
     const Capacity& room = batch.capacity;
     item.split(cost_of(tables, count), 1);
@@ -246,6 +245,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     for (const std::size_t member : batch.members) {
       const Frame& frame = all_frames[member];
       batch.states[frames.size()] = initial_state(frame);
+      if (frame.centres) batch.states[frames.size()].reflections = static_cast<int>(frame.centres->size());
       frames.push_back(&frame);
       (frame.crystals.empty() ? lacks_crystals : has_crystals) = true;
       for (const model::Crystal& crystal : frame.crystals) lacks_widths |= !crystal.mosaic;
@@ -256,6 +256,8 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
 
     // A frame that has begun goes on first, while its image is in the cache.
     item.set_priority(1);
+    if (frames[0]->centres) return integrate_centres(item, frames, images, states, batch);
+    const DetectorTables::Rings& rings = tables.rings(engine_);
     batch.spots = engine_.array<Spot>(std::size_t{1} * count * room.spots);
     const Buffer<Spot> spots = item.output(batch.spots, "spots");
     const FindSpots::Params finding{tables.shape, count, rings.count,     settings_.spot_probability,
@@ -281,6 +283,24 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     const Integrate::Params params = integration(tables, count, room.reflections);
     item.submit<Integrate>(params, images, tables.panels, states, reflections, scratch_for<Integrate>(params),
                            item.output(batch.measurements, "measurements"));
+  }
+
+  void integrate_centres(Item& item, const std::vector<const Frame*>& frames, const Buffer<std::int32_t>& images,
+                         const Buffer<FrameState>& states, Batch& batch) {
+    int most = 1;
+    for (const FrameState& state : batch.states) most = std::max(most, state.reflections);
+    batch.capacity = {
+        0, 0, static_cast<int>(std::bit_ceil(static_cast<unsigned>(most)))};  // Few sizes, so that memory is reused.
+    batch.reflections = engine_.array<Reflection>(frames.size() * batch.capacity.reflections);
+    batch.measurements = engine_.array<Measurement>(batch.reflections.size());
+    for (std::size_t i = 0; i < frames.size(); ++i) {
+      if (const auto& centres = frames[i]->centres)
+        std::ranges::copy(*centres, &batch.reflections[i * batch.capacity.reflections]);
+    }
+    const Integrate::Params params =
+        integration(*batch.tables, static_cast<int>(frames.size()), batch.capacity.reflections);
+    item.submit<Integrate>(params, images, batch.tables->panels, states, item.input(batch.reflections, "reflections"),
+                           scratch_for<Integrate>(params), item.output(batch.measurements, "measurements"));
   }
 
   std::vector<FoundCrystal> crystals_of(const std::vector<model::Crystal>& given, const FrameState& state) const {

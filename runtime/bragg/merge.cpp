@@ -36,18 +36,13 @@ class Merger {
   }
 
   MergeResult run() {
-    rlp_ = bytes_of(std::visit([this](const auto& own) { return normalized_rlp(own); }, observations_.background));
-    buffers_ = {engine_.constant(observations_.hkl, "hkl"),
-                engine_.constant(bytes_of(observations_.intensity), "intensity"),
-                engine_.constant(bytes_of(observations_.sigma), "sigma"),
-                engine_.constant(rlp_, "rlp"),
-                engine_.constant(observations_.partiality, "partiality"),
-                engine_.constant(observations_.dpsi, "dpsi")};
+    rlp_ = std::visit([this](const auto& own) { return normalized_rlp(own); }, observations_.background);
+    buffers_ = to_buffers(engine_, observations_, rlp_);
     if (!settings_.post_refine) buffers_.dpsi = {};
-    const std::vector<bool> is_indexed = unique_.resolve_ambiguity(buffers_, crystals_, result_);
+    const std::vector<std::optional<Mat3>> changes = unique_.resolve_ambiguity(buffers_, crystals_, result_);
     unique_.classify(buffers_);
     unique_.list(scale_and_merge(), result_);
-    count_the_rest(is_indexed);
+    count_the_rest(changes);
     if (result_.merged > 0) return std::move(result_);
     throw InputError(result_.silent_crystals > 0
                          ? "no crystal has a signal to scale; --no-scale merges them as they are"
@@ -104,18 +99,14 @@ class Merger {
     item.submit<CentreScales>({}, parts, crystals);
   }
 
-  void count_the_rest(const std::vector<bool>& is_indexed) {
-    const auto view = [](const Array<std::byte>& bytes) { return In<std::byte>{bytes.data(), bytes.size()}; };
-    const Columns columns{{observations_.hkl.data(), size_},
-                          view(bytes_of(observations_.intensity)),
-                          view(bytes_of(observations_.sigma)),
-                          view(rlp_)};
+  void count_the_rest(const std::vector<std::optional<Mat3>>& changes) {
+    const Columns columns = to_columns(observations_, rlp_);
     std::size_t usable = unique_.usable_observations();
     for (std::size_t c = 0; c < crystals_.size(); ++c) {
       const CrystalScale& crystal = crystals_[c];
-      if (is_indexed[c] && crystal.standing == Standing::merged) continue;
+      if (changes[c] && crystal.standing == Standing::merged) continue;
       result_.of_crystals_left_out += crystal.end - crystal.first;
-      if (!is_indexed[c]) continue;
+      if (!changes[c]) continue;
       ++result_.silent_crystals;
       for (std::size_t i = crystal.first; i < crystal.end; ++i) usable -= columns.is_usable(i) ? 1 : 0;
     }
@@ -130,7 +121,7 @@ class Merger {
   UniqueReflections unique_;
   Array<CrystalScale> crystals_;
   std::vector<std::uint32_t> frame_starts_;
-  Array<std::byte> rlp_;
+  Reals rlp_;
   ObservationBuffers buffers_;
   MergeResult result_;
 };
@@ -146,7 +137,7 @@ MergeResult merge(Engine& engine, const Observations& observations, const MergeS
   for (const Observations::Crystal& crystal : observations.crystals) counted += crystal.count;
   bool agree = counted == size && size_of(observations.intensity) == size && size_of(observations.sigma) == size;
   for (const std::size_t own : {size_of(observations.background), size_of(observations.rlp),
-                                observations.partiality.size(), observations.dpsi.size()}) {
+                                observations.partiality.size(), observations.dpsi.size(), observations.phi.size()}) {
     agree = agree && (own == 0 || own == size);
   }
   if (!agree) throw InputError("the columns and the crystals do not agree on the number of observations");
@@ -154,6 +145,8 @@ MergeResult merge(Engine& engine, const Observations& observations, const MergeS
       observations.background.index() != observations.rlp.index()) {
     throw InputError("the backgrounds and rlp must have one precision");
   }
+  if (!observations.phi.empty()) return merge_sweeps(engine, observations, settings);
+  if (settings.lists_observations) throw InputError("only sweeps have an unmerged output");
   return Merger(engine, observations, settings).run();
 }
 

@@ -1,4 +1,4 @@
-// From observations on stills to merged intensities.
+// From observations on stills or sweeps to merged intensities.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +23,7 @@ struct Observations {
     std::int64_t frame;  // Its number, whose parity splits the data in halves.
     std::uint32_t count;
     bool shares_frame = false;  // With the crystal before it.
+    bool starts_sweep = false;  // For sweeps, each entry is the reflections that peak on one frame.
   };
   std::vector<Crystal> crystals;
 
@@ -31,6 +32,7 @@ struct Observations {
   /// Each of these may be empty. Flux normalisation needs the first, and post-refinement the last two.
   Reals background, rlp;  // Of one precision.
   Array<float> partiality, dpsi;
+  Array<float> phi;  // Degrees. It marks sweeps, whose rlp already holds any flux.
 };
 
 struct ReferenceIntensity {
@@ -51,6 +53,9 @@ struct MergeSettings {
   std::vector<ReferenceIntensity> reference;
   bool is_consistently_indexed = false;
   std::optional<model::UnitCell> reference_cell;
+  /// For sweeps.
+  double least_partiality = 0.5;
+  bool lists_observations = false;
 };
 
 struct MergedReflection : MergedSums {
@@ -59,10 +64,19 @@ struct MergedReflection : MergedSums {
   double d;
 };
 
+/// An observation of a sweep that was merged, on the common scale and with the error model.
+struct ScaledObservation {
+  Hkl hkl;
+  std::uint32_t crystal;  // Its entry in Observations::crystals.
+  float intensity, sigma, partiality, phi;
+};
+
 struct MergeResult {
   std::vector<MergedReflection> reflections;  // In the order of h, k and l.
   std::vector<double> flux;                   // Of each frame, if it was normalised.
   std::vector<CrystalScale> scales;
+  std::vector<ScaledObservation> observations;  // On request.
+  double error_a = 1, error_c = 0;              // Sweeps have the variance a² (sigma² + (c I)²).
   bool used_reference = false;
   std::size_t reindexed_crystals = 0;
   std::size_t undecided_crystals = 0;  // Left out, since the reference does not tell their indexing.

@@ -61,14 +61,29 @@ void require_decisive(const Array<Reindex::Choice>& choices) {
   }
 }
 
-}  // namespace
-
 Array<std::byte> bytes_of(const Reals& column) {
   return std::visit(
       [](const auto& own) {
         return Array<std::byte>(own.owner(), reinterpret_cast<std::byte*>(own.data()), own.span().size_bytes());
       },
       column);
+}
+
+}  // namespace
+
+ObservationBuffers to_buffers(Engine& engine, const Observations& observations, const Reals& rlp) {
+  return {engine.constant(observations.hkl, "hkl"),
+          engine.constant(bytes_of(observations.intensity), "intensity"),
+          engine.constant(bytes_of(observations.sigma), "sigma"),
+          engine.constant(bytes_of(rlp), "rlp"),
+          engine.constant(observations.partiality, "partiality"),
+          engine.constant(observations.dpsi, "dpsi")};
+}
+
+Columns to_columns(const Observations& observations, const Reals& rlp) {
+  const auto view = []<class T>(const Array<T>& own) { return In<T>{own.data(), own.size()}; };
+  return {view(observations.hkl), view(bytes_of(observations.intensity)), view(bytes_of(observations.sigma)),
+          view(bytes_of(rlp)),    view(observations.partiality),          view(observations.dpsi)};
 }
 
 UniqueReflections::UniqueReflections(Engine& engine, const MergeSettings& settings, std::span<const Hkl> hkl)
@@ -104,12 +119,13 @@ std::vector<Reindex::Known> UniqueReflections::rank_reference(const Keying& keyi
   return known;
 }
 
-std::vector<bool> UniqueReflections::resolve_ambiguity(ObservationBuffers& buffers, const Array<CrystalScale>& crystals,
-                                                       MergeResult& result) const {
-  std::vector<bool> is_kept(crystals.size(), true);
+std::vector<std::optional<Mat3>> UniqueReflections::resolve_ambiguity(ObservationBuffers& buffers,
+                                                                      const Array<CrystalScale>& crystals,
+                                                                      MergeResult& result) const {
+  std::vector<std::optional<Mat3>> changes(crystals.size(), Mat3{});
   const std::vector<Mat3> others = settings_.space_group.alternative_indexings(cell_, ambiguous_obliquity);
-  if (others.empty() || settings_.is_consistently_indexed) return is_kept;
-  if (settings_.reference.empty() && crystals.size() == 1) return is_kept;
+  if (others.empty() || settings_.is_consistently_indexed) return changes;
+  if (settings_.reference.empty() && crystals.size() == 1) return changes;
   if (settings_.reference.empty()) {
     throw InputError("in " + settings_.space_group.name() + " with this cell, each crystal can be indexed in " +
                      std::to_string(others.size() + 1) +
@@ -134,13 +150,13 @@ std::vector<bool> UniqueReflections::resolve_ambiguity(ObservationBuffers& buffe
   buffers.hkl = reindexed;
   result.used_reference = true;
   for (std::size_t i = 0; i < choices.size(); ++i) {
-    is_kept[i] = choices[i].change >= 0;
-    if (choices[i].change != 0) ++(is_kept[i] ? result.reindexed_crystals : result.undecided_crystals);
+    changes[i] = choices[i].change >= 0 ? std::optional(params.changes[choices[i].change]) : std::nullopt;
+    if (choices[i].change != 0) ++(changes[i] ? result.reindexed_crystals : result.undecided_crystals);
   }
-  return is_kept;
+  return changes;
 }
 
-void UniqueReflections::classify(const ObservationBuffers& buffers) {
+void UniqueReflections::classify(const ObservationBuffers& buffers, const Array<std::uint32_t>& home) {
   const std::size_t size = buffers.hkl.size();
   const auto room =
       std::min<std::size_t>(size, 2 * keying_.place(keying_.limits[0], keying_.limits[1], keying_.limits[2]) + 2);
@@ -151,11 +167,11 @@ void UniqueReflections::classify(const ObservationBuffers& buffers) {
   terms = {scratch.handle(), size};
   keys_ = engine_.array<std::uint32_t>(room);
   starts = engine_.array<std::uint32_t>(room + 1);
-  ranks = engine_.temporary<std::uint32_t>(size, "ranks");
+  if (home.empty()) ranks = engine_.temporary<std::uint32_t>(size, "ranks");
   Item item(engine_);
   prefer_gpus(item);
-  buffers.submit<Classify>(item, params, scratch, ranks, item.output(starts, "starts"), item.output(keys_, "keys"),
-                           item.output(count, "count"));
+  buffers.submit<Classify>(item, params, scratch, home.empty() ? ranks : item.output(home, "ranks"),
+                           item.output(starts, "starts"), item.output(keys_, "keys"), item.output(count, "count"));
   item.finish().get();
   keys_ = keys_.slice(0, count[0] - (keys_[count[0] - 1] == Keying::none ? 1 : 0));
   starts = starts.slice(0, keys_.size() + 1);

@@ -22,7 +22,11 @@ struct ObservationBuffers {
   }
 };
 
-Array<std::byte> bytes_of(const Reals& column);
+/// These two take `rlp` in the place of the observations' own.
+ObservationBuffers to_buffers(Engine& engine, const Observations& observations, const Reals& rlp);
+Columns to_columns(const Observations& observations, const Reals& rlp);
+
+MergeResult merge_sweeps(Engine& engine, const Observations& observations, const MergeSettings& settings);
 
 /// Every stage reads all the observations, so a GPU that has them keeps the work.
 inline void prefer_gpus(Item& item) { item.split({1, 1e-6}, 1); }
@@ -35,12 +39,12 @@ class UniqueReflections {
   const Mat3& reciprocal() const { return reciprocal_; }
 
   /// If the lattice can be indexed in several ways, gives `buffers` the indices that agree with the reference, or
-  /// throws InputError. Returns whether each crystal is kept. Waits.
-  std::vector<bool> resolve_ambiguity(ObservationBuffers& buffers, const Array<CrystalScale>& crystals,
-                                      MergeResult& result) const;
+  /// throws InputError. Returns the change of each crystal's indices, or nothing if it is left out. Waits.
+  std::vector<std::optional<Mat3>> resolve_ambiguity(ObservationBuffers& buffers, const Array<CrystalScale>& crystals,
+                                                     MergeResult& result) const;
 
-  /// Sets the members below. Waits.
-  void classify(const ObservationBuffers& buffers);
+  /// Sets the members below. The ranks go to `home` instead, unless that is empty. Waits.
+  void classify(const ObservationBuffers& buffers, const Array<std::uint32_t>& home = {});
 
   /// Fills in the reflections, and how many observations were merged and rejected.
   void list(const Array<MergedSums>& sums, MergeResult& result) const;

@@ -183,12 +183,14 @@ Stills::Stills(Random& random, const model::UnitCell& unit_cell, const std::stri
   }
 }
 
-double Stills::truth(const model::Miller& indices) const {
-  const auto [h, k, l] = group.reduce(indices).hkl;
+double wilson_value(const model::SpaceGroup& group, const model::Miller& hkl) {
+  const auto [h, k, l] = group.reduce(hkl).hkl;
   std::uint64_t hash = (h * 1000003LL + k) * 1000003LL + l;
   for (int i = 0; i < 3; ++i) hash = (hash ^ hash >> 31) * 0x9E3779B97F4A7C15;
-  return -2000 * std::log((static_cast<double>(hash >> 11) + 1) / 0x1p53);
+  return -std::log((static_cast<double>(hash >> 11) + 1) / 0x1p53);
 }
+
+double Stills::truth(const model::Miller& indices) const { return 2000 * wilson_value(group, indices); }
 
 Observations Stills::observations(Engine& engine) const {
   const auto pinned = [&]<class T>(const std::vector<T>& values) {

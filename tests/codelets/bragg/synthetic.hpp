@@ -38,6 +38,9 @@ std::vector<std::uint8_t> pack(const Image& image, Encoding encoding, int elemen
 /// A miniCBF file of a flat_setup.
 std::string cbf_file(const Setup& setup, const Image& image);
 
+/// Exponentially distributed with a mean of 1, and equal for equivalent indices.
+double wilson_value(const model::SpaceGroup& group, const model::Miller& hkl);
+
 /// Stills of one structure, with their true scales.
 struct Stills {
   Stills(Random& random, const model::UnitCell& cell, const std::string& group, int frames, double d_min);

@@ -1,3 +1,5 @@
 ewald_test(bragg-drivers SOURCES files_test.cpp real_test.cpp synthetic_test.cpp
   PRIVATE ewald_bragg_testing ewald_compressed_file ewald_expt ewald_hdf5 ewald_text_table fmt::fmt)
+ewald_test(bragg-sweeps SOURCES sweep_test.cpp PRIVATE ewald_bragg_testing ewald_expt ewald_hdf5 ewald_text_table fmt::fmt)
 add_dependencies(test-bragg-drivers ewald-integrate ewald-merge)
+add_dependencies(test-bragg-sweeps ewald-integrate ewald-merge)

@@ -93,10 +93,8 @@ TEST_F(BraggDrivers, MergeATableInUnder100BytesForEachRow) {
 class Masters : public BraggDrivers {
  protected:
   void write_masters(const Words& arguments) const {
-    const std::string python =
-        run_program({"python3", "-c", "import h5py"}).status == 0 ? "python3" : "/usr/bin/python3";
     const Outcome outcome =
-        run_program(Words{python, source_path("tests/drivers/bragg/write_masters.py"), folder_.path()} + arguments);
+        run_program(Words{python(), source_path("tests/drivers/bragg/write_masters.py"), folder_.path()} + arguments);
     ASSERT_EQ(outcome.status, 0) << outcome.err;
   }
   std::string spots_of(const std::string& name) const {

@@ -18,6 +18,15 @@ inline Words operator+(Words a, const Words& b) {
   return a;
 }
 
+inline std::string replaced(std::string text, const std::string& from, const std::string& to) {
+  return text.replace(text.find(from), from.size(), to);
+}
+
+/// One that has numpy and h5py.
+inline std::string python() {
+  return run_program({"python3", "-c", "import h5py"}).status == 0 ? "python3" : "/usr/bin/python3";
+}
+
 class BraggDrivers : public ::testing::Test {
  protected:
   std::string at(const std::string& name) const { return folder_ / name; }

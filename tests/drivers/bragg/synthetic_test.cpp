@@ -41,10 +41,6 @@ const std::vector<synthetic::Image>& images() {
   return made;
 }
 
-std::string replaced(std::string text, const std::string& from, const std::string& to) {
-  return text.replace(text.find(from), from.size(), to);
-}
-
 class OwnFrames : public BraggDrivers {
  protected:
   OwnFrames() {
@@ -326,8 +322,7 @@ TEST_F(OwnFrames, MayHaveMimeHeadersInAnyLetterCase) {
 TEST_F(OwnFrames, AreRefusedWithTheCause) {
   const std::string whole = read_text(frames_[0]);
   for (const Words& change :
-       {Words{"x-CBF_BYTE_OFFSET", "x-CBF_PACKED", "x-CBF_PACKED"}, Words{"increment 0.0", "increment 0.1", "sweep"},
-        Words{"# Wavelength", "# Colour", "Wavelength"},
+       {Words{"x-CBF_BYTE_OFFSET", "x-CBF_PACKED", "x-CBF_PACKED"}, Words{"# Wavelength", "# Colour", "Wavelength"},
         Words{"# Angle", "# Detector_2theta 30 deg.\r\n# Angle", "Detector_2theta"}}) {
     expect_refusal(integrate + Words{folder_.write("bad.cbf", replaced(whole, change[0], change[1]))},
                    {"bad.cbf", change[2]});

@@ -1,0 +1,227 @@
+#include "drivers/integrate/sweeps.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "drivers/cli/progress.hpp"
+#include "drivers/formats/sweep_output.hpp"
+
+namespace ewald::integrate {
+namespace {
+
+using bragg::FrameResult;
+using bragg::SweepExperiment;
+using bragg::SweepResult;
+
+void take_models(const formats::Experiment& listed, SweepExperiment& experiment) {
+  experiment.crystal = listed.crystal;
+  experiment.drift = listed.drift;
+  experiment.mosaicity = listed.mosaicity;
+  experiment.window = listed.mosaicity > 0 ? listed.window : 4;
+}
+
+void take_options(const Options& options, SweepExperiment& experiment) {
+  if (const std::optional<Vec3> axis = options.sweep_axis()) experiment.sweep.axis = *axis;
+  if (const std::optional<double> mosaicity = options.fixed_mosaicity())
+    experiment.mosaicity = *mosaicity, experiment.window = 4;
+}
+
+class SweepDriver {
+ public:
+  SweepDriver(cli::Run& run, const Options& options, const FrameList& frames, Journal& journal)
+      : run_(run), options_(options), frames_(frames), journal_(journal) {}
+
+  void process_all(const OutputFile* spots) {
+    results_.clear();
+    if (spots != nullptr) spots_ = formats::open_spot_csv(run_.engine(), *spots);
+    for (const FrameList::Sweep& sweep : frames_.sweeps()) results_.push_back(process(sweep));
+    if (spots_) spots_->close();
+  }
+
+  const std::vector<SweepResult>& results() const { return results_; }
+
+  std::string format_expt() const {
+    std::vector<formats::Experiment> all;
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      const SweepExperiment& own = results_[i].experiment;
+      const formats::ImageName image = frames_.name(frames_.sweeps()[i].frames[0]).image;
+      all.push_back({fmt::format("ewald-sweep-{}", i + 1),
+                     own.beam,
+                     std::make_shared<const model::Detector>(own.detector),
+                     own.crystal,
+                     {{std::filesystem::absolute(image.file), image.index}},
+                     true,
+                     "",
+                     own.sweep,
+                     own.drift,
+                     own.mosaicity,
+                     own.window});
+    }
+    return formats::format_expt(all);
+  }
+
+  /// Returns the exit status.
+  int report() const {
+    std::size_t indexed = 0, reflections = 0, partials = 0;
+    std::string failures;
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      const SweepResult& result = results_[i];
+      const model::Sweep& sweep = result.experiment.sweep;
+      const auto measured =
+          std::ranges::count_if(result.combined, [](const bragg::Combined& own) { return own.frames > 0; });
+      run_.say(fmt::format("Sweep {}: {} frames of {:.4g}° from {:.6g}°; {} chains of spots", i + 1, sweep.frames,
+                           sweep.step, sweep.start, result.chains));
+      if (const std::optional<bragg::SweepFit>& fit = result.fit) {
+        run_.say(
+            fmt::format("  indexed about the axis {:.3f},{:.3f},{:.3f}: {} of {} chains fit to {:.2f} pixels, at a "
+                        "distance of {:.2f} mm",
+                        sweep.axis.x, sweep.axis.y, sweep.axis.z, fit->kept, fit->chains, fit->rms_distance,
+                        result.experiment.detector.panels[0].distance()));
+      }
+      if (result.experiment.crystal) {
+        run_.say(fmt::format("  mosaicity {:.4f}°; {} reflections from {} partials", result.experiment.mosaicity,
+                             measured, result.partials.size()));
+        ++indexed, reflections += measured, partials += result.partials.size();
+      } else if (!options_.cell.empty()) {
+        failures += fmt::format(
+            "{}{}: the {} chains of spots of this sweep do not have this cell; check the cell, the geometry, and the "
+            "rotation axis (--axis)",
+            failures.empty() ? "" : "\n", frames_.name(frames_.sweeps()[i].frames[0]).image.file.string(),
+            result.chains);
+      }
+    }
+    for (const auto& [key, count] : {std::pair{"frames", frames_.size()},
+                                     {"damaged", damaged_.size()},
+                                     {"sweeps", results_.size()},
+                                     {"indexed", indexed},
+                                     {"reflections", reflections},
+                                     {"partials", partials}}) {
+      run_.add_figure(key, static_cast<double>(count));
+    }
+    run_.add_figure("mosaicity", results_[0].experiment.mosaicity);
+    if (indexed == 0 && !failures.empty()) throw InputError(failures);
+    if (!failures.empty()) fmt::print(stderr, "ewald-integrate: {}\n", failures);
+    if (!damaged_.empty())
+      fmt::print(stderr, "ewald-integrate: {} of {} frames damaged; the outputs hold the others\n", damaged_.size(),
+                 frames_.size());
+    return failures.empty() && damaged_.empty() ? 0 : 1;
+  }
+
+ private:
+  /// The first frame that can be read gives the geometry.
+  SweepExperiment experiment_of(const FrameList::Sweep& sweep) const {
+    for (std::size_t place = 0;; ++place) {
+      try {
+        const bragg::Frame frame = frames_.read(run_.engine(), sweep, place);
+        SweepExperiment experiment{frame.beam, *frame.detector, sweep.scan};
+        if (sweep.experiment != nullptr) take_models(*sweep.experiment, experiment);
+        take_options(options_, experiment);
+        return experiment;
+      } catch (const bragg::DamagedFrame& error) {
+        if (place + 1 == sweep.frames.size())
+          throw InputError(fmt::format("{}: {}", frames_.describe(sweep.frames[place]), error.what()));
+      }
+    }
+  }
+
+  SweepResult process(const FrameList::Sweep& sweep) {
+    bragg::SweepSettings settings{
+        options_.settings(), {}, !options_.no_refine_detector, !options_.fixed_mosaicity(), options_.flux};
+    if (!sweep.has_axis && !options_.sweep_axis())
+      settings.likely_axes = {{1, 0, 0}, {-1, 0, 0}, {0, 1, 0}, {0, -1, 0}};
+    const auto read = [&, &engine = run_.engine()](std::size_t place) { return frames_.read(engine, sweep, place); };
+    return bragg::integrate_sweep(run_.engine(), settings, experiment_of(sweep), read,
+                                  [&](auto... arguments) { pass(sweep, arguments...); });
+  }
+
+  void pass(const FrameList::Sweep& sweep, bragg::SweepStage stage, const bragg::Integrator& integrator,
+            const bragg::Integrator::Reader& read, const bragg::FrameSink& take) {
+    const bool finds_spots = stage == bragg::SweepStage::spots;
+    const std::size_t count = sweep.frames.size();
+    cli::Progress progress(finds_spots ? "frames searched for spots" : "frames integrated", count, run_.quiet());
+    std::size_t damaged = 0;
+    const Sink sink = [&](std::size_t place, const FrameResult& result) {
+      const std::size_t index = sweep.frames[place];
+      if (!result.damage.empty() && ++damaged == count)
+        throw InputError(
+            fmt::format("{}: {}; every frame of its sweep is damaged", frames_.describe(index), result.damage));
+      if (!result.damage.empty() && damaged_.insert(index).second)
+        fmt::print(stderr, "ewald-integrate: {}: damaged: {}\n", frames_.describe(index), result.damage);
+      if (finds_spots && spots_) spots_->add({sweep.scan.first_frame + static_cast<std::int64_t>(place)}, result);
+      take(place, result);
+      progress.update(place + 1);
+    };
+    const std::size_t done = journal_.replay(count, sink);
+    integrator.stream(
+        count - done, [&](std::size_t place) { return read(done + place); },
+        [&](std::size_t place, const FrameResult& result) {
+          journal_.add(result);
+          sink(done + place, result);
+          return true;
+        });
+  }
+
+  cli::Run& run_;
+  const Options& options_;
+  const FrameList& frames_;
+  Journal& journal_;
+  std::unique_ptr<formats::FrameOutput> spots_;
+  std::set<std::size_t> damaged_;
+  std::vector<SweepResult> results_;
+};
+
+}  // namespace
+
+int run_sweeps(cli::Run& run, const Options& options, const FrameList& frames, Journal& journal) {
+  if (!options.refl.empty())
+    throw InputError("--refl is for stills; write the reflections of a sweep with -o or --csv");
+  if (run.ranks().rank() > 0) return 0;
+  if (run.ranks().count() > 1) run.say("Sweeps are not split over ranks, so the first one takes them all");
+  const auto declare = [&](const std::string& path) { return path.empty() ? nullptr : &run.output(path); };
+  const OutputFile *csv = declare(options.csv), *partials = declare(options.partials), *spots = declare(options.spots),
+                   *observations = declare(options.observations), *expt = declare(options.expt);
+  for (const std::string& note : frames.notes()) run.say(note);
+  if (options.experiment.empty() && options.cell.empty())
+    run.say("Finding spots only: integration needs --cell or --experiment");
+  SweepDriver driver(run, options, frames, journal);
+  run.measure([&] { driver.process_all(spots); });
+  const int status = driver.report();
+  if (csv != nullptr) csv->write([&](std::ostream& out) { formats::write_passages(out, driver.results()); });
+  if (partials != nullptr) partials->write([&](std::ostream& out) { formats::write_partials(out, driver.results()); });
+  if (expt != nullptr) expt->write([&](std::ostream& out) { out << driver.format_expt(); });
+  if (observations != nullptr) formats::write_observations(*observations, driver.results());
+  return status;
+}
+
+int run_prediction(cli::Run& run, const Options& options) {
+  if (options.experiment.empty() || options.csv.empty() ||
+      !(options.observations + options.spots + options.partials + options.expt + options.refl + options.html).empty())
+    throw InputError("--predict-only needs --experiment and --csv, and has no other output");
+  if (run.ranks().rank() > 0) return 0;
+  run.input(options.experiment);
+  const OutputFile& csv = run.output(options.csv);
+  const double d_min = options.settings().d_min;
+  std::vector<SweepResult> results;
+  for (const formats::Experiment& listed : formats::read_expt(options.experiment)) {
+    SweepExperiment experiment{listed.beam, *listed.detector, listed.sweep};
+    take_models(listed, experiment);
+    take_options(options, experiment);
+    if (!listed.is_sweep || !listed.crystal || experiment.mosaicity == 0)
+      throw InputError(options.experiment +
+                       ": --predict-only needs sweeps, each with a crystal and a profile's sigma_m or --mosaicity");
+    results.push_back({std::move(experiment)});
+  }
+  try {
+    run.measure([&] {
+      for (SweepResult& result : results)
+        result.passages = bragg::predict_sweep(run.engine(), result.experiment, d_min);
+    });
+  } catch (const InputError& error) {
+    throw InputError(options.experiment + ": " + error.what());
+  }
+  csv.write([&](std::ostream& out) { formats::write_passages(out, results); });
+  return 0;
+}
+
+}  // namespace ewald::integrate

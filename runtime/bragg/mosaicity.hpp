@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "codelets/bragg/sweep.hpp"
+
+namespace ewald::bragg {
+
+/// More would only take longer.
+inline constexpr std::size_t most_rocking_curves = 4000;
+
+/// How one reflection's intensity is shared among frames.
+struct RockingCurve {
+  double z, zeta;
+  std::vector<std::pair<int, double>> shares;
+};
+
+/// Of the passages whose box sums add up to 10 sigma or more.
+std::vector<RockingCurve> measured_curves(std::span<const SweepPassage> passages, std::span<const Partial> partials);
+
+/// In degrees, on a grid of sixteen steps to the octave from 0.005 to 2.56. If the curves were `measured`, a frame
+/// without a share says nothing; otherwise nothing was seen there.
+double likeliest_mosaicity(const SweepGeometry& sweep, std::span<const RockingCurve> curves, bool measured);
+
+}  // namespace ewald::bragg

@@ -1,0 +1,185 @@
+#include "runtime/bragg/sweep.hpp"
+
+#include <numeric>
+
+#include "codelets/bragg/flux.hpp"
+#include "runtime/bragg/chains.hpp"
+#include "runtime/bragg/geometry_tables.hpp"
+#include "runtime/engine/item.hpp"
+
+namespace ewald::bragg {
+namespace {
+
+/// Degrees, for a sweep that has no indexed spot to tell.
+constexpr double usual_mosaicity = 0.1;
+
+/// The passages on each frame, in their order.
+class FrameContents {
+ public:
+  FrameContents(const model::Sweep& sweep, const Array<SweepPassage>& passages)
+      : first_frame_(sweep.first_frame), passages_(passages), starts_(sweep.frames + 1) {
+    const auto for_each_partial = [&](const auto& take) {
+      for (std::uint32_t i = 0; i < passages.size(); ++i) {
+        for (int frame = passages[i].first_frame; frame <= passages[i].last_frame; ++frame)
+          take(frame - first_frame_, i);
+      }
+    };
+    for_each_partial([&](int index, std::uint32_t /*passage*/) { ++starts_[index + 1]; });
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    members_.resize(starts_.back());
+    std::vector<std::uint32_t> next = starts_;
+    for_each_partial([&](int index, std::uint32_t passage) { members_[next[index]++] = passage; });
+  }
+
+  const std::vector<std::uint32_t>& starts() const { return starts_; }
+
+  /// Calls take(place on the frame, passage, place among the partials).
+  void for_each(std::size_t index, const auto& take) const {
+    for (std::uint32_t i = starts_[index]; i < starts_[index + 1]; ++i) {
+      const SweepPassage& passage = passages_[members_[i]];
+      take(i - starts_[index], passage, passage.first_partial + (first_frame_ + index - passage.first_frame));
+    }
+  }
+
+ private:
+  int first_frame_;
+  Array<SweepPassage> passages_;
+  std::vector<std::uint32_t> starts_, members_;
+};
+
+class SweepRun {
+ public:
+  SweepRun(Engine& engine, const SweepSettings& settings, const SweepExperiment& experiment,
+           const Integrator::Reader& read, const SweepPass& pass)
+      : engine_(engine), settings_(settings), read_(read), pass_(pass), result_{experiment} {}
+
+  SweepResult run() {
+    const Radii radii = find_crystal();
+    if (!experiment().crystal) return result_;
+    result_.passages = predict_sweep(engine_, experiment(), settings_.d_min);
+    const FrameContents contents(experiment().sweep, result_.passages);
+    measure(contents, settings_.radii.value_or(radii));
+    if (const std::vector<RockingCurve> curves = measured_curves(result_.passages.span(), result_.partials.span());
+        settings_.refines_mosaicity && curves.size() >= 10) {
+      experiment().mosaicity = likeliest_mosaicity(to_geometry(experiment().sweep), curves, true);
+    }
+    combine(contents);
+    return result_;
+  }
+
+ private:
+  SweepExperiment& experiment() { return result_.experiment; }
+
+  /// `complete` adds to each frame what the stage needs.
+  void stream(SweepStage stage, const Settings& settings, const auto& complete, const FrameSink& sink) {
+    const Integrator integrator(engine_, settings);
+    const auto read = [&,
+                       detector = std::make_shared<const model::Detector>(experiment().detector)](std::size_t index) {
+      Frame frame = read_(index);
+      frame.beam = experiment().beam;
+      frame.detector = detector;
+      frame.crystals.clear();
+      complete(index, frame);
+      return frame;
+    };
+    if (pass_) return pass_(stage, integrator, read, sink);
+    integrator.stream(experiment().sweep.frames, read, [&](std::size_t index, const FrameResult& result) {
+      if (!result.damage.empty())
+        throw DamagedFrame("frame " + std::to_string(experiment().sweep.first_frame + index) + ": " + result.damage);
+      sink(index, result);
+      return true;
+    });
+  }
+
+  Radii find_crystal() {
+    ChainLinker linker;
+    Settings finding = settings_;
+    finding.known_cell.reset();
+    stream(
+        SweepStage::spots, finding, [](std::size_t /*index*/, Frame& /*frame*/) {},
+        [&](std::size_t index, const FrameResult& result) {
+          linker.add(experiment().sweep.first_frame + static_cast<int>(index), result.spots.span());
+        });
+    result_.chains = linker.chains().size();
+    if (!experiment().crystal && settings_.known_cell)
+      result_.fit = index_sweep(engine_, settings_, experiment(), linker.chains());
+    if (experiment().crystal && experiment().mosaicity == 0) {
+      const std::vector<RockingCurve> curves = linker.rocking_curves(experiment());
+      experiment().mosaicity =
+          curves.empty() ? usual_mosaicity : likeliest_mosaicity(to_geometry(experiment().sweep), curves, false);
+      experiment().window = 4;  // The estimate is low, since the tails stay under the spot threshold.
+    }
+    return linker.radii();
+  }
+
+  void measure(const FrameContents& contents, const Radii& radii) {
+    Settings settings = settings_;
+    settings.known_cell.reset();
+    settings.radii = radii;
+    result_.partials = engine_.array<Partial>(contents.starts().back());
+    std::fill(result_.partials.begin(), result_.partials.end(), Partial{});
+    const auto add_centres = [&](std::size_t index, Frame& frame) {
+      contents.for_each(index, [&centres = frame.centres.emplace()](std::size_t /*place*/, const SweepPassage& own,
+                                                                    std::size_t /*partial*/) {
+        centres.push_back({own.x, own.y, own.d, 0, 1, own.rlp, own.h, own.k, own.l, own.panel});
+      });
+    };
+    stream(SweepStage::integration, settings, add_centres, [&](std::size_t index, const FrameResult& result) {
+      if (!result.damage.empty()) return;
+      contents.for_each(index, [&](std::size_t place, const SweepPassage& own, std::size_t partial) {
+        const Reflection* const centre = place < result.reflections.size() ? &result.reflections[place] : nullptr;
+        if (centre == nullptr || centre->h != own.h || centre->k != own.k || centre->l != own.l)
+          throw InputError("a frame's stored result is not of this sweep's reflections");
+        const Measurement& m = result.measurements[place];
+        result_.partials[partial] = {m.i_sum,       m.var_bkg_sum, m.i_prf, m.sigma_prf,
+                                     m.var_bkg_prf, m.background,  0,       m.is_saturated};
+      });
+    });
+  }
+
+  Buffer<double> submit_flux(Item& item, const FrameContents& contents) {
+    const std::size_t frames = contents.starts().size() - 1;
+    const Array<float> backgrounds = engine_.array<float>(result_.partials.size());
+    for (std::size_t index = 0; index < frames; ++index) {
+      contents.for_each(index, [&](std::size_t place, const SweepPassage& /*own*/, std::size_t partial) {
+        backgrounds[contents.starts()[index] + place] = result_.partials[partial].background;
+      });
+    }
+    const std::vector means{engine_.temporary<double>(frames, "mean_backgrounds")};
+    Buffer<double> flux = engine_.temporary<double>(frames, "flux");
+    item.submit<MeanBackgrounds<float>>({}, item.copy_in<std::uint32_t>(contents.starts(), "frame_starts"),
+                                        item.input(backgrounds, "background"), means[0]);
+    item.submit<RelativeFlux>({}, means, flux);
+    return flux;
+  }
+
+  void combine(const FrameContents& contents) {
+    result_.combined = engine_.array<Combined>(result_.passages.size());
+    const CombinePartials::Params params{to_geometry(experiment().sweep), experiment().mosaicity * degree,
+                                         result_.partials.size()};
+    Item item(engine_);
+    item.split(CombinePartials::cost(params) + Cost::of_link(2.0 * sizeof(Partial) * params.partials), 1);
+    const Buffer<double> flux = settings_.normalizes_flux ? submit_flux(item, contents) : Buffer<double>{};
+    item.submit<CombinePartials>(params, item.input(result_.passages, "passages"), flux,
+                                 item.output(result_.partials, "partials"), item.output(result_.combined, "combined"));
+    item.finish().get();
+  }
+
+  Engine& engine_;
+  const SweepSettings& settings_;
+  const Integrator::Reader& read_;
+  const SweepPass& pass_;
+  SweepResult result_;
+};
+
+}  // namespace
+
+SweepResult integrate_sweep(Engine& engine, const SweepSettings& settings, const SweepExperiment& experiment,
+                            const Integrator::Reader& read, const SweepPass& pass) {
+  settings.validate();
+  if (experiment.sweep.frames < 1 || !std::isnormal(experiment.sweep.step))
+    throw InputError("a sweep needs a frame, and a step that is not zero");
+  return SweepRun(engine, settings, experiment, read, pass).run();
+}
+
+}  // namespace ewald::bragg

@@ -1,0 +1,172 @@
+// The codelets of rotation sweeps.
+#include "codelets/bragg/sweep.hpp"
+
+#include "codelets/bragg/sweep_scaling.hpp"
+#include "tests/codelets/bragg/batches.hpp"
+#include "tests/codelets/bragg/synthetic_sweep.hpp"
+
+namespace ewald::bragg {
+namespace {
+
+class Sweeps : public ewald::testing::BackendTest {
+ protected:
+  Random random_{31};
+};
+
+TEST_P(Sweeps, PredictWhatASearchFinds) {
+  for (const bool drifts : {false, true}) {
+    SweepExperiment experiment =
+        synthetic::sweep_of(random_, synthetic::two_panel_setup(), {19, 14, 16, 90, 107, 90}, "C2",
+                            {unit({1, 0.2, -0.1}), rotation({0.3, 1, 0}), 5, 830, 17, drifts ? 0.5 : -0.5}, 0.1);
+    const Mat3 reciprocal = experiment.crystal.value_or(model::Crystal{}).reciprocal();
+    if (drifts) experiment.drift = {4, 834, {reciprocal, 1.002 * rotation({0.003, 0, -0.002}) * reciprocal}};
+    const PredictPassages::Params params{to_geometry(experiment.beam),
+                                         to_geometry(experiment.sweep),
+                                         reciprocal,
+                                         'C',
+                                         1 / 1.8,
+                                         0.4 * degree,
+                                         4,
+                                         834,
+                                         -10,
+                                         21,
+                                         7};
+    const std::vector<SweepPassage> expected = synthetic::passages_by_search(experiment, 1.8);
+    std::vector<SweepPassage> found(100);
+    std::vector<std::uint32_t> count(1);
+    for (int attempt = 0; attempt < 2; ++attempt, found.resize(count[0]))
+      run_on<PredictPassages>(GetParam(), params, to_geometry(experiment.detector, experiment.beam),
+                              experiment.drift.reciprocals, found, count);
+    std::ranges::sort(found, {}, [](const SweepPassage& own) { return std::tie(own.h, own.k, own.l, own.z); });
+    ASSERT_GT(expected.size(), 2000U);
+    ASSERT_EQ(found.size(), expected.size());
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      const SweepPassage &own = found[i], &other = expected[i];
+      ASSERT_EQ(std::tie(own.h, own.k, own.l, own.panel, own.first_frame, own.last_frame),
+                std::tie(other.h, other.k, other.l, other.panel, other.first_frame, other.last_frame));
+      ASSERT_LT(length({own.x - other.x, own.y - other.y, own.z - other.z}), 1e-4);
+      ASSERT_LT(length({own.zeta - other.zeta, own.rlp - other.rlp, own.d - other.d}), 1e-5);
+    }
+  }
+}
+
+TEST_P(Sweeps, CombinePartialsByTheirSharesAndTheFlux) {
+  const std::vector<double> flux{1, 0.5, 2, 1.5};
+  const auto p = [](int frame) {
+    return (std::erf((frame - 12.3) / std::sqrt(2.0)) - std::erf((frame - 13.3) / std::sqrt(2.0))) / 2;
+  };
+  std::vector<SweepPassage> passages;
+  std::vector<Partial> partials;
+  for (std::uint32_t i = 0; i < 4; ++i) {
+    passages.push_back({.z = 12.3, .zeta = -0.5, .first_frame = 12, .last_frame = 14, .first_partial = 3 * i});
+    for (int frame = 12; frame <= 14; ++frame) {
+      const auto counts = static_cast<float>(1000 * p(frame) * flux[frame - 11]);
+      partials.push_back({counts + 1, 30, counts, std::sqrt(counts + 10), 10, 1.0F * frame});
+    }
+  }
+  partials[3].i_sum = partials[6].i_prf = NAN;
+  partials[10].is_saturated = true;
+  std::vector<Combined> combined(4);
+  run_on<CombinePartials>(GetParam(), {{{1, 0, 0}, {}, 0, -0.02, 11, 14}, 0.01, 12}, passages, flux, partials,
+                          combined);
+  double partiality = 0, share = 0, weight = 0;
+  for (int frame = 12; frame <= 14; ++frame) {
+    const double g = p(frame) * flux[frame - 11];
+    partiality += p(frame), share += g, weight += g * g / (10 + 1000 * g);
+  }
+  EXPECT_NEAR(combined[0].partiality, partiality, 1e-6);
+  EXPECT_NEAR(combined[0].flux, share / partiality, 1e-6);
+  EXPECT_NEAR(combined[0].i_prf, 1000 * share, 1e-3);
+  EXPECT_NEAR(combined[0].sigma_prf, share / std::sqrt(weight), 1e-4);
+  EXPECT_NEAR(combined[0].sigma_sum, std::sqrt(1000 * share + 93), 1e-4);
+  EXPECT_TRUE(std::isnan(combined[1].i_sum) && combined[1].i_prf == combined[0].i_prf);
+  EXPECT_NEAR(combined[2].partiality, partiality - p(12), 1e-6);
+  EXPECT_EQ(std::tie(combined[0].frames, combined[2].frames, combined[3].frames), std::tuple(3, 2, 0));
+}
+
+TEST_P(Sweeps, FindTheCellAmongPointsOfReciprocalSpace) {
+  const model::Crystal crystal = synthetic::random_crystal(random_, {41, 53, 67, 90, 101, 90}, "P2");
+  const Index::Params params{1, 128, Index::directions_for(41), 1, 0, to_target({crystal.cell(), crystal.space_group})};
+  std::vector<Vec3> q(100);
+  for (Vec3& own : q)
+    own = crystal.reciprocal() * Vec3{random_() % 17 - 8.0, random_() % 17 - 8.0, random_() % 17 - 8.0};
+  std::vector<TrialCell> cells(params.target.is_one_sign_enough ? 16 : 32);
+  run_on<SearchCells>(GetParam(), params, Index::search_table(params.directions), q, scratch_for<Index>(params), cells);
+  EXPECT_LT(synthetic::misfit(params.target.primitive * transposed(std::ranges::max(cells, {}, &TrialCell::score).turn),
+                              crystal.axes),
+            0.001);
+}
+
+/// Reflections of one to six observations, of which the 21st is an outlier. With c = 0, their weights are plain.
+struct Measured {
+  explicit Measured(Random& random) {
+    std::uniform_real_distribution<float> any(0, 1);
+    for (std::uint32_t u = 0; u < 5000; starts.push_back(terms.size()), ++u) {
+      const float falloff = any(random);
+      for (std::uint32_t i = 0; i <= u % 6; ++i) {
+        SweepTerm& term =
+            terms.emplace_back(SweepTerm{0, 3 + any(random), falloff, 3 * any(random), 4 + any(random), i});
+        term.value = static_cast<float>(100 * scale(term)) + 3 * any(random);
+      }
+    }
+    terms[20].value += 90;
+    terms[39].sigma = INFINITY;
+  }
+  static double rate(const SweepTerm& term, int knot) {
+    return knot < 4 ? std::max(1.0 - std::abs(term.scale_at - knot), 0.0)
+                    : -term.falloff * std::max(1.0 - std::abs(term.b_at - knot), 0.0);
+  }
+  double scale(const SweepTerm& term) const {
+    double exponent = 0;
+    for (int knot = 0; knot < 6; ++knot) exponent += rate(term, knot) * knots[knot];
+    return std::exp(exponent);
+  }
+
+  std::vector<double> knots{0.1, -0.2, 0.3, 0, 0.5, -0.4, 0};
+  std::vector<SweepTerm> terms;
+  std::vector<std::uint32_t> starts{0};
+};
+
+TEST_P(Sweeps, RejectTheOutlierAndSetUpTheEquationsOfTheRest) {
+  const Measured data(random_);
+  const SweepScaleParams params{2, 0, data.terms.size()};
+  std::vector<float> scales(data.terms.size());
+  std::vector<std::uint8_t> rejected(scales.size());
+  std::vector<Term> weighed(scales.size());
+  run_on<WeighSweepTerms>(GetParam(), {params, true}, data.starts, data.terms, data.knots, scales, rejected, weighed);
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    ASSERT_EQ(rejected[i], i == 20 ? 1 : 0);
+    ASSERT_EQ(std::isinf(weighed[i].variance), i == 20 || i == 39);
+    if (i == 20 || i == 39) continue;
+    ASSERT_NEAR(weighed[i].value, data.terms[i].value / data.scale(data.terms[i]), 1e-4);
+    ASSERT_NEAR(std::sqrt(weighed[i].variance), 2 * data.terms[i].sigma / data.scale(data.terms[i]), 1e-5);
+  }
+  std::vector<double> equations(SweepEquations::size_for(7)), expected(equations.size());
+  run_on<SweepEquations>(GetParam(), params, data.starts, data.terms, rejected, data.knots, scales,
+                         std::vector<double>(SweepEquations::scratch_for(7)), equations);
+  for (std::size_t u = 0; u + 1 < data.starts.size(); ++u) {
+    double weights = 0, merged = 0, mean_rates[6] = {};
+    for (const bool has_means : {false, true}) {
+      for (std::size_t i = data.starts[u]; i < data.starts[u + 1]; ++i) {
+        const SweepTerm& term = data.terms[i];
+        const double k = data.scale(term), w = i == 20 ? 0 : 0.25 / term.sigma / term.sigma;
+        if (!has_means) weights += w * k * k, merged += w * k * term.value;
+        const auto row = [&](int j) {
+          return k * merged / weights * (Measured::rate(term, j) - mean_rates[j] / weights);
+        };
+        for (int j = 0; j < 6; ++j) {
+          if (!has_means) mean_rates[j] += w * k * k * Measured::rate(term, j);
+          if (has_means) expected[28 + j] += w * row(j) * (term.value - k * merged / weights);
+          for (int other = 0; other <= j && has_means; ++other)
+            expected[j * (j + 1) / 2 + other] += w * row(j) * row(other);
+        }
+      }
+    }
+  }
+  for (std::size_t i = 0; i < equations.size(); ++i)
+    EXPECT_NEAR(equations[i], expected[i], 1e-6 * expected[0]) << i;  // K is a float.
+}
+EWALD_ON_ALL_BACKENDS(Sweeps);
+
+}  // namespace
+}  // namespace ewald::bragg
