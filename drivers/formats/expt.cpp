@@ -437,8 +437,11 @@ void add_sweep(Json& root, Json& entry, const Experiment& experiment) {
   scan["exposure_time"] = scan["epochs"] = std::vector<double>(sweep.frames);
   scan["valid_image_ranges"] = Json::object();
   if (experiment.mosaicity > 0) {
-    add("profile") = {
-        {"__id__", "gaussian_rs"}, {"n_sigma", experiment.window}, {"sigma_b", 0.0}, {"sigma_m", experiment.mosaicity}};
+    const model::Panel& panel = experiment.detector->panels[0];  // DIALS needs a divergence; this is one pixel's.
+    add("profile") = {{"__id__", "gaussian_rs"},
+                      {"n_sigma", experiment.window},
+                      {"sigma_b", panel.pixel_fast / panel.distance() / degree},
+                      {"sigma_m", experiment.mosaicity}};
   }
   const model::Drift& drift = experiment.drift;
   for (int i = 0; i <= sweep.frames && drift.reciprocals.size() > 1; ++i) {
