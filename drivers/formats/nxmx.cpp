@@ -82,7 +82,8 @@ bool is_hdf5(const fs::path& file) {
   return start == std::array{'\x89', 'H', 'D', 'F'};
 }
 
-NxmxFile::NxmxFile(const fs::path& master) : path_(master), files_{master}, master_(std::make_unique<hdf5::Reader>(master)) {
+NxmxFile::NxmxFile(const fs::path& master)
+    : path_(master), files_{master}, master_(std::make_unique<hdf5::Reader>(master)) {
   register_lz4_filters();
   std::optional<double> first_number;
   for (const std::string& name : dataset_names()) {
@@ -167,16 +168,20 @@ void NxmxFile::add_dataset(const std::string& name) {
   frames_ += shape[0];
 }
 
-NxmxFile::Part NxmxFile::source_of(const hdf5::Reader& owner, const std::string& name, hid_t properties, std::size_t mapping) {
+NxmxFile::Part NxmxFile::source_of(const hdf5::Reader& owner, const std::string& name, hid_t properties,
+                                   std::size_t mapping) {
   const fs::path folder = owner.path().parent_path();
-  const std::string file = text_of([&](char* text, std::size_t size) { return H5Pget_virtual_filename(properties, mapping, text, size); });
-  Part part{file == "." ? owner.path() : folder / file,
-            text_of([&](char* text, std::size_t size) { return H5Pget_virtual_dsetname(properties, mapping, text, size); })};
+  const std::string file =
+      text_of([&](char* text, std::size_t size) { return H5Pget_virtual_filename(properties, mapping, text, size); });
+  Part part{file == "." ? owner.path() : folder / file, text_of([&](char* text, std::size_t size) {
+              return H5Pget_virtual_dsetname(properties, mapping, text, size);
+            })};
   if (!fs::exists(part.file)) part.file = folder / part.file.filename();
   if (!fs::exists(part.file)) owner.fail(name, fmt::format("its source file '{}' is missing", file));
   files_.insert(part.file);
   const hdf5::Reader source(part.file);
-  if (!source.has(part.dataset)) source.fail(part.dataset, "this source of the frames is missing, or links to a missing file");
+  if (!source.has(part.dataset))
+    source.fail(part.dataset, "this source of the frames is missing, or links to a missing file");
   const Id dataset(H5Dopen2(source.id(), part.dataset.c_str(), H5P_DEFAULT));
   part.file = text_of([&](char* text, std::size_t size) { return H5Fget_name(dataset.get(), text, size); });
   part.dataset = text_of([&](char* text, std::size_t size) { return H5Iget_name(dataset.get(), text, size); });
@@ -189,7 +194,8 @@ void NxmxFile::require_whole(const hdf5::Reader& file, const std::string& name, 
   const hdf5::Shape shape = file.shape(name);
   const Id dataset(H5Dopen2(file.id(), name.c_str(), H5P_DEFAULT)), properties(H5Dget_create_plist(dataset.get()));
   if (H5Pget_layout(properties.get()) != H5D_VIRTUAL) {
-    if (!has_every_chunk(dataset, properties, shape)) file.fail(name, "a part of this source of the frames was never written");
+    if (!has_every_chunk(dataset, properties, shape))
+      file.fail(name, "a part of this source of the frames was never written");
     return;
   }
   if (depth == 4) file.fail(name, "virtual datasets are nested more than four deep");
@@ -206,7 +212,8 @@ void NxmxFile::require_whole(const hdf5::Reader& file, const std::string& name, 
     const hssize_t points = H5Sget_select_npoints(to.get());
     std::array<hsize_t, H5S_MAX_RANK> first{}, last{};
     if (H5Sget_select_type(from.get()) != H5S_SEL_ALL) H5Sget_select_bounds(from.get(), first.data(), last.data());
-    if (points > 0 && (std::cmp_less(source.size(part.dataset), points) || last[0] >= std::max<std::size_t>(source.shape(part.dataset).at(0), 1)))
+    if (points > 0 && (std::cmp_less(source.size(part.dataset), points) ||
+                       last[0] >= std::max<std::size_t>(source.shape(part.dataset).at(0), 1)))
       source.fail(part.dataset, "this source has fewer frames than are mapped from it");
     if (points <= 0 || H5Sget_select_bounds(to.get(), first.data(), last.data()) < 0) continue;
     std::array<hsize_t, H5S_MAX_RANK> start{}, stride{}, count{}, block{};
@@ -218,7 +225,8 @@ void NxmxFile::require_whole(const hdf5::Reader& file, const std::string& name, 
   }
   for (const auto& [frame, step] : steps) {  // With strides, a frame without a source shows by its fill value.
     if (!is_strided && frame > 0 && frame < shape[0] && step != 0)
-      file.fail(name, fmt::format("its sources do not cover frames {} and {} alike, so a part of one is missing", frame, frame + 1));
+      file.fail(name, fmt::format("its sources do not cover frames {} and {} alike, so a part of one is missing", frame,
+                                  frame + 1));
   }
 }
 
@@ -226,13 +234,18 @@ void NxmxFile::require_whole(const hdf5::Reader& file, const std::string& name, 
 bool NxmxFile::add_virtual_sources(const std::string& name, hid_t properties, std::size_t count) {
   std::size_t mappings = 0;
   H5Pget_virtual_count(properties, &mappings);
-  const hdf5::Reader owner(linked_file(master_->id(), name.c_str()).empty() ? path_ : path_.parent_path() / linked_file(master_->id(), name.c_str()));
+  const hdf5::Reader owner(linked_file(master_->id(), name.c_str()).empty()
+                               ? path_
+                               : path_.parent_path() / linked_file(master_->id(), name.c_str()));
   std::vector<Part> parts;
   for (std::size_t i = 0; i < mappings; ++i) {
     const Part part = source_of(owner, name, properties, i);
     const hdf5::Reader source(part.file);
-    const Id dataset(H5Dopen2(source.id(), part.dataset.c_str(), H5P_DEFAULT)), selection(H5Pget_virtual_srcspace(properties, i));
-    if (H5Pget_layout(Id(H5Dget_create_plist(dataset.get())).get()) == H5D_VIRTUAL || source.shape(part.dataset).size() != 3) return false;
+    const Id dataset(H5Dopen2(source.id(), part.dataset.c_str(), H5P_DEFAULT)),
+        selection(H5Pget_virtual_srcspace(properties, i));
+    if (H5Pget_layout(Id(H5Dget_create_plist(dataset.get())).get()) == H5D_VIRTUAL ||
+        source.shape(part.dataset).size() != 3)
+      return false;
     const auto to = whole_frames(Id(H5Pget_virtual_vspace(properties, i)), width_, height_);
     const auto from = whole_frames(selection, width_, height_);
     if (!to || (!from && H5Sget_select_type(selection.get()) != H5S_SEL_ALL)) return false;
@@ -248,7 +261,8 @@ bool NxmxFile::add_virtual_sources(const std::string& name, hid_t properties, st
 
 void NxmxFile::read_masks() {
   const std::string group = "/entry/instrument/detector";
-  std::vector<std::string> names{group + (has_field(group + "/pixel_mask") ? "/pixel_mask" : "/detectorSpecific/pixel_mask")};
+  std::vector<std::string> names{group +
+                                 (has_field(group + "/pixel_mask") ? "/pixel_mask" : "/detectorSpecific/pixel_mask")};
   for (const std::string& child : has_field(group) ? master_->children(group) : std::vector<std::string>{}) {
     if (number_after("pixel_mask_", child) >= 0) names.push_back(fmt::format("{}/{}", group, child));
   }
@@ -270,7 +284,8 @@ void NxmxFile::read_masks() {
 }
 
 const NxmxFile::Part& NxmxFile::part_of(std::size_t index) const {
-  return *std::prev(std::upper_bound(parts_.begin(), parts_.end(), index, [](std::size_t i, const Part& other) { return i < other.first; }));
+  return *std::prev(std::upper_bound(parts_.begin(), parts_.end(), index,
+                                     [](std::size_t i, const Part& other) { return i < other.first; }));
 }
 
 std::vector<std::int32_t> NxmxFile::signed_pixels(std::size_t index, int rows) const {

@@ -15,42 +15,43 @@ using hdf5::Id;
 
 NxmxFile::Source::Source(const Part& part, int width, int height)
     : file_(part.file), dataset_(H5Dopen2(file_.id(), part.dataset.c_str(), H5P_DEFAULT)) {
-    const hdf5::Shape shape = file_.shape(part.dataset);
-    if (shape.size() != 3 || shape[0] < part.first_in_dataset + part.count || std::cmp_not_equal(shape[1], height) ||
-        std::cmp_not_equal(shape[2], width)) {
-      file_.fail(part.dataset, fmt::format("expected {} frames of {} x {} pixels", part.first_in_dataset + part.count,
-                                           width, height));
-    }
-    const Id stored_type(H5Dget_type(dataset_.get())), properties(H5Dget_create_plist(dataset_.get()));
-    if (H5Tget_class(stored_type.get()) != H5T_INTEGER) file_.fail(part.dataset, "the pixels must be integers");
-    const std::size_t bytes = H5Tget_size(stored_type.get());
-    packing_.is_signed = H5Tget_sign(stored_type.get()) == H5T_SGN_2 || bytes > 4;
-    packing_.element_bytes = std::min<std::size_t>(bytes, 4);
-    type_ = Id(bytes > 4 ? H5Tcopy(H5T_NATIVE_INT32) : H5Tget_native_type(stored_type.get(), H5T_DIR_ASCEND));
+  const hdf5::Shape shape = file_.shape(part.dataset);
+  if (shape.size() != 3 || shape[0] < part.first_in_dataset + part.count || std::cmp_not_equal(shape[1], height) ||
+      std::cmp_not_equal(shape[2], width)) {
+    file_.fail(part.dataset,
+               fmt::format("expected {} frames of {} x {} pixels", part.first_in_dataset + part.count, width, height));
+  }
+  const Id stored_type(H5Dget_type(dataset_.get())), properties(H5Dget_create_plist(dataset_.get()));
+  if (H5Tget_class(stored_type.get()) != H5T_INTEGER) file_.fail(part.dataset, "the pixels must be integers");
+  const std::size_t bytes = H5Tget_size(stored_type.get());
+  packing_.is_signed = H5Tget_sign(stored_type.get()) == H5T_SGN_2 || bytes > 4;
+  packing_.element_bytes = std::min<std::size_t>(bytes, 4);
+  type_ = Id(bytes > 4 ? H5Tcopy(H5T_NATIVE_INT32) : H5Tget_native_type(stored_type.get(), H5T_DIR_ASCEND));
   if (H5Pget_layout(properties.get()) == H5D_CHUNKED) H5Pget_chunk(properties.get(), 3, chunk_.data());
-  if (chunk_[0] * chunk_[1] * chunk_[2] > bragg::most_pixels) file_.fail(part.dataset, "a chunk must have at most 2^28 pixels");
+  if (chunk_[0] * chunk_[1] * chunk_[2] > bragg::most_pixels)
+    file_.fail(part.dataset, "a chunk must have at most 2^28 pixels");
   H5Pget_fill_value(properties.get(), type_.get(), fill_.data());
   const bool has_frame_chunks = chunk_ == std::array<hsize_t, 3>{1, shape[1], shape[2]};
-    const int filters = H5Pget_nfilters(properties.get());
-    for (int i = 0; i < filters; ++i) {
-      std::array<unsigned, 8> values{};
-      std::size_t count = values.size();
-      const H5Z_filter_t filter =
-          H5Pget_filter2(properties.get(), i, nullptr, &count, values.data(), 0, nullptr, nullptr);
-      const bool is_ours = filter == lz4_filter || (filter == bitshuffle_filter && values[4] == 2);
-      if (is_ours && filters == 1 && has_frame_chunks && H5Tequal(stored_type.get(), type_.get()) > 0) {
-        packing_.encoding = filter == lz4_filter ? bragg::Encoding::lz4 : bragg::Encoding::bitshuffle_lz4;
-      } else if (!is_ours && (filter == bitshuffle_filter || H5Zfilter_avail(filter) <= 0)) {
-        file_.fail(
-            part.dataset,
-            fmt::format("its filter {} is not supported; those that are: bitshuffle with LZ4, LZ4 and gzip", filter));
-      }
+  const int filters = H5Pget_nfilters(properties.get());
+  for (int i = 0; i < filters; ++i) {
+    std::array<unsigned, 8> values{};
+    std::size_t count = values.size();
+    const H5Z_filter_t filter =
+        H5Pget_filter2(properties.get(), i, nullptr, &count, values.data(), 0, nullptr, nullptr);
+    const bool is_ours = filter == lz4_filter || (filter == bitshuffle_filter && values[4] == 2);
+    if (is_ours && filters == 1 && has_frame_chunks && H5Tequal(stored_type.get(), type_.get()) > 0) {
+      packing_.encoding = filter == lz4_filter ? bragg::Encoding::lz4 : bragg::Encoding::bitshuffle_lz4;
+    } else if (!is_ours && (filter == bitshuffle_filter || H5Zfilter_avail(filter) <= 0)) {
+      file_.fail(
+          part.dataset,
+          fmt::format("its filter {} is not supported; those that are: bitshuffle with LZ4, LZ4 and gzip", filter));
     }
-    const Id creation(H5Fget_create_plist(file_.id()));
-    hsize_t user_block = 0;
-    H5Pget_userblock(creation.get(), &user_block);
-    // HDF5 finds a chunk's address by walking through all of them, which only pays while they are few.
-    if (user_block == 0 && shape[0] <= 2048) descriptor_ = open(part.file.c_str(), O_RDONLY | O_CLOEXEC);
+  }
+  const Id creation(H5Fget_create_plist(file_.id()));
+  hsize_t user_block = 0;
+  H5Pget_userblock(creation.get(), &user_block);
+  // HDF5 finds a chunk's address by walking through all of them, which only pays while they are few.
+  if (user_block == 0 && shape[0] <= 2048) descriptor_ = open(part.file.c_str(), O_RDONLY | O_CLOEXEC);
 }
 
 NxmxFile::Source::~Source() {
@@ -59,7 +60,8 @@ NxmxFile::Source::~Source() {
 
 hsize_t NxmxFile::Source::stored_size(std::size_t index, int width, int height) const {
   hsize_t size = 0;
-  for (std::array<hsize_t, 3> at{index / chunk_[0] * chunk_[0], 0, 0}; std::cmp_less(at[1], height); at[1] += chunk_[1]) {
+  for (std::array<hsize_t, 3> at{index / chunk_[0] * chunk_[0], 0, 0}; std::cmp_less(at[1], height);
+       at[1] += chunk_[1]) {
     for (at[2] = 0; std::cmp_less(at[2], width); at[2] += chunk_[2]) {
       if (H5Dget_chunk_storage_size(dataset_.get(), at.data(), &size) < 0 || size == 0) return 0;
     }
@@ -69,7 +71,8 @@ hsize_t NxmxFile::Source::stored_size(std::size_t index, int width, int height) 
 
 bool NxmxFile::Source::is_all_fill(const Array<std::uint8_t>& bytes) const {
   const std::size_t element = packing_.element_bytes;
-  return std::equal(bytes.begin(), bytes.begin() + element, fill_.begin()) && std::equal(bytes.begin() + element, bytes.end(), bytes.begin());
+  return std::equal(bytes.begin(), bytes.begin() + element, fill_.begin()) &&
+         std::equal(bytes.begin() + element, bytes.end(), bytes.begin());
 }
 
 bool NxmxFile::Source::read_plain(std::size_t index, int width, int rows, hid_t type, void* to) const {
@@ -89,15 +92,18 @@ std::optional<haddr_t> NxmxFile::Source::read(Engine& engine, std::size_t index,
   image.packing.size = is_raw ? plain_bytes : size;
   image.bytes = engine.array<std::uint8_t>(image.packing.size);
   if (is_raw) {
-    if (!read_plain(index, image.width, image.height, type_.get(), image.bytes.data())) throw DamagedFrame("HDF5 cannot read its pixels");
+    if (!read_plain(index, image.width, image.height, type_.get(), image.bytes.data()))
+      throw DamagedFrame("HDF5 cannot read its pixels");
     // Unless each frame has chunks of its own, HDF5 keeps no record of which were written.
-    if (chunk_[0] != 1 && is_all_fill(image.bytes)) throw DamagedFrame("the frame was never written: every pixel has the fill value");
+    if (chunk_[0] != 1 && is_all_fill(image.bytes))
+      throw DamagedFrame("the frame was never written: every pixel has the fill value");
     return std::nullopt;
   }
   const std::array<hsize_t, 3> start{index, 0, 0};
   std::optional<haddr_t> address;
   unsigned skipped_filters = 0;
-  const herr_t status = descriptor_ >= 0
+  const herr_t status =
+      descriptor_ >= 0
           ? H5Dget_chunk_info_by_coord(dataset_.get(), start.data(), &skipped_filters, &address.emplace(), &size)
           : H5Dread_chunk(dataset_.get(), H5P_DEFAULT, start.data(), &skipped_filters, image.bytes.data());
   if (status < 0) throw DamagedFrame("HDF5 cannot read its pixels");

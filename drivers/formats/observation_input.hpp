@@ -44,7 +44,7 @@ struct ObservationInput {
   }
 };
 
-ObservationInput open_observation_input(const std::filesystem::path& file);
+ObservationInput open_observation_input(const std::filesystem::path& path);
 ObservationInput open_csv_input(const std::filesystem::path& file);
 /// `expt` may be empty; there are then no partialities, cell or space group.
 ObservationInput open_refl_input(const std::filesystem::path& file, const std::filesystem::path& expt);

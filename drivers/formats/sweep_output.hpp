@@ -17,6 +17,6 @@ std::vector<std::uint32_t> listed_passages(const bragg::SweepResult& result);
 void write_passages(std::ostream& out, std::span<const bragg::SweepResult> sweeps);
 void write_partials(std::ostream& out, std::span<const bragg::SweepResult> sweeps);
 /// Ewald's HDF5 file of observations.
-void write_observations(const OutputFile& file, std::span<const bragg::SweepResult> sweeps);
+void write_observations(const OutputFile& output, std::span<const bragg::SweepResult> sweeps);
 
 }  // namespace ewald::formats

@@ -21,7 +21,8 @@ std::vector<std::int32_t> unpack_rows(const bragg::StoredImage& image, int rows)
 bool has_negative_noise(std::span<const std::int32_t> pixels, int width) {
   std::size_t lone = 0, far_below = 0;
   for (std::size_t i = width; i + 1 < pixels.size(); ++i) {
-    if (pixels[i] >= 0 || pixels[i] <= INT16_MIN || pixels[i - 1] < 0 || pixels[i + 1] < 0 || pixels[i - width] < 0) continue;
+    if (pixels[i] >= 0 || pixels[i] <= INT16_MIN || pixels[i - 1] < 0 || pixels[i + 1] < 0 || pixels[i - width] < 0)
+      continue;
     ++lone;
     far_below += pixels[i] < -3 ? 1 : 0;
   }

@@ -81,13 +81,15 @@ class Decoding : public ewald::testing::BackendTest {
       EXPECT_EQ(states_[i].is_damaged, expected ? 0 : 1);
       EXPECT_TRUE(!expected || std::equal(expected->begin(), expected->end(), &images[i * shape_.stride()]));
     }
-    return static_cast<int>(std::count_if(states_.begin(), states_.end(), [](const FrameState& state) { return state.is_damaged != 0; }));
+    return static_cast<int>(
+        std::count_if(states_.begin(), states_.end(), [](const FrameState& state) { return state.is_damaged != 0; }));
   }
 
   /// Changes, repeats, drops or adds bytes, and favours those that mean something to a decoder.
   void mutate(Bytes& bytes, bool keeps_size) {
     constexpr std::uint8_t telling[] = {0x80, 0x00, 0xFF, 0x0F, 0xF0};
-    const std::size_t at = random_() % bytes.size(), count = std::min<std::size_t>(1 << random_() % 13, bytes.size() - at - 1);
+    const std::size_t at = random_() % bytes.size(),
+                      count = std::min<std::size_t>(1 << random_() % 13, bytes.size() - at - 1);
     const auto place = bytes.begin() + static_cast<std::ptrdiff_t>(at);
     switch (random_() % (keeps_size ? 3 : 5)) {
       case 0: *place = random_(); break;
@@ -121,11 +123,14 @@ TEST_P(Decoding, UndoesByteOffsetsWithEscapesOfEveryWidth) {
 
 TEST_P(Decoding, UndoesByteOffsetsThatLookLikeEscapesThroughout) {
   std::vector<Image> images;
-  for (const auto& [even, odd] : {std::pair<std::uint32_t, std::uint32_t>{0x80, 0xFFFFFF80}, {0xFFFF8080, 0xFFFF8080},
-                                  {0x80808080, 0x80808080}, {0xFFFF8080, 0x80008080}}) {
+  for (const auto& [even, odd] : {std::pair<std::uint32_t, std::uint32_t>{0x80, 0xFFFFFF80},
+                                  {0xFFFF8080, 0xFFFF8080},
+                                  {0x80808080, 0x80808080},
+                                  {0xFFFF8080, 0x80008080}}) {
     for (std::size_t plain = 0; plain < 3; ++plain) {  // Each puts the tiles' edges elsewhere in the tokens.
       Image& image = images.emplace_back(shape_.pixels());
-      for (std::size_t i = plain + 1; i < image.size(); ++i) image[i] = static_cast<std::int32_t>(image[i - 1] + (i % 2 == 0 ? even : odd));
+      for (std::size_t i = plain + 1; i < image.size(); ++i)
+        image[i] = static_cast<std::int32_t>(image[i - 1] + (i % 2 == 0 ? even : odd));
       add(synthetic::pack_byte_offset(image), Encoding::byte_offset);
     }
   }
@@ -195,7 +200,8 @@ TEST_P(Decoding, KeepsCorruptBytesFromHarmingTheNextFrame) {
   for (const Encoding encoding : {Encoding::byte_offset, Encoding::bitshuffle_lz4, Encoding::lz4}) {
     int damaged = 0;
     for (int round = 0; round < 8; ++round) {
-      std::vector<Bytes> suspects(most_frames_in_batch - 1, synthetic::pack(noise(1 << round, 18), encoding, 4, 512 << round));
+      std::vector<Bytes> suspects(most_frames_in_batch - 1,
+                                  synthetic::pack(noise(1 << round, 18), encoding, 4, 512 << round));
       for (Bytes& bytes : suspects) {
         for (std::size_t i = random_() % 4; i < 4; ++i) mutate(bytes, round % 4 != 3);
       }

@@ -98,7 +98,8 @@ class Merging : public ewald::testing::BackendTest {
   template <class K, class... Rest>
   void run(const typename K::Params& params, Rest&&... rest) {
     const std::vector<double> wide_rlp(data_.rlp.begin(), data_.rlp.end());
-    run_on<K>(GetParam(), params, data_.hkl, std::as_bytes(std::span(data_.intensity)), std::as_bytes(std::span(data_.sigma)), std::as_bytes(std::span(wide_rlp)), data_.partiality, data_.dpsi,
+    run_on<K>(GetParam(), params, data_.hkl, std::as_bytes(std::span(data_.intensity)),
+              std::as_bytes(std::span(data_.sigma)), std::as_bytes(std::span(wide_rlp)), data_.partiality, data_.dpsi,
               rest...);
   }
   model::Miller miller(std::size_t i) const { return {data_.hkl[i].h, data_.hkl[i].k, data_.hkl[i].l}; }
@@ -125,8 +126,7 @@ TEST_P(Merging, ClassifiesAsTheAsymmetricUnitDoes) {
     }
     Words starts(size_ + 1), keys(size_), count(1), order(size_);
     const Classify::Params params{keying_, size_};
-    run<Classify>(params,
-                     std::vector<std::uint64_t>(Classify::scratch_words(params)), ranks_, starts, keys, count);
+    run<Classify>(params, std::vector<std::uint64_t>(Classify::scratch_words(params)), ranks_, starts, keys, count);
     ASSERT_EQ(count[0], expected.size() + 1);
     EXPECT_EQ(keys[count[0] - 1], Keying::none);
     EXPECT_EQ(starts[count[0]], size_);
@@ -225,7 +225,8 @@ TEST_P(Merging, SetsAsideCrystalsWithoutSignal) {
   run<StartScales>(params_, crystals_);
   std::vector<CrystalScale> refined(12);
   run<RefineScales>({params_, 0, UINT32_MAX, true, 1}, crystals_, ranks_, terms, refined);
-  for (int c = 0; c < 12; ++c) EXPECT_EQ(refined[c].standing, c == 0 ? Standing::blank : c == 1 ? Standing::faint : Standing::merged);
+  for (int c = 0; c < 12; ++c)
+    EXPECT_EQ(refined[c].standing, c == 0 ? Standing::blank : c == 1 ? Standing::faint : Standing::merged);
 }
 
 /// The weighted mean of the terms that pass, with weights that were taken twice from the mean of all.
@@ -266,7 +267,8 @@ TEST_P(Merging, MergesAndRejectsAsThePlainFormulasDo) {
     EXPECT_NEAR(merged[u].halves[0], plain_mean(own, [](const Term& t) { return t.frame % 2 == 0; }), 1e-10);
     for (std::size_t i = 0; i < own.size(); ++i) {
       const double rest = plain_mean(own, [&](const Term& t) { return t.frame != own[i].frame; });
-      ASSERT_TRUE(std::isnan(rest) ? std::isnan(terms[starts[u] + i].others) : std::abs(terms[starts[u] + i].others - rest) < 1e-4);
+      ASSERT_TRUE(std::isnan(rest) ? std::isnan(terms[starts[u] + i].others)
+                                   : std::abs(terms[starts[u] + i].others - rest) < 1e-4);
     }
   }
 }

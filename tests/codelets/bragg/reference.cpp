@@ -154,7 +154,8 @@ Radii radii_for(const std::vector<Spot>& spots) {
 }
 
 template <class Real>
-std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, const std::vector<Real>& backgrounds, std::vector<Real>& rlp) {
+std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, const std::vector<Real>& backgrounds,
+                                   std::vector<Real>& rlp) {
   std::vector<double> flux(starts.size() - 1);
   double total = 0, positive = 0;
   for (std::size_t f = 0; f < flux.size(); ++f) {
@@ -171,7 +172,9 @@ std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, con
   }
   return flux;
 }
-template std::vector<double> normalize_flux(const std::vector<std::uint32_t>&, const std::vector<float>&, std::vector<float>&);
-template std::vector<double> normalize_flux(const std::vector<std::uint32_t>&, const std::vector<double>&, std::vector<double>&);
+template std::vector<double> normalize_flux(const std::vector<std::uint32_t>&, const std::vector<float>&,
+                                            std::vector<float>&);
+template std::vector<double> normalize_flux(const std::vector<std::uint32_t>&, const std::vector<double>&,
+                                            std::vector<double>&);
 
 }  // namespace ewald::bragg::reference

@@ -31,6 +31,7 @@ std::vector<Measurement> integrate(const Setup& setup, const Image& image, const
 
 /// Divides `rlp`, and returns each frame's flux.
 template <class Real>
-std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, const std::vector<Real>& backgrounds, std::vector<Real>& rlp);
+std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, const std::vector<Real>& backgrounds,
+                                   std::vector<Real>& rlp);
 
 }  // namespace ewald::bragg::reference

@@ -159,8 +159,7 @@ TEST_F(BraggDrivers, ReproduceTheCysteineStatistics) {
               {"observations", "unique", "completeness", "i_over_sigma", "r_merge", "r_meas", "r_pim",
                "cc_half_sigma_tau", "cc_half", "r_split"},
               1e-6);
-  expect_near("m.csv", "cysteine/merged.csv.gz", {"h", "k", "l", "intensity", "sigma", "n"},
-              1e-4);
+  expect_near("m.csv", "cysteine/merged.csv.gz", {"h", "k", "l", "intensity", "sigma", "n"}, 1e-4);
 }
 
 TEST_F(BraggDrivers, IndexFourOfTheFiveCunirFrames) {

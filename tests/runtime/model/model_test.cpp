@@ -18,14 +18,26 @@ TEST(UnitCell, SurvivesARoundTripThroughTurnedAxes) {
 }
 
 TEST(SpaceGroup, IsFoundByTheNamesThatPeopleType) {
-  for (const char* name : {"P41212", "P 41 21 2", "p41212", "92", "P4(1)2(1)2", "P4_12_12", "P4₁2₁2", "'P 41 21 2'", "P4~1~2~1~2", "No. 92", "#92", "P 41 21 2 (92)", "P4_{1}2_{1}2"}) {
+  for (const char* name : {"P41212", "P 41 21 2", "p41212", "92", "P4(1)2(1)2", "P4_12_12", "P4₁2₁2", "'P 41 21 2'",
+                           "P4~1~2~1~2", "No. 92", "#92", "P 41 21 2 (92)", "P4_{1}2_{1}2"}) {
     EXPECT_EQ(SpaceGroup::from_name(name).name(), "P 41 21 2") << name;
   }
   EXPECT_EQ(SpaceGroup::from_hall(" P 61 2 (x,y,z+5/12)").name(), "P 61 2 2");
   EXPECT_EQ(SpaceGroup::from_name("R3", {50, 50, 50, 80, 80, 80}).centring(), 'P');
   EXPECT_EQ(SpaceGroup::from_name("H3").centring(), 'R');
-  for (const auto& [name, number] : {std::pair{"P21", 4}, {"P 1 21 1", 4}, {"C2", 5}, {"C121", 5}, {"I2", 5}, {"P21/c", 14}, {"P1bar", 2},
-                                     {"P−1", 2}, {"P 2 21 21", 18}, {"R32:H", 155}, {"R 3 2 :H", 155}, {"Fm-3m", 225}, {"i213", 199}}) {
+  for (const auto& [name, number] : {std::pair{"P21", 4},
+                                     {"P 1 21 1", 4},
+                                     {"C2", 5},
+                                     {"C121", 5},
+                                     {"I2", 5},
+                                     {"P21/c", 14},
+                                     {"P1bar", 2},
+                                     {"P−1", 2},
+                                     {"P 2 21 21", 18},
+                                     {"R32:H", 155},
+                                     {"R 3 2 :H", 155},
+                                     {"Fm-3m", 225},
+                                     {"i213", 199}}) {
     EXPECT_EQ(SpaceGroup::from_name(name).number(), number) << name;
   }
   EXPECT_EQ(SpaceGroup::from_name("146", {50, 50, 50, 80, 80, 80}).centring(), 'P');
