@@ -131,6 +131,7 @@ void refine(std::deque<Member>& members, const FrameResult& first_hit, DetectorM
 std::vector<std::vector<FoundCrystal>> index_all(const Integrator& indexer, std::span<const FrameResult> hits,
                                                  const DetectorMove& move) {
   std::vector<Future<std::vector<FoundCrystal>>> searches;
+  searches.reserve(hits.size());
   for (const FrameResult& hit : hits)
     searches.push_back(indexer.index(hit.beam, move.apply(*hit.detector), hit.spots.span()));
   std::vector<std::vector<FoundCrystal>> found(hits.size());
