@@ -43,6 +43,19 @@ std::string plain_symbol(std::string_view name) {
   return plain.erase(0, plain.find_first_not_of(' '));
 }
 
+/// gemmi writes out of bounds for a screw that lies along none of x, y and z. Only the first rotation may leave its
+/// axis out, and has z then.
+void check_screw_axes(std::string_view hall) {
+  constexpr auto none = std::string_view::npos;
+  hall = hall.substr(0, hall.find('('));
+  for (std::size_t at = 0, rotations = 0; (at = hall.find_first_of("0123456789", at)) != none; ++rotations) {
+    const std::string_view rest = hall.substr(at + 1, hall.find_first_of(" \t_", at) - at - 1);
+    const bool has_axis = rest.find_first_of("xyz") != none || (rotations == 0 && rest.find_first_of("'\"*") == none);
+    if (rest.find_first_of("12345") != none && !has_axis) throw InputError("a screw has no axis");
+    at += 1 + rest.size();
+  }
+}
+
 UnitCell of_metric(const Mat3& g) {
   const double a = std::sqrt(g.row[0].x), b = std::sqrt(g.row[1].y), c = std::sqrt(g.row[2].z);
   const auto angle = [](double cosine) { return std::acos(cosine) / degree; };
@@ -112,6 +125,7 @@ SpaceGroup SpaceGroup::from_name(std::string_view name, const UnitCell& cell) {
 SpaceGroup SpaceGroup::from_hall(std::string_view symbol) {
   const gemmi::SpaceGroup* group = nullptr;
   try {
+    check_screw_axes(symbol);
     group = gemmi::find_spacegroup_by_ops(gemmi::symops_from_hall(std::string(symbol).c_str()));
   } catch (const std::exception& error) {
     throw InputError("'" + std::string(symbol) + "' is no Hall symbol: " + error.what());
