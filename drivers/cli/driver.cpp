@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <boost/program_options.hpp>
+#include <cstdio>
 #include <iostream>
 #include <new>
 
@@ -84,6 +85,9 @@ int parse_and_run(const Program& program, int argc, const char* const* argv, con
   Run run(program.name, shared, po::collect_unrecognized(parsed.options, po::include_positional), ranks);
   if (!settings.empty()) run.input(settings);
   const int status = body(run);
+  if (!std::cout.flush() || std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    throw std::runtime_error("the standard output could not be written");
+  }
   run.finish();
   return status;
 }

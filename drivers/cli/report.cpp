@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -104,7 +105,10 @@ void write_statistics(std::ostream& out, const Report& report) {
   for (const TimedRun& run : report.runs) {
     for (const std::string& warning : run.statistics.warnings) json["warnings"].push_back(warning);
   }
-  for (const auto& [key, value] : report.figures) json.emplace(key, value);
+  for (const auto& [key, value] : report.figures) {
+    const bool is_count = value == std::floor(value) && std::abs(value) < 0x1p53;
+    json.emplace(key, is_count ? Json(static_cast<std::int64_t>(value)) : Json(value));
+  }
   out << text_of(json, 2) << '\n';
 }
 
@@ -157,6 +161,9 @@ std::string summary(const Report& report) {
   std::string text = fmt::format("{}: {} on {} CPU and {} GPU workers, policy {}, {:.1f} MB moved\n", report.program,
                                  duration(run.seconds), report.workers.cpu, report.workers.cuda, report.policy,
                                  1e-6 * static_cast<double>(run.statistics.bytes_moved));
+  if (const auto ranks = report.figures.find("ranks"); ranks != report.figures.end()) {
+    text += fmt::format("  These are the workers and tasks of the first of {} ranks.\n", ranks->second);
+  }
   text += fmt::format("  {:<28} {:>10} {:>10} {:>12}\n", "codelet", "CPU tasks", "GPU tasks", "busy");
   for (const auto& [name, codelet] : run.statistics.codelets) {
     text += fmt::format("  {:<28} {:>10} {:>10} {:>12}\n", name, codelet.cpu, codelet.cuda, duration(codelet.seconds));

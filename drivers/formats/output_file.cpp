@@ -67,7 +67,8 @@ void remove_drafts_and_end(int signal) {
 }  // namespace
 
 void remove_drafts_on_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
+  std::signal(SIGXFSZ, SIG_IGN);  // The write fails instead, as on a full disk.
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGQUIT, SIGXCPU}) {
     if (std::signal(signal, remove_drafts_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.
   }
 }

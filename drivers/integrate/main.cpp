@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "drivers/cli/progress.hpp"
+#include "drivers/cli/same_work.hpp"
 #include "drivers/formats/html_output.hpp"
 #include "drivers/integrate/journal.hpp"
 #include "drivers/integrate/options.hpp"
@@ -177,6 +178,9 @@ int run_integration(cli::Run& run, const Options& options) {
   std::vector<std::filesystem::path> inputs = frames.files();
   if (!options.experiment.empty()) inputs.emplace_back(options.experiment);
   for (const std::filesystem::path& file : inputs) run.input(file);
+  std::vector<std::string> names(inputs.begin(), inputs.end());
+  names.push_back(std::to_string(frames.size()));
+  cli::require_same_work(run, names);
   frames.inspect(run.engine());
   Journal journal(run, journal_path(run, options), options.fingerprint(inputs), options.resume);
   try {

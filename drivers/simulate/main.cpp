@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "drivers/cli/driver.hpp"
+#include "drivers/cli/same_work.hpp"
 #include "drivers/simulate/explanation.hpp"
 #include "drivers/simulate/many_cases.hpp"
 #include "drivers/simulate/picture.hpp"
@@ -48,6 +49,7 @@ int simulate(cli::Run& run, const Options& options) {
   if (options.resume && options.output.empty() && options.png.empty()) {
     throw InputError("--resume needs the folder of the earlier run, in -o or --png");
   }
+  cli::require_same_work(run, run.arguments());
   if (run.arguments().size() > 1 || names_folder(options.output) || names_folder(options.png)) {
     if (!options.explain.empty()) throw InputError("--explain takes one case, and outputs that are files");
     simulate_many(run, {options.output, options.png, options.resume});

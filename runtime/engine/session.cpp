@@ -7,8 +7,10 @@
 #include <atomic>
 #include <charconv>
 #include <cstring>
+#include <future>
 #include <sstream>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "codelets/core/error.hpp"
@@ -75,6 +77,29 @@ std::vector<int> devices_of(int gpus, int visible_gpus) {
   return devices;
 }
 
+void check_variables() {
+  for (const char* const variable : {"STARPU_LIMIT_CPU_MEM", "STARPU_LIMIT_CUDA_MEM", "STARPU_CUDA_PIPELINE",
+                                     "STARPU_NWORKER_PER_CUDA", "STARPU_USE_NUMA", "STARPU_WORKERS_NOBIND",
+                                     "STARPU_FXT_TRACE", "STARPU_PREFETCH", "STARPU_BUS_CALIBRATE", "STARPU_SILENT"}) {
+    count_from(variable);
+  }
+}
+
+/// StarPU aborts if the system refuses it a thread.
+void try_threads(int count) {
+  std::promise<void> end;
+  const std::shared_future<void> ended = end.get_future();
+  std::vector<std::jthread> threads;
+  try {
+    while (std::ssize(threads) < count) threads.emplace_back([&ended] { ended.wait(); });
+    end.set_value();
+  } catch (const std::exception&) {
+    end.set_value();
+    throw std::runtime_error(fmt::format(
+        "the limits on memory or processes allow only {} of {} threads; ask for fewer workers", threads.size(), count));
+  }
+}
+
 void place_workers(const Topology& topology, int threads, starpu_conf& conf, ScopedEnvironment& environment) {
   if (is_set("STARPU_WORKERS_CPUID") || is_set("STARPU_WORKERS_COREID") || topology.threads.empty()) return;
   conf.use_explicit_workers_bindid = 1;
@@ -99,6 +124,7 @@ Session::Session(const EngineOptions& options) {
 }
 
 void Session::start(const EngineOptions& options) {
+  check_variables();
   const WidenedAffinity affinity;
   const Topology topology = find_topology();
   const int visible_gpus = device_count();
@@ -126,6 +152,7 @@ void Session::start(const EngineOptions& options) {
   conf.catch_signals = 0;
   conf.sched_policy = &policy;
   place_workers(topology, conf.ncpus + conf.ncuda, conf, environment);
+  try_threads(conf.ncpus + conf.ncuda + 1);  // One more leaves room for its other needs.
   if (const int failure = starpu_init(&conf); failure != 0) {
     throw std::runtime_error(fmt::format("StarPU could not start: {}", std::strerror(-failure)));
   }

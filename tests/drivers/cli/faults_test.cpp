@@ -1,6 +1,8 @@
 // A driver on a machine that is not in order.
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 #include "tests/support/files.hpp"
 
 namespace ewald::testing {
@@ -76,6 +78,22 @@ TEST_F(Faults, OpenMpsBindingTakesNoCoresAway) {
   expect_silent_success(
       "unset STARPU_NCPU; workers() { simulate a --stats /dev/stdout | grep -A1 '\"workers'; }; "
       "diff <(workers; :) - <<<\"$(OMP_PROC_BIND=true OMP_PLACES=cores workers)\"");
+}
+
+TEST_F(Faults, WhatCannotBeWrittenOrStartedIsOneMessage) {
+  std::vector<std::pair<std::string, std::string>> faults{
+      {"ulimit -f 1; simulate b", "File too large"},
+      {"simulate b --explain 0,1,1 >/dev/full", "standard output"},
+      {"STARPU_LIMIT_CPU_MEM=x simulate b", "STARPU_LIMIT_CPU_MEM is 'x'"}};
+#ifndef __SANITIZE_ADDRESS__
+  faults.emplace_back("ulimit -s 8192 -v 800000; simulate b --cpus 200", "of 201 threads");
+#endif
+  for (const auto& [script, cause] : faults) {
+    const Outcome outcome = run("simulate a; (" + script + R"(); status=$?; ls -A | grep 'b.h5\|part'; exit $status)");
+    EXPECT_THAT(outcome.status, ::testing::AnyOf(1, 2)) << script;
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
+    EXPECT_EQ(std::ranges::count(outcome.out + outcome.err, '\n'), 1) << outcome.out << outcome.err;
+  }
 }
 
 TEST_F(Faults, RunningOutOfMemoryIsOneMessageAndKeepsTheOlderOutput) {

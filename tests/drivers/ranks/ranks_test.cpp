@@ -133,6 +133,8 @@ TEST_F(OnRanks, BadInputOnOneEndsAllWithOneMessage) {
   EXPECT_EQ(refused.status, 2);
   EXPECT_EQ(matches(refused.err, "shot3.toml"), 1) << refused.err;
   EXPECT_TRUE(fs::exists(at("shots/shot1.h5")));
+  const Words simulate = Words{"-n", "1"} + one_rank("ewald-simulate");
+  EXPECT_THAT(mpirun(simulate + Words{cases[0], ":"} + simulate + Words{cases[1]}).err, HasSubstr("different lists"));
 
   const Words integrate = one_rank("ewald-integrate") + write_frames(4) + Words{"--csv", at("out.csv")};
   const auto expect_one_message = [&](const Words& first, const Words& second, const char* cause) {
@@ -145,6 +147,7 @@ TEST_F(OnRanks, BadInputOnOneEndsAllWithOneMessage) {
     }
   };
   expect_one_message({}, {at("x_9.cbf")}, "x_9.cbf");
+  expect_one_message({}, {folder_.write("x_0.cbf", read_text(at("x_1.cbf")))}, "different lists");
   expect_one_message({"--sched", "none"}, {}, "unknown scheduling policy");
   expect_one_message({"--wrong"}, {"--wrong"}, "--wrong");
 }
