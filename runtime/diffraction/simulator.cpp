@@ -189,7 +189,7 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
          rows_of(result.solid_angle_polarization, "solid_angle_polarization"), leaf_sums.back(), leaf_terms.back()},
         scratch);
   }
-  if (!has_likelihood) return item.finish([result] { return result; });
+  if (!has_likelihood) return item.finish([result] { return Result(result); });
 
   const std::size_t panel_keys = likelihood.panel_parameters * job->plan.panels.size();
   const Totals totals{engine.array<double>(width), engine.array<double>(likelihood.first_panel_key + panel_keys),

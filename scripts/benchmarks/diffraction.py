@@ -159,7 +159,8 @@ def run(bench: Bench) -> None:
             alone = seconds[workload, "core"]
             note = f"{name}: all cores give {alone / seconds[workload, 'cores']:.1f} times one"
             if workload is not TILTED and shutil.which("taskset"):
-                note += f", and a separate process on each {separate_speedup(bench, folders / workload.name, alone):.1f}"
+                separate = separate_speedup(bench, folders / workload.name, alone)
+                note += f", and a separate process on each {separate:.1f}"
             print(note)
     stream = f"diffraction stream of {SHOTS} shots"
     if bench.wants(stream, folders / SCALE_GRADIENT.name):
