@@ -31,6 +31,13 @@ std::optional<FileIdentity> identity_of(const fs::path& file) {
   return FileIdentity{status.st_dev, status.st_ino};
 }
 
+/// Changes whenever the file is written or replaced. Empty if it is no regular file.
+std::string stamp_of(const fs::path& file) {
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
 /// The case and its side files, without reading those.
 std::vector<fs::path> inputs_of(const fs::path& case_file) {
   std::vector<fs::path> inputs = identity_of(case_file) ? files_named_in(case_file) : std::vector<fs::path>();
@@ -96,6 +103,7 @@ ShotOutputs::ShotOutputs(cli::Run& run, OutputFolders folders) : cases_(run.argu
   std::set<FileIdentity> inputs;
   for (const std::string& case_file : cases_) {
     for (const fs::path& input : inputs_of(case_file)) {
+      if (!stamps_.contains(input)) stamps_[input] = stamp_of(input);
       const std::optional<FileIdentity> identity = identity_of(input);
       if (identity && inputs.insert(*identity).second) run.input(input);
     }
@@ -126,7 +134,7 @@ std::string ShotOutputs::digest_of(std::size_t number) {
     std::string& digest = digests_[input];
     if (digest.empty() && identity_of(input) && MD5File(input.c_str(), digits.data()) != nullptr)
       digest = digits.data();
-    if (digest.empty()) return {};
+    if (digest.empty() || stamp_of(input) != stamps_[input]) return {};
     all += digest;
   }
   return MD5Data(reinterpret_cast<const std::uint8_t*>(all.data()), all.size(), digits.data());
@@ -135,8 +143,12 @@ std::string ShotOutputs::digest_of(std::size_t number) {
 std::optional<double> ShotOutputs::finished(std::size_t number) {
   const std::string digest = folders_.resume && !names_.empty() ? digest_of(number) : "";
   if (digest.empty()) return std::nullopt;
-  if (!folders_.pictures.empty() && formats::read_png_note(picture_file(number)) != digest) return std::nullopt;
-  return folders_.results.empty() ? 0 : target_of_result(result_file(number), digest);
+  if (!folders_.pictures.empty()) {
+    const std::string note = formats::read_png_note(picture_file(number));
+    if (!note.starts_with(digest)) return std::nullopt;
+    if (folders_.results.empty()) return parse_real(note.substr(digest.size()));
+  }
+  return target_of_result(result_file(number), digest);
 }
 
 void ShotOutputs::write(std::size_t number, const Case& given, const diffraction::Result& result) {
@@ -149,7 +161,8 @@ void ShotOutputs::write(std::size_t number, const Case& given, const diffraction
   }
   if (!folders_.pictures.empty()) {
     OutputFile file(picture_file(number));
-    formats::write_png(file, draw(given.shot, result.image.span()), digest);
+    const double target = result.likelihood ? result.likelihood->target : 0;
+    formats::write_png(file, draw(given.shot, result.image.span()), fmt::format("{} {}", digest, target));
     file.commit();
   }
 }

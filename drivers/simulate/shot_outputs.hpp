@@ -36,12 +36,14 @@ class ShotOutputs {
  private:
   std::filesystem::path result_file(std::size_t number) const { return folders_.results / (names_[number] + ".h5"); }
   std::filesystem::path picture_file(std::size_t number) const { return folders_.pictures / (names_[number] + ".png"); }
-  /// Empty if an input cannot be read again, as a pipe cannot.
+  /// Empty if an input cannot be read again, as a pipe cannot, or has changed since the run began: nothing then says
+  /// which of its contents the shot saw.
   std::string digest_of(std::size_t number);
 
   std::vector<std::string> cases_;
   OutputFolders folders_;
   std::vector<std::string> names_;
+  std::map<std::filesystem::path, std::string> stamps_;   // Of every input, from before any was read.
   std::map<std::filesystem::path, std::string> digests_;  // Of the latest files.
 };
 

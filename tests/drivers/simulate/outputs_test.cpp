@@ -74,10 +74,21 @@ TEST_F(SimulateOutputs, ResumingRedoesWhatIsStaleOrDamaged) {
                     "truncate -s -9 out/2.h5 out/3.png; simulate *.toml -o out --png out --resume")
                   .err,
               HasSubstr("2 of 6 shots were already done"));
-  ASSERT_EQ(shell("simulate *.toml -o whole --png whole").status, 0);
+  ASSERT_EQ(shell("simulate *.toml -o whole --png whole --stats whole.json").status, 0);
   EXPECT_TRUE(files_in("out") == files_in("whole"));
-  EXPECT_THAT(shell("simulate *.toml --png out --resume").err, HasSubstr("6 of 6 shots were already done"));
+  EXPECT_THAT(shell("simulate *.toml --png out --resume --stats out.json").err,
+              HasSubstr("6 of 6 shots were already done"));
+  EXPECT_EQ(target_in("out.json"), target_in("whole.json"));
   EXPECT_EQ(shell("simulate 0.toml -o one.h5 --resume").status, 2);
+}
+
+TEST_F(SimulateOutputs, ACaseThatWasEditedDuringItsRunIsNotKept) {
+  // The pipe opens once the run has begun, and holds it up until the edit is made.
+  ASSERT_EQ(shell("mv s0.txt kept; mkfifo s0.txt; simulate *.toml -o out & "
+                  "{ echo '[rotation]' >>5.toml; cat kept; } >s0.txt; wait $!; status=$?; mv kept s0.txt; exit $status")
+                .status,
+            0);
+  EXPECT_THAT(shell("simulate *.toml -o out --resume").err, HasSubstr("4 of 6 shots were already done"));
 }
 
 TEST_F(SimulateOutputs, NoneReplacesAnInputOfAnyCase) {
