@@ -148,8 +148,9 @@ Radii radii_for(const std::vector<Spot>& spots) {
   if (spots.size() < 10) return {4, 6, 10};
   std::vector<Spot> sorted = spots;
   std::sort(sorted.begin(), sorted.end(), [](const Spot& a, const Spot& b) { return a.pixels < b.pixels; });
+  const Spot& large = sorted[9 * spots.size() / 10];
   float r1 = 3;
-  while (r1 < 12 && r1 < 2 + 1.2 * std::sqrt(sorted[9 * spots.size() / 10].pixels / pi)) r1 += 0.5F;
+  while (r1 < 12 && r1 < 2 + 1.2 * std::sqrt(large.pixels / pi)) r1 += 0.5F;
   return {r1, r1 + 2, r1 + 7};
 }
 

@@ -43,9 +43,9 @@ double wilson_value(const model::SpaceGroup& group, const model::Miller& hkl);
 
 /// Stills of one structure, with their true scales.
 struct Stills {
-  Stills(Random& random, const model::UnitCell& cell, const std::string& group, int frames, double d_min);
+  Stills(Random& random, const model::UnitCell& unit_cell, const std::string& name, int frames, double d_min);
   /// The same for Friedel mates.
-  double truth(const model::Miller& hkl) const;
+  double truth(const model::Miller& indices) const;
   Observations observations(Engine& engine) const;
 
   model::UnitCell cell;
