@@ -1,7 +1,7 @@
 ewald_library(ewald_compressed_file SOURCES compressed_file.cpp PRIVATE ZLIB::ZLIB BZip2::BZip2)
 ewald_library(ewald_expt SOURCES expt.cpp PUBLIC ewald_model
   PRIVATE ewald_compressed_file ewald_spelling nlohmann_json::nlohmann_json)
-ewald_library(ewald_output_file SOURCES output_file.cpp PRIVATE fmt::fmt)
+ewald_library(ewald_output_file SOURCES abandoned_drafts.cpp output_file.cpp PRIVATE ewald_spelling fmt::fmt)
 ewald_library(ewald_spelling SOURCES spelling.cpp)
 ewald_library(ewald_gemmi_writers SOURCES gemmi_writers.cpp PRIVATE gemmi::headers)
 ewald_library(ewald_hdf5 SOURCES hdf5.cpp PUBLIC ewald::hdf5 ewald_output_file PRIVATE fmt::fmt)

@@ -23,8 +23,9 @@ class Journal {
   std::size_t replay(std::size_t count, const Sink& sink);
   /// If this cannot be written, the run goes on without a journal.
   void add(const bragg::FrameResult& result);
-  /// For a run that has ended.
   void remove();
+  /// For a run whose outputs are written. Returns the file to remove once they are in place, if there is one.
+  std::filesystem::path finish() const { return file_ >= 0 ? path_ : std::filesystem::path(); }
   /// Whether it holds nothing but results of this run.
   bool is_new() const { return writing_.valid() && !has_resumed_; }
 

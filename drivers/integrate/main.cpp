@@ -1,10 +1,13 @@
 #include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 
 #include "drivers/cli/progress.hpp"
 #include "drivers/cli/same_work.hpp"
+#include "drivers/formats/abandoned_drafts.hpp"
 #include "drivers/formats/html_output.hpp"
 #include "drivers/integrate/journal.hpp"
 #include "drivers/integrate/options.hpp"
@@ -16,6 +19,7 @@
 namespace ewald::integrate {
 namespace {
 
+namespace fs = std::filesystem;
 using bragg::FrameResult;
 using Opener = std::function<std::unique_ptr<formats::FrameOutput>()>;
 
@@ -157,20 +161,56 @@ int run_stills(cli::Run& run, const Options& options, FrameList& frames, Journal
   return 1;
 }
 
-/// Beside the first output that is a regular file.
-std::filesystem::path journal_path(cli::Run& run, const Options& options) {
+std::vector<fs::path> regular_outputs(const Options& options) {
+  std::vector<fs::path> files;
   for (const std::string& output :
-       {options.observations, options.csv, options.refl, options.expt, options.spots, options.partials}) {
+       {options.observations, options.csv, options.refl, options.expt, options.spots, options.partials, options.html}) {
     std::error_code ignored;
     const bool is_stream = output.starts_with("/dev/std") || output.starts_with("/dev/fd/") ||
-                           output.starts_with("/proc/") || std::filesystem::is_other(output, ignored);
-    if (!output.empty() && !is_stream && run.repeat() == 1) return run.ranks().rank() == 0 ? output + ".resume" : "";
+                           output.starts_with("/proc/") || fs::is_other(output, ignored);
+    if (!output.empty() && !is_stream) files.emplace_back(output);
   }
-  if (options.resume) throw InputError("--resume needs an output file, and no --repeat");
-  return {};
+  return files;
 }
 
-int run_integration(cli::Run& run, const Options& options) {
+/// Beside the first of the outputs. This also clears away the drafts of a run that was killed.
+fs::path prepare_journal(cli::Run& run, const Options& options) {
+  const std::vector<fs::path> outputs = regular_outputs(options);
+  const bool has_journal = !outputs.empty() && run.repeat() == 1;
+  if (options.resume && !has_journal) throw InputError("--resume needs an output file, and no --repeat");
+  if (!has_journal || run.ranks().rank() > 0) return {};
+  for (const fs::path& output : outputs) {
+    std::error_code ignored;
+    if (options.resume)
+      remove_abandoned_drafts(fs::weakly_canonical(fs::absolute(output), ignored).parent_path(),
+                              fs::file_time_type::clock::now());
+  }
+  return outputs[0].string() + ".resume";
+}
+
+/// The outputs take their places only after the driver has returned, and that may still fail.
+class SpentJournal {
+ public:
+  void set(fs::path journal, const std::vector<fs::path>& outputs) {
+    journal_ = std::move(journal);
+    for (const fs::path& output : outputs) before_.emplace_back(output, inode_of(output));
+  }
+  void remove_if_outputs_are_new() const {
+    const auto is_new = [](const auto& output) { return inode_of(output.first) != output.second; };
+    if (!journal_.empty() && std::ranges::all_of(before_, is_new)) unlink(journal_.c_str());
+  }
+
+ private:
+  static ino_t inode_of(const fs::path& file) {
+    struct stat status {};
+    return stat(file.c_str(), &status) == 0 ? status.st_ino : 0;
+  }
+
+  fs::path journal_;
+  std::vector<std::pair<fs::path, ino_t>> before_;
+};
+
+int run_integration(cli::Run& run, const Options& options, SpentJournal& spent) {
   options.settings();  // These two refuse bad options before any file is read.
   options.refines_detector();
   if (options.predict_only) return run_prediction(run, options);
@@ -182,11 +222,11 @@ int run_integration(cli::Run& run, const Options& options) {
   names.push_back(std::to_string(frames.size()));
   cli::require_same_work(run, names);
   frames.inspect(run.engine());
-  Journal journal(run, journal_path(run, options), options.fingerprint(inputs), options.resume);
+  Journal journal(run, prepare_journal(run, options), options.fingerprint(inputs), options.resume);
   try {
     const int status =
         frames.sweeps().empty() ? run_stills(run, options, frames, journal) : run_sweeps(run, options, frames, journal);
-    journal.remove();
+    spent.set(journal.finish(), regular_outputs(options));
     return status;
   } catch (const InputError&) {
     if (journal.is_new()) journal.remove();
@@ -201,6 +241,10 @@ int main(int argc, char** argv) {
   ewald::integrate::Options options;
   ewald::cli::Program program = options.program();
   program.splits_over_ranks = true;
-  return ewald::cli::run_program(program, argc, argv,
-                                 [&](ewald::cli::Run& run) { return ewald::integrate::run_integration(run, options); });
+  ewald::integrate::SpentJournal journal;
+  const int status = ewald::cli::run_program(program, argc, argv, [&](ewald::cli::Run& run) {
+    return ewald::integrate::run_integration(run, options, journal);
+  });
+  journal.remove_if_outputs_are_new();
+  return status;
 }

@@ -174,8 +174,8 @@ class SweepDriver {
 }  // namespace
 
 int run_sweeps(cli::Run& run, const Options& options, const FrameList& frames, Journal& journal) {
-  if (!options.refl.empty())
-    throw InputError("--refl is for stills; write the reflections of a sweep with -o or --csv");
+  if (!(options.refl + options.html).empty())
+    throw InputError("--refl and --html are for stills; write the reflections of a sweep with -o or --csv");
   if (run.ranks().rank() > 0) return 0;
   if (run.ranks().count() > 1) run.say("Sweeps are not split over ranks, so the first one takes them all");
   const auto declare = [&](const std::string& path) { return path.empty() ? nullptr : &run.output(path); };

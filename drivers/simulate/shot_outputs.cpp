@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <set>
 
+#include "drivers/formats/abandoned_drafts.hpp"
 #include "drivers/formats/spelling.hpp"
 #include "drivers/formats/toml_table.hpp"
 #include "drivers/simulate/picture.hpp"
@@ -43,20 +43,6 @@ std::vector<fs::path> inputs_of(const fs::path& case_file) {
   std::vector<fs::path> inputs = identity_of(case_file) ? files_named_in(case_file) : std::vector<fs::path>();
   inputs.insert(inputs.begin(), case_file);
   return inputs;
-}
-
-/// SIGKILL leaves a draft behind. One that is older than this run and whose process is gone has no writer.
-void remove_abandoned_drafts(const fs::path& folder, fs::file_time_type start) {
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    const std::string name = entry.path().filename();
-    constexpr std::string_view prefix = ".ewald-";
-    if (!name.starts_with(prefix) || !name.ends_with(".part")) continue;
-    const double writer =
-        parse_real(name.substr(prefix.size(), name.find('-', prefix.size()) - prefix.size())).value_or(0);
-    const bool is_gone = writer >= 1 && writer < 1e9 && kill(static_cast<pid_t>(writer), 0) != 0 && errno == ESRCH;
-    if (is_gone && entry.last_write_time(ignored) < start) fs::remove(entry.path(), ignored);
-  }
 }
 
 void prepare_folder(const fs::path& folder, bool resumes) {

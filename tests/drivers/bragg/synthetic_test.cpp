@@ -265,7 +265,10 @@ TEST_F(OwnFrames, ResumeAfterAnySignalAndGiveTheSameFiles) {
     EXPECT_EQ(read_text(at("r.csv")), "older");
     std::filesystem::resize_file(at("r.h5.resume"), std::filesystem::file_size(at("r.h5.resume")) - 7);
     EXPECT_THAT(run_program(command + Words{"--resume", "--overlap"}).err, HasSubstr("other options"));
+    EXPECT_EQ(run_program(command + Words{"--resume", "--stats", "/dev/full"}).status, 1);
     EXPECT_THAT(run_program(command + Words{"--resume"}).err, HasSubstr("Resumed after"));
+    for (const auto& entry : std::filesystem::directory_iterator(folder_.path()))
+      EXPECT_NE(entry.path().extension(), ".part");
     for (std::size_t i = 0; i < names.size(); ++i) EXPECT_TRUE(read_text(at(names[i])) == unbroken[i]) << names[i];
     EXPECT_FALSE(std::filesystem::exists(at("r.h5.resume")));
   }
