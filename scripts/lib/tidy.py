@@ -36,7 +36,7 @@ def own_headers(build: Path) -> dict[Path, list[Path]]:
 
 
 def scope_options(cache_folder: Path, setting: str) -> list[str]:
-    """Loads tidy_scope.cpp, which more than halves the time. Without LLVM's headers the checks just take longer."""
+    """Loads tidy_scope.cpp, which saves three quarters of the time. It is optional, and needs the headers of LLVM."""
     source = Path(__file__).with_name("tidy_scope.cpp")
     plugin = cache_folder / f"scope-{hashlib.sha256((setting + digest(source)).encode()).hexdigest()[:16]}.so"
     config = Path(shutil.which("clang-tidy") or "").resolve().with_name("llvm-config")
@@ -45,7 +45,8 @@ def scope_options(cache_folder: Path, setting: str) -> list[str]:
         command = ["c++", "-shared", "-fPIC", "-w", *output_of(str(config), "--cxxflags").split(), str(source)]
         if subprocess.run([*command, "-o", str(draft)], check=False, capture_output=True).returncode == 0:
             draft.rename(plugin)
-    return [f"--load={plugin}"] if plugin.exists() else []
+    # What only a skipped body uses would seem unused. The compiler itself still reports those.
+    return [f"--load={plugin}", "--extra-arg=-Wno-unused"] if plugin.exists() else []
 
 
 def main(build: Path, passed: Path, jobs: int, names: list[str]) -> int:

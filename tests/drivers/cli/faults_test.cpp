@@ -21,7 +21,7 @@ class Faults : public ::testing::Test {
 
   /// Runs a script in the folder, with an empty cache. `simulate NAME` there writes NAME.h5.
   Outcome run(const std::string& script) const {
-    constexpr char prologue[] = R"(cd "$0"; program=$1; export EWALD_CACHE=$PWD/cache; unset STARPU_PERF_MODEL_DIR
+    constexpr char prologue[] = R"(cd "$0"; program=$1; export EWALD_CACHE=$PWD/cache; unset STARPU_PERF_MODEL_DIR STARPU_NCPU
       simulate() { timeout 100 "$program" case.toml -q --gpus 0 -o "$1.h5" "${@:2}"; }
     )";
     return run_program({"bash", "-c", prologue + script, folder_.path(), build_path("bin/ewald-simulate")});
@@ -68,7 +68,7 @@ TEST_F(Faults, AHomeThatCannotBeWrittenIsDoneWithout) {
 }
 
 TEST_F(Faults, AMissingGpuIsAnErrorOnlyIfOneIsAskedFor) {
-  expect_silent_success(R"(CUDA_VISIBLE_DEVICES= env -u STARPU_NCPU "$program" case.toml -q -o a.h5)");
+  expect_silent_success(R"(CUDA_VISIBLE_DEVICES= "$program" case.toml -q -o a.h5)");
   const Outcome asked = run(R"(CUDA_VISIBLE_DEVICES= "$program" case.toml --gpus 1 -o b.h5)");
   EXPECT_EQ(asked.status, 2);
   EXPECT_THAT(asked.err, HasSubstr("Ewald can use 0 here"));
@@ -76,7 +76,7 @@ TEST_F(Faults, AMissingGpuIsAnErrorOnlyIfOneIsAskedFor) {
 
 TEST_F(Faults, OpenMpsBindingTakesNoCoresAway) {
   expect_silent_success(
-      "unset STARPU_NCPU; workers() { simulate a --stats /dev/stdout | grep -A1 '\"workers'; }; "
+      "workers() { simulate a --stats /dev/stdout | grep -A1 '\"workers'; }; "
       "diff <(workers; :) - <<<\"$(OMP_PROC_BIND=true OMP_PLACES=cores workers)\"");
 }
 
