@@ -144,6 +144,7 @@ std::vector<std::vector<FoundCrystal>> index_all(const Integrator& indexer, std:
 DetectorMove find_start(const Integrator& indexer, std::span<const FrameResult> all_hits) {
   const std::span<const FrameResult> hits = all_hits.first(std::min<std::size_t>(all_hits.size(), 6));
   std::vector<Vec3> steps;
+  steps.reserve(std::size_t{5} * 5 * 7);
   for (int i = 0; i < 5 * 5 * 7; ++i) steps.push_back(model::to_vector({i % 5 - 2, i / 5 % 5 - 2, i / 25 - 3}));
   std::stable_sort(steps.begin(), steps.end(), [](Vec3 a, Vec3 b) { return dot(a, a) < dot(b, b); });
   const model::Panel& panel = hits[0].detector->panels[0];

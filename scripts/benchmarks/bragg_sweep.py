@@ -51,7 +51,7 @@ def write_master(path: Path, frames: int, step: float, side: int) -> None:
         group(
             detector,
             "NXdetector",
-            sensor_material="Silicon",
+            sensor_material="CdTe",
             saturation_value=60000,
             underload_value=0,
             depends_on=f"{detector}/axes/z",
@@ -61,7 +61,7 @@ def write_master(path: Path, frames: int, step: float, side: int) -> None:
         for name in ("source", "instrument", "sample"):
             file[f"/entry/{name}/name"] = "simulation"
         field("/entry/instrument/beam/incident_wavelength", 1.0, "angstrom")
-        field(f"{detector}/sensor_thickness", 0.0, "mm")
+        field(f"{detector}/sensor_thickness", 1.0, "mm")  # DIALS needs one. CdTe stops all within 0.1 pixel.
         field(f"{axes}/omega", step * np.arange(frames), "deg", (-1, 0, 0))
         field(f"{detector}/axes/z", [90.3], "mm", (0, 0, 1))  # A header is a little off.
         field(f"{detector}/module/module_offset", 1.0, "mm", (76, 77, 0), f"{detector}/axes/z")

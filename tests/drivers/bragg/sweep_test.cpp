@@ -256,7 +256,7 @@ TEST_F(OwnSweep, TakesItsAxesFromNxmx) {
 }
 
 TEST_F(OwnSweep, ResumesInItsSecondPass) {
-  Words command = integrate + frames_ + cell_ + limit_ + Words{"--gpus", "0", "--csv", at("r.csv")};
+  Words command = integrate + frames_ + cell_ + limit_ + Words{"--gpus", "0", "--cpus", "1", "--csv", at("r.csv")};
   succeed(command);
   const std::string unbroken = read_text(at("r.csv"));
   command[0] = build_path("bin/ewald-integrate");
