@@ -164,7 +164,7 @@ TEST_F(DensityDriver, WritesTheSameFactorsAsCsvAndMtzAndAMapOfThem) {
 
 TEST_F(DensityDriver, RefusesBadUsageAndWritesNothing) {
   const auto expect = [&](std::vector<std::string> command, const char* message) {
-    command.insert(command.begin(), {"ewald-density", "--csv", folder / "f.csv", "--gpus", "0"});
+    command.insert(command.begin(), {"ewald-density", "--csv", folder / "f.csv", "--gpus", "0", "--cpus", "1"});
     const testing::Outcome outcome = run_driver(command);
     EXPECT_EQ(outcome.status, 2);
     EXPECT_THAT(outcome.err, HasSubstr(message));
