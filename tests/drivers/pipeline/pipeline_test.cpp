@@ -193,7 +193,10 @@ TEST_F(PipelineProgram, DialsIndexesTheFramesToTheTruth) {
   EWALD_SKIP_UNLESS_FULL();
   const Outcome installed = testing::run_program({testing::source_path("scripts/install-dials")});
   if (installed.status != 0) GTEST_SKIP() << installed.err;
-  ASSERT_EQ(run(example("experiment.toml"), "out", {"--frames", "8", "--write-frames"}).err, "");
+  // The example's 50 broad spots are too few for DIALS to refine every cell to 1 %.
+  const std::string bright = folder_.write(
+      "bright.toml", "beam.fluence_per_um2 = 1e11\ncrystals.domain_size_A = 600\ndetector.oversample = 2\n");
+  ASSERT_EQ(run(bright, "out", {"--model", example("helices.pdb"), "--frames", "8", "--write-frames"}).err, "");
   const Outcome checked =
       testing::run_program({"env", "-C", at("out"), installed.out.substr(0, installed.out.find('\n')) + "/bin/python",
                             testing::source_path("tests/drivers/pipeline/check_with_dials.py")});
