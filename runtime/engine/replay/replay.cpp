@@ -275,16 +275,18 @@ std::string memory_name(sg_host_t host) {
   return name.starts_with("CUDA") ? "gpu " + name.substr(4) : "host 0";
 }
 
-void set_variables() {
+void set_variables(const Node& node) {
   for (const char* const settled :
        {"STARPU_NCPU", "STARPU_NCPUS", "STARPU_NCUDA", "STARPU_RESERVE_NCPU", "STARPU_SCHED", "STARPU_SCHED_LIB",
         "STARPU_CALIBRATE", "STARPU_USE_NUMA", "STARPU_BUS_CALIBRATE", "STARPU_FXT_TRACE", "STARPU_LIMIT_CUDA_MEM"}) {
     unsetenv(settled);
   }
   // The recording and the node give these costs. StarPU's own figures are from GPUs of 2012.
-  for (const char* const cost : {"CUDA_MALLOC", "CUDA_QUEUE", "TASK_SUBMIT", "TASK_PUSH", "FETCHING_INPUT"}) {
+  for (const char* const cost : {"CUDA_MALLOC", "TASK_SUBMIT", "TASK_PUSH", "FETCHING_INPUT"}) {
     setenv(fmt::format("STARPU_SIMGRID_{}_COST", cost).c_str(), "0", 1);
   }
+  // 10 µs of a GPU's driver thread for each kernel and copy that it queues.
+  setenv("STARPU_SIMGRID_CUDA_QUEUE_COST", node.task_overhead > 0 ? "1" : "0", 1);
   setenv("STARPU_SILENT", "1", 0);
   setenv("STARPU_CUDA_PIPELINE", "4", 0);
 }
@@ -295,7 +297,7 @@ Prediction predict(const Recording& recording, const Node& node, const Workers& 
                    const std::filesystem::path& folder) {
   Replay replay(recording, node, workers, detail::policy_named(policy));
   install_platform(node, workers, folder);
-  set_variables();
+  set_variables(node);
   // StarPU's library has a main of its own, which loads the platform and runs starpu_main as an actor. It would read
   // the platform before the program could write it.
   auto* const simulate = reinterpret_cast<int (*)(int, char**)>(dlsym(RTLD_NEXT, "main"));

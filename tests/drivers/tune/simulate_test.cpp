@@ -101,7 +101,7 @@ TEST_F(Simulate, IsBoundByTheCoresThatRead) {
 TEST_F(Simulate, WaitsWhereTheProgramWaitedAndPaysForEachTask) {
   const Stream calls{.in_series = false};
   EXPECT_NEAR(number(predict(calls).at(1), "simulated_seconds"), 0.2, 0.002);
-  EXPECT_NEAR(number(predict(calls, {}, R"(, "task_overhead_us": 500)").at(1), "simulated_seconds"), 0.3, 0.002);
+  EXPECT_NEAR(number(predict(calls, {}, R"(, "task_overhead_us": 500)").at(1), "simulated_seconds"), 0.305, 0.003);
 }
 
 TEST_F(Simulate, KeepsOnlyAFewUnitsInFlight) {
