@@ -51,8 +51,12 @@ class SeveralGpus : public ::testing::Test {
   std::future<Finished> start(const Workload& workload, const Words& options, const Words& variables = {}) {
     const std::filesystem::path output = folder_ / fmt::format("output{}", ++started_);
     const std::string trace = output.string() + ".json";
-    Words command = Words{"env", "LD_PRELOAD=" + build_path("lib/libewald_emulated_gpus.so").string(),
-                          "EWALD_EMULATED_GPUS=8", "STARPU_WORKERS_NOBIND=1", "STARPU_SCHED="} +
+    Words command = Words{"env",
+                          "--unset=STARPU_NCPU",
+                          "LD_PRELOAD=" + build_path("lib/libewald_emulated_gpus.so").string(),
+                          "EWALD_EMULATED_GPUS=8",
+                          "STARPU_WORKERS_NOBIND=1",
+                          "STARPU_SCHED="} +
                     variables + Words{"timeout", "120", build_path("bin/" + workload.command[0])};
     command = command + Words(workload.command.begin() + 1, workload.command.end());
     command = command + Words{output, "--quiet", "--trace", trace} + options;
