@@ -21,7 +21,8 @@ class Faults : public ::testing::Test {
 
   /// Runs a script in the folder, with an empty cache. `simulate NAME` there writes NAME.h5.
   Outcome run(const std::string& script) const {
-    constexpr char prologue[] = R"(cd "$0"; program=$1; export EWALD_CACHE=$PWD/cache; unset STARPU_PERF_MODEL_DIR STARPU_NCPU
+    constexpr char prologue[] =
+        R"(cd "$0"; program=$1; export EWALD_CACHE=$PWD/cache; unset STARPU_PERF_MODEL_DIR STARPU_NCPU
       simulate() { timeout 100 "$program" case.toml -q --gpus 0 -o "$1.h5" "${@:2}"; }
     )";
     return run_program({"bash", "-c", prologue + script, folder_.path(), build_path("bin/ewald-simulate")});
