@@ -4,3 +4,5 @@ ewald_library(ewald_density_files
   PRIVATE ewald_compressed_file ewald_gemmi_writers ewald_spelling fmt::fmt gemmi::headers)
 set_source_files_properties(model_file.cpp PROPERTIES COMPILE_OPTIONS -O1)  # gemmi's readers take long to compile.
 ewald_executable(ewald-density SOURCES main.cpp PRIVATE ewald_cli ewald_density_files fmt::fmt)
+# As for codelets/density/fft.cpp, which shares pocketfft's inline functions with it.
+set_source_files_properties(map_file.cpp PROPERTIES COMPILE_DEFINITIONS _LIBCPP_HAS_NO_ALIGNED_ALLOCATION)
