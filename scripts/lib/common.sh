@@ -4,7 +4,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=${EWALD_BUILD_DIR:-$root/build}
-cache=${EWALD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ewald}
+cache=${EWALD_CACHE:-${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/ewald}
 jobs=${EWALD_JOBS:-$(nproc)}
 
 say() { printf '%s\n' "$*" >&2; }
