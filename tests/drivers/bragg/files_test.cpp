@@ -78,6 +78,9 @@ TEST_F(BraggDrivers, SayWhatBecameOfEveryRow) {
 }
 
 TEST_F(BraggDrivers, MergeATableInUnder100BytesForEachRow) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer holds on to freed memory";
+#endif
   const auto peak_bytes = [&](int rows) {
     std::ofstream out(at("o.csv"));
     out << "frame,h,k,l,x,y,dpsi,i_prf,sigma_prf,background,partiality,rlp\n";

@@ -195,6 +195,9 @@ TEST_F(OwnFrames, TakeModulesAndTheirTransformationsFromNxmx) {
 }
 
 TEST_F(OwnFrames, NeedNoMoreMemoryWhenThereAreTenTimesAsMany) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer holds on to freed memory";
+#endif
   const auto peak_bytes = [&](std::size_t count) {
     return peak_of(integrate + Words(count, frames_[0]) +
                    Words{"--experiment", at("r.expt"), "-o", at("r.h5"), "--csv", at("r.csv"), "--refl", at("r.refl")});

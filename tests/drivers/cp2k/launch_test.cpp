@@ -66,6 +66,9 @@ TEST(Cp2kLibrary, ExportsSixFunctionsAndNeedsNeitherMpiNorHdf5) {
 }
 
 TEST(Cp2kScript, FailsIfTheProgramNeverCallsEwald) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "a library built with AddressSanitizer cannot be preloaded into a plain program";
+#endif
   const testing::Outcome outcome =
       run_program({testing::source_path("scripts/cp2k"), "--executable", "true", "-i", "in.inp"});
   EXPECT_EQ(outcome.status, 1);
