@@ -47,6 +47,9 @@ TEST(Simulate, GivesTheReferenceAnswersForEveryCase) {
 }
 
 TEST(Simulate, GivesTheReferenceAnswersForEveryWorkload) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "under AddressSanitizer these take many minutes, and the small cases cover the same code";
+#endif
   EWALD_SKIP_WITHOUT("diffraction/bench");
   expect_reference_answers("bench", 5);
 }
