@@ -14,11 +14,15 @@
 namespace ewald::detail {
 namespace {
 
+/// graph_test holds every task back until the program waits for all of them, which no future does. The others are for
+/// parallel tasks, which Ewald has none of: they can start a task on several cores, before it has its buffers.
+constexpr std::string_view unusable[] = {"graph_test",           "modular-pheft", "modular-prandom",
+                                         "modular-prandom-prio", "peager",        "pheft"};
+
 std::vector<starpu_sched_policy*> built_in_policies() {
   std::vector<starpu_sched_policy*> policies{&ewald_policy()};
   for (starpu_sched_policy** policy = starpu_sched_get_predefined_policies(); *policy != nullptr; ++policy) {
-    // graph_test holds every task back until the program waits for all of them, which no future does.
-    if ((*policy)->policy_name != std::string_view("graph_test")) policies.push_back(*policy);
+    if (std::ranges::count(unusable, (*policy)->policy_name) == 0) policies.push_back(*policy);
   }
   return policies;
 }

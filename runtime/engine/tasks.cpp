@@ -118,8 +118,6 @@ struct Tasks::Task {
 
   template <bool OnGpu>
   static void run(void** replicas, void* task) noexcept {
-    // A policy for parallel tasks, such as modular-pheft, may give a sequential one to a whole group of cores.
-    if (!OnGpu && starpu_combined_worker_get_rank() > 0) return;
     Task& self = *static_cast<Task*>(task);
     self.device = &activity_on(starpu_worker_get_local_memory_node());
     ++self.device->running;

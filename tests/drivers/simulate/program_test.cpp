@@ -148,6 +148,9 @@ TEST(Simulate, ManyCasesShareTheirTablesAndOneBadCaseStopsNoOther) {
 }
 
 TEST(Simulate, MemoryDoesNotGrowWithTheNumberOfShots) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer holds on to freed memory";
+#endif
   const TemporaryFolder folder;
   const auto peak_bytes = [&](int shots) {
     std::vector<std::string> command{"--stats", folder / "stats.json"};

@@ -51,14 +51,9 @@ TEST(Options, ThoseThatCannotBeMetAreRefused) {
   EXPECT_THAT(refusal({}), ThrowsMessage<InputError>(HasSubstr("STARPU_NCPU")));
 }
 
-TEST(Policies, ThoseForParallelTasksRunEachTaskOnce) {
-  for (const char* const name : {"modular-pheft", "modular-prandom", "peager", "pheft"}) {
-    Engine& engine = fresh_engine({.cpus = 2, .gpus = 0, .sched = name});
-    std::atomic<int> runs = 0;
-    Item item(engine);
-    for (int i = 0; i < 300; ++i) item.submit<Invoke>([&] { ++runs; }, Buffer<double>{});
-    item.finish().get();
-    EXPECT_EQ(runs, 300) << name;
+TEST(Policies, ThoseForParallelTasksAreNotOffered) {
+  for (const char* const name : {"modular-pheft", "modular-prandom", "modular-prandom-prio", "peager", "pheft"}) {
+    EXPECT_THROW(fresh_engine({.cpus = 2, .gpus = 0, .sched = name}), InputError) << name;
   }
 }
 
