@@ -92,7 +92,9 @@ class Queue {
   double wait() {
     const auto held = mutex_.hold();
     if (unfinished_ < workers) return 0;
-    return std::max(0.0, static_cast<double>(load_) / workers - (starpu_timing_now() - last_progress_));
+    const double share = static_cast<double>(load_) / workers;
+    // A task that is overdue has not ended, so its worker must not look as free as an idle one.
+    return std::max(share / 4, share - (starpu_timing_now() - last_progress_));
   }
 
   void add(starpu_task* task) {

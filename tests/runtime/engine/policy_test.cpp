@@ -3,6 +3,7 @@
 #include <latch>
 #include <map>
 #include <set>
+#include <thread>
 
 #include "codelets/core/error.hpp"
 #include "runtime/engine/environment.hpp"
@@ -81,6 +82,7 @@ TEST(OurPolicy, SpreadsChainsOverMemoriesAndLeavesTheirDataThere) {
     item.submit<Convert>([&] { both_run.arrive_and_wait(); }, Buffer<double>(), frame);
     for (int stage = 0; stage < 10; ++stage) item.submit<Invoke>([] {}, frame);
     chains.push_back(item.finish());
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));  // Its first task is then overdue.
   }
   const auto workers = workers_by_item(engine);
   EXPECT_EQ(workers.at(1).size(), 1);
