@@ -5,14 +5,9 @@
 #include <cstdint>
 
 #include "codelets/core/linear.hpp"
+#include "codelets/core/periodic.hpp"
 
 namespace ewald::density {
-
-EWALD_HOST_DEVICE inline int wrap(int index, int period) {
-  if (index >= 0 && index < period) return index;
-  const int rest = index % period;
-  return rest < 0 ? rest + period : rest;
-}
 
 /// A grid over the unit cell, of which only a box is stored; the rest is zero. Axis 0 runs fastest.
 struct Box {

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "codelets/core/cost.hpp"
+#include "codelets/core/periodic.hpp"
 #include "codelets/core/view.hpp"
 #include "codelets/grid/pairs.hpp"
 
@@ -17,15 +18,6 @@ inline constexpr int max_extent = 1000;
 inline constexpr int layer_planes = 4;
 /// A GPU thread owns this many points of a column, and may start a Gaussian's recurrence as far outside its box.
 inline constexpr int column_points = 16;
-
-EWALD_HOST_DEVICE inline int floor_divide(int value, int divisor) {
-  return (value < 0 ? value - divisor + 1 : value) / divisor;
-}
-EWALD_HOST_DEVICE inline int wrap(int index, int period) {
-  if (index < 0) index += period;
-  if (index >= period) index -= period;
-  return index >= 0 && index < period ? index : index - floor_divide(index, period) * period;
-}
 
 /// From lo to hi, both included.
 struct Interval {

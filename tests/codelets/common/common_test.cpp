@@ -3,6 +3,7 @@
 
 #include "codelets/common/reduction.hpp"
 #include "codelets/common/transfer.hpp"
+#include "codelets/core/periodic.hpp"
 #include "tests/support/backends.hpp"
 
 namespace ewald::testing {
@@ -113,6 +114,17 @@ TEST_P(CommonCodelets, ScatterHoldsIntegersWithinTheCallersType) {
 }
 
 EWALD_ON_ALL_BACKENDS(CommonCodelets);
+
+TEST(PeriodicIndex, SplitsIntoAnImageAndAPlaceHoweverFarOutItIs) {
+  for (const int period : {1, 2, 7, 24}) {
+    for (int image = -5; image <= 5; ++image) {
+      for (int place = 0; place < period; ++place) {
+        EXPECT_EQ(floor_divide(image * period + place, period), image);
+        EXPECT_EQ(wrap(image * period + place, period), place);
+      }
+    }
+  }
+}
 
 }  // namespace
 }  // namespace ewald::testing
