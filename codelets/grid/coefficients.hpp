@@ -17,9 +17,10 @@ struct Coefficients {
     Formula formula;
     std::int32_t transform_size;
   };
+  /// For the elements of Cartesian matrices, and a few more for each pair.
+  static Cost cost_of(double elements) { return Cost{8e-9, 5e-11} * elements; }
   static Cost cost(const Params& params) {
-    const double elements = 8.0 * params.chunk.pairs + static_cast<double>(params.chunk.cartesians);
-    return Cost{8e-9, 5e-11} * (elements * params.formula.count);
+    return cost_of(8.0 * params.chunk.pairs + static_cast<double>(params.chunk.cartesians)) * params.formula.count;
   }
   static std::size_t scratch_size(const Params& params) {
     return pair_scratch_size(params.chunk, params.formula.degree());

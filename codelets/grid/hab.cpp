@@ -31,19 +31,6 @@ void load_moments(const PairBatch& batch, int size, const double* transforms, co
   for (int k = 0; k < size; ++k) batch.moments[k] = transformed(Tag{}, transforms, true, k, target);
 }
 
-/// Adds one term to the Cartesian integrals, from the degree `a_min` of a on.
-void contract(const PairBatch& batch, const Term& term, int a_min) {
-  const Tag d;
-  const V factor = op::Mul(batch.product.prefactor, op::Set(d, term.factor));
-  const int b_count = batch.shells.b_count();
-  for (int i = monomial_count(a_min - 1); i < batch.shells.a_count(); ++i) {
-    for (int j = monomial_count(batch.shells.b_min - 1); j < b_count; ++j) {
-      const V integral = term_integral(d, batch.tables, term, monomial_at(i), monomial_at(j), batch.moments);
-      batch.integrals[i * b_count + j] = op::MulAdd(integral, factor, batch.integrals[i * b_count + j]);
-    }
-  }
-}
-
 void add_to_hab(const PairBatch& batch, const Block* blocks, double* hab) {
   const std::ptrdiff_t row_size = batch.shells.b_count() * lanes;
   for (int lane = 0; lane < batch.count; ++lane) {
@@ -80,7 +67,7 @@ Gradient<V> gradient_of(const PairBatch& batch, const Hab::Params& params) {
     const Term term = derivative_term(1, axis, true);
     batch.fill_tables(term);
     std::fill_n(batch.integrals, shells.cartesian_count(), op::Zero(d));
-    contract(batch, term, shells.a_min);
+    batch.contract(term, shells.a_min);
     V sum = op::Zero(d);
     for (int i = 0; i < shells.cartesian_count(); ++i) sum = op::MulAdd(batch.density[i], batch.integrals[i], sum);
     gradient.on_a[axis] = op::MulAdd(batch.product.alpha, sum, gradient.on_a[axis]);
@@ -107,7 +94,7 @@ void contract_batch(const PairBatch& batch, const Hab::Params& params, const Blo
   for (int t = 0; t < params.formula.count; ++t) {
     const Term& term = params.formula.terms[t];
     batch.fill_tables(term);
-    contract(batch, term, params.lowest_degree(batch.shells));
+    batch.contract(term, params.lowest_degree(batch.shells));
     if (with_forces) batch.expand(term);
   }
   add_to_hab(batch, blocks, out.hab);

@@ -31,6 +31,27 @@ __device__ void load_moments(const PairTeam<kSize>& team, const Job& job, int in
   }
 }
 
+/// The integral of one term for the powers m and n, without its constant factors, from the moments about P.
+__device__ __forceinline__ double term_integral(const AxisTables<double>& tables, const Term& term, Monomial m,
+                                                Monomial n, const double* moments) {
+  const double* const along_x = tables.at(0, m.power[0], n.power[0]);
+  const double* const along_y = tables.at(1, m.power[1], n.power[1]);
+  const double* const along_z = tables.at(2, m.power[2], n.power[2]);
+  const int x_degree = m.power[0] + n.power[0] + term.axis[0].degree();
+  const int y_degree = m.power[1] + n.power[1] + term.axis[1].degree();
+  const int z_degree = m.power[2] + n.power[2] + term.axis[2].degree();
+  double integral = 0;
+  for (int z = 0; z <= z_degree; ++z) {
+    for (int y = 0; y <= y_degree; ++y) {
+      double row = 0;
+      int index = monomial_index(0, y, z);
+      for (int x = 0; x <= x_degree; index += triangle_count(x + y + z), ++x) row += along_x[x] * moments[index];
+      integral += along_y[y] * along_z[z] * row;
+    }
+  }
+  return integral;
+}
+
 /// Calls `use` with the index, the power of a and the power of b of this thread's Cartesian elements.
 template <int kSize, class F>
 __device__ __forceinline__ void for_own_elements(const PairTeam<kSize>& team, int a_min, const F& use) {
@@ -62,7 +83,7 @@ __device__ void write_gradient(const PairTeam<kSize>& team, const Hab::Params& p
     team.fill_tables(term);
     double sum = 0;
     for_own_elements(team, team.shells.a_min, [&](int element, int i, int j) {
-      sum += team.density[element] * term_integral(d, team.tables, term, monomial_at(i), monomial_at(j), team.moments);
+      sum += team.density[element] * term_integral(team.tables, term, monomial_at(i), monomial_at(j), team.moments);
     });
     for (int j = 0; j < 3; ++j) gradient.on_a[j] += j == axis ? team.product.alpha * team.product.prefactor * sum : 0;
   }
@@ -97,7 +118,7 @@ __global__ void __launch_bounds__(block_threads_for(kSize)) cartesian_kernel(con
       const Term& term = params.formula.terms[t];
       team.fill_tables(term);
       for_own_elements(team, params.lowest_degree(team.shells), [&](int element, int i, int j) {
-        const double integral = term_integral(Tag{}, team.tables, term, monomial_at(i), monomial_at(j), team.moments);
+        const double integral = term_integral(team.tables, term, monomial_at(i), monomial_at(j), team.moments);
         integrals[element] = (t > 0 ? integrals[element] : 0) + integral * team.product.prefactor * term.factor;
       });
       if (kForces) team.expand(term, t > 0);

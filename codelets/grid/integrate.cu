@@ -14,7 +14,7 @@ constexpr int patch_x = 8;
 constexpr int patch_z = warp_size / patch_x;
 constexpr int table_size = 16;           // Distances from the cell along y and z; wider tasks are cut into parts.
 constexpr int sums_pitch = patch_x + 1;  // Odd, to spread a warp's reads over the banks.
-constexpr int run_length = 32;           // Consecutive tasks that go to one block.
+constexpr int longest_run = 32;
 
 struct Job {
   Integrate::Params params;
@@ -25,6 +25,7 @@ struct Job {
   const Group* groups;
   const double* padded;
   double* moments;
+  unsigned run_length = 0;  // Consecutive tasks that go to one block; fewer if the multiprocessors would lack work.
 };
 
 /// For the steps -e and 1 + e, which are both at the distance e from the cell.
@@ -313,7 +314,7 @@ __global__ void __launch_bounds__(block_warps<Known>* warp_size, 1) integrate_ke
     if (threadIdx.x % warp_size == 0) ticket = atomicAdd(&tickets, 1U);
     ticket = __shfl_sync(whole_warp, ticket, 0);
     const std::size_t i =
-        (std::size_t{ticket / run_length} * gridDim.x + blockIdx.x) * run_length + ticket % run_length;
+        (std::size_t{ticket / job.run_length} * gridDim.x + blockIdx.x) * job.run_length + ticket % job.run_length;
     if (i >= std::size_t(job.params.count)) return;
     __syncwarp();
     if (threadIdx.x % warp_size == 0) task = job.footprints[job.order[i]];
@@ -332,14 +333,15 @@ __global__ void __launch_bounds__(block_warps<Known>* warp_size, 1) integrate_ke
 }
 
 template <class Known>
-void launch(Stream stream, const Job& job) {
+void launch(Stream stream, Job job) {
   int device = 0;
   int multiprocessors = 0;
   check_cuda(cudaGetDevice(&device), "cudaGetDevice");
   check_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
              "cudaDeviceGetAttribute");
   const int warps = std::min(block_warps<Known>, shared_bytes_limit / (8 * job.warp_values));
-  const unsigned blocks = std::min<unsigned>(multiprocessors, blocks_for(job.params.count, run_length));
+  job.run_length = std::min<unsigned>(longest_run, blocks_for(job.params.count, multiprocessors));
+  const unsigned blocks = std::min<unsigned>(multiprocessors, blocks_for(job.params.count, job.run_length));
   const std::size_t shared_bytes = sizeof(double) * warps * job.warp_values;
   allow_shared_memory(integrate_kernel<Known>, shared_bytes);
   integrate_kernel<Known><<<blocks, warps * warp_size, shared_bytes, stream>>>(job);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "codelets/core/cost.hpp"
@@ -19,7 +20,13 @@ struct Integrate {
     Variety variety;
     Work work;
   };
-  static Cost cost(const Params& params) { return params.work.cost(params.added_degree); }
+  /// One warp sums a whole task, so a few tasks take a GPU as long as thousands.
+  static Cost cost(const Params& params) {
+    const Cost busy = params.work.cost(params.added_degree);
+    const bool is_unrolled = params.variety.degree + params.added_degree <= 6;
+    const double in_one_warp = busy.cuda / std::max(params.work.tasks, 1.0) * (is_unrolled ? 2e3 : 2e4);
+    return {busy.cpu, std::max(busy.cuda, in_one_warp)};
+  }
   static void cpu(const Params& params, In<std::int32_t> order, In<Footprint> footprints, In<std::int32_t> shapes,
                   In<Group> groups, In<double> padded, Out<double> moments);
   static void cuda(Stream stream, const Params& params, In<std::int32_t> order, In<Footprint> footprints,

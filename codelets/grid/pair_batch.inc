@@ -80,14 +80,44 @@ class PairBatch {
     }
   }
 
-  /// Adds one term of the density to the polynomial, after fill_tables.
+  /// Adds one term of the density to the polynomial, after fill_tables. Elements with the same powers of y and z first
+  /// make a line along x, and those with the same powers of z a plane, which for h shells is a fifth of the work.
   void expand(const Term& term) const {
     const V factor = op::Mul(product.prefactor, op::Set(d, term.factor));
-    const int b_count = shells.b_count();
-    for (int i = monomial_count(shells.a_min - 1); i < shells.a_count(); ++i) {
-      const Monomial m = monomial_at(i);
-      for (int j = monomial_count(shells.b_min - 1); j < b_count; ++j) {
-        expand_element(term, m, monomial_at(j), op::Mul(density[i * b_count + j], factor));
+    V plane[triangle_count(max_degree)];
+    for (int az = 0; az <= shells.a_max; ++az) {
+      for (int bz = 0; bz <= shells.b_max; ++bz) {
+        const int degree = plane_degree(term, az, bz);
+        for (int k = 0; k < triangle_count(degree); ++k) plane[k] = op::Zero(d);
+        for (int ay = 0; ay + az <= shells.a_max; ++ay) {
+          for (int by = 0; by + bz <= shells.b_max; ++by) expand_line(term, {ay, az, by, bz}, plane);
+        }
+        for (int z = 0; z <= az + bz + term.axis[2].degree(); ++z) {
+          const V weight = op::Mul(tables.at(2, az, bz)[z], factor);
+          for_each_in_plane(degree, z, [&](int k, int index) HWY_ATTR {
+            polynomial[index] = op::MulAdd(plane[k], weight, polynomial[index]);
+          });
+        }
+      }
+    }
+  }
+
+  /// The transpose of expand: adds one term to the Cartesian integrals, from the degree `a_min` of a on.
+  void contract(const Term& term, int a_min) const {
+    const V factor = op::Mul(product.prefactor, op::Set(d, term.factor));
+    V plane[triangle_count(max_degree)];
+    for (int az = 0; az <= shells.a_max; ++az) {
+      for (int bz = 0; bz <= shells.b_max; ++bz) {
+        const int degree = plane_degree(term, az, bz);
+        for (int k = 0; k < triangle_count(degree); ++k) plane[k] = op::Zero(d);
+        for (int z = 0; z <= az + bz + term.axis[2].degree(); ++z) {
+          const V weight = op::Mul(tables.at(2, az, bz)[z], factor);
+          for_each_in_plane(
+              degree, z, [&](int k, int index) HWY_ATTR { plane[k] = op::MulAdd(moments[index], weight, plane[k]); });
+        }
+        for (int ay = 0; ay + az <= shells.a_max; ++ay) {
+          for (int by = 0; by + bz <= shells.b_max; ++by) contract_line(term, {ay, az, by, bz}, a_min, plane);
+        }
       }
     }
   }
@@ -104,23 +134,70 @@ class PairBatch {
   V* integrals;
 
  private:
-  HWY_INLINE void expand_element(const Term& term, Monomial m, Monomial n, V weight) const {
-    const V* const along_x = tables.at(0, m.power[0], n.power[0]);
-    const V* const along_y = tables.at(1, m.power[1], n.power[1]);
-    const V* const along_z = tables.at(2, m.power[2], n.power[2]);
-    const int x_degree = m.power[0] + n.power[0] + term.axis[0].degree();
-    const int y_degree = m.power[1] + n.power[1] + term.axis[1].degree();
-    const int z_degree = m.power[2] + n.power[2] + term.axis[2].degree();
-    V* const out = polynomial;
-    for (int z = 0; z <= z_degree; ++z) {
-      for (int y = 0; y <= y_degree; ++y) {
-        const V row = op::Mul(op::Mul(along_y[y], along_z[z]), weight);
-        int index = monomial_index(0, y, z);
-        for (int x = 0; x <= x_degree; index += triangle_count(x + y + z), ++x) {
-          out[index] = op::MulAdd(along_x[x], row, out[index]);
-        }
+  /// The powers of y and z that the elements of a line share.
+  struct Line {
+    int ay, az, by, bz;
+  };
+
+  int plane_degree(const Term& term, int az, int bz) const {
+    return shells.degree() - az - bz + term.axis[0].degree() + term.axis[1].degree();
+  }
+  int line_degree(const Term& term, Line line) const {
+    return shells.degree() - line.ay - line.az - line.by - line.bz + term.axis[0].degree();
+  }
+
+  /// Calls visit(index in the plane, index in the polynomial) for the powers of x and y, beside this one of z.
+  template <class Visit>
+  static HWY_INLINE void for_each_in_plane(int degree, int z, Visit visit) {
+    for (int sum = 0, k = 0; sum <= degree; ++sum) {
+      for (int y = 0, index = monomial_index(sum, 0, z); y <= sum; ++y, index += y + z) visit(k++, index);
+    }
+  }
+
+  /// Calls visit(index in the Cartesian matrix, polynomial along x, its degree).
+  template <class Visit>
+  HWY_INLINE void for_each_in_line(const Term& term, Line line, int a_min, Visit visit) const {
+    const int a_rest = line.ay + line.az, b_rest = line.by + line.bz;
+    for (int ax = std::max(a_min - a_rest, 0); ax + a_rest <= shells.a_max; ++ax) {
+      const int row = monomial_index(ax, line.ay, line.az) * shells.b_count();
+      for (int bx = std::max(shells.b_min - b_rest, 0); bx + b_rest <= shells.b_max; ++bx) {
+        visit(row + monomial_index(bx, line.by, line.bz), tables.at(0, ax, bx), ax + bx + term.axis[0].degree());
       }
     }
+  }
+
+  HWY_INLINE void expand_line(const Term& term, Line line, V* plane) const {
+    const int degree = line_degree(term, line);
+    V sums[max_degree + 1];
+    for (int x = 0; x <= degree; ++x) sums[x] = op::Zero(d);
+    for_each_in_line(term, line, shells.a_min, [&](int element, const V* along_x, int own) HWY_ATTR {
+      const V weight = density[element];
+      for (int x = 0; x <= own; ++x) sums[x] = op::MulAdd(along_x[x], weight, sums[x]);
+    });
+    for (int y = 0; y <= line.ay + line.by + term.axis[1].degree(); ++y) {
+      const V weight = tables.at(1, line.ay, line.by)[y];
+      for (int x = 0, k = triangle_index(0, y); x <= degree; ++x, k += x + y) {
+        plane[k] = op::MulAdd(sums[x], weight, plane[k]);
+      }
+    }
+  }
+
+  HWY_INLINE void contract_line(const Term& term, Line line, int a_min, const V* plane) const {
+    const V* const along_y = tables.at(1, line.ay, line.by);
+    const int y_degree = line.ay + line.by + term.axis[1].degree();
+    V sums[max_degree + 1];
+    for (int x = 0; x <= line_degree(term, line); ++x) {
+      V sum = op::Zero(d);
+      for (int y = 0, k = triangle_index(x, 0); y <= y_degree; ++y, k += x + y + 1) {
+        sum = op::MulAdd(along_y[y], plane[k], sum);
+      }
+      sums[x] = sum;
+    }
+    for_each_in_line(term, line, a_min, [&](int element, const V* along_x, int own) HWY_ATTR {
+      V sum = integrals[element];
+      for (int x = 0; x <= own; ++x) sum = op::MulAdd(along_x[x], sums[x], sum);
+      integrals[element] = sum;
+    });
   }
 
   const PairTables& list_;

@@ -29,8 +29,10 @@ struct TeamLaunch {
       : tier(chunk.tiers[index]), densities(scratch) {
     const bool wide = index == tier_count - 1;
     const int teams = block_threads_for(team_sizes[index]) / team_sizes[index];
-    shared_values = workspace_size(tier.power_pairs, tier.degree + table_degree, tier.degree + added_degree);
-    shared_values = (shared_values + (wide ? 0 : tier.cartesians)) | 1;  // Odd, to spread teams over the banks.
+    const int degree = tier.degree + table_degree;
+    shared_values = workspace_size(tier.power_pairs, degree, tier.degree + added_degree) +
+                    (wide ? tier.power_pairs * (degree + 1) + triangle_count(degree) : tier.cartesians);
+    shared_values |= 1;  // Odd, to spread teams over the banks.
     blocks = wide ? std::min(tier.pairs, wide_teams) : blocks_for(tier.pairs, teams);
     threads = teams * team_sizes[index];
     shared_bytes = sizeof(double) * shared_values * teams;
@@ -58,8 +60,8 @@ class PairTeam {
               shells.degree() + table_degree + 1};
     polynomial = tables.end();
     moments = polynomial + monomial_count(shells.degree() + added_degree);
-    density = kSize > warp_size ? launch.densities + std::size_t{blockIdx.x} * launch.tier.cartesians
-                                : moments + monomial_count(shells.degree() + added_degree);
+    rest_ = moments + monomial_count(shells.degree() + added_degree);
+    density = kSize > warp_size ? launch.densities + std::size_t{blockIdx.x} * launch.tier.cartesians : rest_;
     product = make_product(Tag{}, list.primitives[pair.a].exponent, list.primitives[pair.b].exponent, pair.rab);
   }
 
@@ -128,6 +130,24 @@ class PairTeam {
 
   /// Writes, or adds, one term of the density to the polynomial. Each thread keeps to its own coefficients.
   __device__ void expand(const Term& term, bool add) const {
+    if constexpr (kSize > warp_size) {
+      expand_by_axis(term, add);
+    } else {
+      expand_directly(term, add);
+    }
+  }
+
+  const Pair pair;
+  const Group& group;
+  const Shells shells;
+  Product<double> product;
+  AxisTables<double> tables;
+  double* polynomial;
+  double* moments;
+  double* density;
+
+ private:
+  __device__ __forceinline__ void expand_directly(const Term& term, bool add) const {
     const int b_count = shells.b_count();
     const int a_step = tables.b_powers * tables.width;
     for (int index = rank(); index < monomial_count(shells.degree() + term.degree()); index += kSize) {
@@ -148,16 +168,52 @@ class PairTeam {
     }
   }
 
-  const Pair pair;
-  const Group& group;
-  const Shells shells;
-  Product<double> product;
-  AxisTables<double> tables;
-  double* polynomial;
-  double* moments;
-  double* density;
+  /// As on a core: lines along x, then a plane for each two powers of z. Only a large matrix repays the barriers.
+  __device__ __forceinline__ void expand_by_axis(const Term& term, bool add) const {
+    const int degree = shells.degree() + term.degree();
+    double* const lines = rest_;
+    double* const plane = lines + tables.a_powers * tables.b_powers * tables.width;
+    for (int index = rank(); index < monomial_count(degree) && !add; index += kSize) polynomial[index] = 0;
+    for (int az = 0; az <= shells.a_max; ++az) {
+      for (int bz = 0; bz <= shells.b_max; ++bz) {
+        const int rows = tables.a_powers - az, columns = tables.b_powers - bz;  // The powers of y that are left.
+        for (int i = rank(); i < rows * columns * tables.width; i += kSize) {
+          const int line = i / tables.width;
+          lines[i] = line_coefficient(line / columns, az, line % columns, bz, i % tables.width);
+        }
+        sync();
+        for (int i = rank(); i < triangle_count(degree); i += kSize) {
+          const Monomial k =
+              monomial_at(monomial_count(degree - 1) + i);  // Its last two powers run through a triangle.
+          double sum = 0;
+          for (int ay = 0; ay < rows; ++ay) {
+            for (int by = 0; by < columns; ++by) {
+              sum += lines[(ay * columns + by) * tables.width + k.power[1]] * tables.at(1, ay, by)[k.power[2]];
+            }
+          }
+          plane[i] = sum * product.prefactor * term.factor;
+        }
+        sync();
+        for (int index = rank(); index < monomial_count(degree); index += kSize) {
+          const Monomial k = monomial_at(index);
+          polynomial[index] += plane[triangle_index(k.power[0], k.power[1])] * tables.at(2, az, bz)[k.power[2]];
+        }
+      }
+    }
+  }
 
- private:
+  /// Of the power x, from the elements with these powers of y and z.
+  __device__ __forceinline__ double line_coefficient(int ay, int az, int by, int bz, int x) const {
+    double sum = 0;
+    for (int ax = max(shells.a_min - ay - az, 0); ax + ay + az <= shells.a_max; ++ax) {
+      const double* const row = density + monomial_index(ax, ay, az) * shells.b_count();
+      for (int bx = max(shells.b_min - by - bz, 0); bx + by + bz <= shells.b_max; ++bx) {
+        sum += row[monomial_index(bx, by, bz)] * tables.at(0, ax, bx)[x];
+      }
+    }
+    return sum;
+  }
+
   static __device__ unsigned members() {
     if constexpr (kSize >= warp_size) {
       return whole_warp;
@@ -172,6 +228,7 @@ class PairTeam {
   }
 
   const PairTables& list_;
+  double* rest_;  // Of shared memory: the density, or the lines and the plane of a team whose density is elsewhere.
 };
 
 }  // namespace ewald::grid

@@ -80,30 +80,6 @@ EWALD_INLINE void axis_polynomial(D d, V alpha, V beta, V pa, V pb, AxisOperator
   if (action.times_b != 0) multiply_linear(out, degree, pb, out);
 }
 
-/// The integral of one term for the powers m and n, without its constant factors, from the moments about P.
-template <class D, class V>
-EWALD_INLINE V term_integral(D d, const AxisTables<V>& tables, const Term& term, Monomial m, Monomial n,
-                             const V* moments) {
-  const V* const along_x = tables.at(0, m.power[0], n.power[0]);
-  const V* const along_y = tables.at(1, m.power[1], n.power[1]);
-  const V* const along_z = tables.at(2, m.power[2], n.power[2]);
-  const int x_degree = m.power[0] + n.power[0] + term.axis[0].degree();
-  const int y_degree = m.power[1] + n.power[1] + term.axis[1].degree();
-  const int z_degree = m.power[2] + n.power[2] + term.axis[2].degree();
-  V integral = op::Zero(d);
-  for (int z = 0; z <= z_degree; ++z) {
-    for (int y = 0; y <= y_degree; ++y) {
-      V row = op::Zero(d);
-      int index = monomial_index(0, y, z);
-      for (int x = 0; x <= x_degree; index += triangle_count(x + y + z), ++x) {
-        row = op::MulAdd(along_x[x], moments[index], row);
-      }
-      integral = op::MulAdd(op::Mul(along_y[y], along_z[z]), row, integral);
-    }
-  }
-  return integral;
-}
-
 /// One coefficient in lattice coordinates from the Cartesian ones, or with `transpose` one Cartesian moment from those
 /// in lattice coordinates.
 template <class D, class V>

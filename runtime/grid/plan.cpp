@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "codelets/grid/coefficients.hpp"
 #include "runtime/grid/survey.hpp"
 
 namespace ewald::grid {
@@ -75,10 +76,13 @@ class Planner {
     }
     std::vector<double> seconds(clusters.size()), coefficients(clusters.size());
     double results = 0;
+    Cost whole = plan_.cost(0);
     for (std::size_t c = 0; c < clusters.size(); ++c) {
       for (const int block : std::span{survey_.used_blocks}.subspan(clusters[c].first, clusters[c].count)) {
         const Survey::BlockUse& use = survey_.blocks[block];
-        seconds[c] += Work{static_cast<double>(use.pairs), use.points, use.points}.cost(0).cpu;
+        const Cost matrix = Coefficients::cost_of(use.results);  // With high shells, most of a call.
+        whole = whole + matrix;
+        seconds[c] += matrix.cpu + Work{static_cast<double>(use.pairs), use.points, use.points}.cost(0).cpu;
         coefficients[c] += use.coefficients;
         results += use.results;
       }
@@ -89,7 +93,7 @@ class Planner {
     plan_.coefficient_budget = coefficient_budget();
     const double all_coefficients = std::accumulate(coefficients.begin(), coefficients.end(), 0.0);
     const std::vector<Range> sections = cut_evenly(coefficients, count_for(all_coefficients, plan_.coefficient_budget));
-    const auto grains = static_cast<double>(Item(engine_).split(plan_.cost(0), clusters.size()).size());
+    const auto grains = static_cast<double>(Item(engine_).split(whole, clusters.size()).size());
     const std::size_t wanted = std::max(count_for(grains, grains_per_chunk), count_for(results, most_chunk_results));
     const std::size_t each = std::min((wanted - 1) / sections.size() + 1, max_chunks / sections.size());
     std::vector<Range> chunks;

@@ -352,6 +352,16 @@ TEST(GridGraphs, SplitALevelAndLeaveItsSlabsToALargerGraph) {
   expect_reference(engine, list, sample);
 }
 
+TEST(GridGraphs, AreCutForEveryCoreWhenTheMatrixIsMostOfTheWork) {
+  Engine& engine = testing::fresh_engine({.cpus = 2, .gpus = 0});
+  const auto chunks_for = [&](int lmax) {
+    const Sample sample = make_sample({.tasks = 300, .lmax = lmax, .steps = 1, .highest_only = true});
+    return Plan(engine, sample.problem()).chunks.size();
+  };
+  EXPECT_EQ(chunks_for(1), 1);
+  EXPECT_EQ(chunks_for(5), 4);
+}
+
 TEST(GridGraphs, TakeAListWithLargePolynomialsInPassesThatTheWorkersDoNotChange) {
   constexpr int times = 3000;
   const Sample once = make_sample({.tasks = 30, .lmax = 1, .steps = 1, .highest_only = true});
