@@ -1,5 +1,6 @@
 """What each workload needs at the least, and so the time that no program using these methods can beat by much."""
 
+import math
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
@@ -26,6 +27,9 @@ class Needs:
             times += [self.bytes_in / limits.upload, self.bytes_out / limits.download]
         return max(times)
 
+    def times(self, count: float) -> "Needs":
+        return Needs(count * self.operations, count * self.bytes_in, count * self.bytes_out, count * self.bytes_kept)
+
 
 # A bright step is a parabola (2), an exponential to 1e-12 (11) and a sum (1); derivatives add three sums. Steps below
 # exp(-30) of their peak need nothing: 98.9 % of a whole image's, and 57 % of the shoeboxes'.
@@ -44,6 +48,33 @@ LISTS = {  # Tasks, points, multiply-adds, and bytes of the matrix.
     "h2o64_triclinic": (314_786, 1.24e9, 1.24e9 * (3.6 / 1.73 + 2), 8 * 3.29e6),
 }
 
+
+def shot(pixels: float, steps: int, ncells: int, table_bytes: float = 0) -> Needs:
+    """`steps` for each pixel. They are bright within a sphere about each reflection, which shrinks with the crystal."""
+    bright = 4 / 3 * math.pi * (math.sqrt(30 * 0.63 / 2) / ncells) ** 3
+    return Needs(bright * pixels * steps * STEP, table_bytes, 8 * pixels)
+
+
+def frames(pixels: float) -> Needs:
+    """A byte for each pixel comes in. Decoding and a threshold from two running sums take about 10."""
+    return Needs(10 * pixels, bytes_in=pixels)
+
+
+def merge(observations: float, bytes_of_each: int = 30) -> Needs:
+    """Each of about ten rounds of scaling reads 16 of an observation's bytes again."""
+    return Needs(bytes_in=bytes_of_each * observations, bytes_kept=160 * observations)
+
+
+def density(atoms: int, points: int, reflections: int) -> Needs:
+    """An atom has two Gaussians of about 1000 points. The smallest grid's real FFT takes N log2 N and three passes."""
+    return Needs(2000 * atoms + points * math.log2(points), 40 * atoms, 16 * reflections, 3 * 16 * points)
+
+
+def simulated_frames(pixels: float, steps: int) -> Needs:
+    """A pixel's steps are bright as often as a's; about 50 for its noise and 10 to find spots."""
+    return Needs(pixels * (0.011 * steps * STEP + 60), bytes_kept=pixels * (16 + 8))
+
+
 NEEDS = {
     "diffraction a_full_image": FULL_IMAGE,
     "diffraction b_refinement": Needs(0.43 * 2.434e8 * (STEP + 3), bytes_out=14 * BOXES),
@@ -54,29 +85,47 @@ NEEDS = {
     "diffraction e_tilted_thick": replace(FULL_IMAGE, operations=0.011 * 2.153e10 * (STEP + 13)),
     "diffraction stream, for each shot": SCALE_GRADIENT,
     "refine shots*": Needs(0.43 * 2.434e8 * (STEP + 3)),  # As b, whose outputs stay on the worker.
-    # A byte for each of 6.2 million pixels comes in. Decoding and a threshold from two running sums take about 10 each.
-    "bragg/frame_*": Needs(10 * 6.22e6, bytes_in=6.22e6),
+    "diffraction a with 400 blocks": replace(FULL_IMAGE, operations=40 * FULL_IMAGE.operations),
+    "diffraction stream without stored models": SCALE_GRADIENT.times(22_000),
+    "whole process, a small case": shot(64 * 48, 1, 6),
+    "whole process, a_full_image": replace(FULL_IMAGE, bytes_kept=2 * IMAGE),  # The copy into the page cache.
+    # The usual size is 2^20 pixels of 120 steps, and a table of 32,000 rows of about 12 bytes.
+    **{f"diffraction growth: {grown} *": shot(2**20, 1200, 20) for grown in ("blocks", "sources")},
+    **{f"diffraction growth: {grown} *": shot(10 * 2**20, 120, 20) for grown in ("pixels", "panels")},
+    "diffraction growth: reflections *": shot(2**20, 120, 20, 12 * 320_000),
+    **{f"diffraction growth: {grown} *": shot(6000 * 13**2, 120, 20) for grown in ("shoeboxes", "shots")},
+    "bragg/frame_*": frames(6.22e6),
+    "bragg/growth_frames": frames(500 * 2000**2),
+    "bragg/growth_pixels": frames(100 * 2000**2),
     # A background is read, and a factor read and written.
     "bragg/flux_66m_resident": Needs(bytes_kept=12 * 66e6),
-    # An observation has 30 bytes, and each of about ten rounds of scaling reads 16 of them again.
-    **{f"bragg/merge_{size}m*": Needs(bytes_in=30e6 * size, bytes_kept=160e6 * size) for size in (2, 66)},
+    **{f"bragg/merge_{size}m*": merge(1e6 * size) for size in (2, 66)},
+    "bragg/growth_rows": merge(2e6, bytes_of_each=60),  # As text.
     # As for stills, with at least two bits for each pixel coming in; it is written and read once as 16 bits.
     **{
-        f"bragg/sweep_{frames}_*": Needs(10 * frames * pixels, frames * pixels / 4, bytes_kept=4 * frames * pixels)
-        for frames, pixels in ((900, 981 * 1043), (3600, 2048**2))
+        f"bragg/sweep_{count}_*": Needs(10, bytes_in=1 / 4, bytes_kept=4).times(count * pixels)
+        for count, pixels in ((900, 981 * 1043), (3600, 2048**2))
     },
-    # 21,220 atoms have two Gaussians of about 1000 points. The smallest grid has 138³ points, and its real FFT takes
-    # N log2 N and three passes.
-    "density 5cvz": Needs(2 * 21_220e3 + 21 * 138**3, 40 * 21_220, 16 * 58_138, 3 * 16 * 138**3),
-    # A pixel has 200 steps, bright as often as a's; about 50 for its noise and 10 to find spots.
-    "pipeline, for each frame*": Needs(2048**2 * (0.011 * 200 * STEP + 60), bytes_kept=2048**2 * (16 + 8)),
+    "density 5cvz": density(21_220, 138**3, 58_138),
+    "density growth: atoms *": density(160 * 326, 235 * 106 * 120, 775_000),
+    "pipeline, for each frame*": simulated_frames(2048**2, 200),
+    "pipeline growth: frames *": simulated_frames(300 * 768**2, 28),
+    # That a packed file is too large may show only once 48 MiB of it are unpacked.
+    "slowest refusal*": Needs(bytes_kept=48 * 2**20, on_one_core=True),
 }
+# Two h shells have degree 10, on a sphere of 12,770 points. DADB and tau add two degrees, and the virial two more.
+for tasks in (1, 500):
+    grid, blocks = 8 * 60**3, 8 * 36**2 * tasks
+    NEEDS[f"grid l = 5, {tasks} *DADB"] = Needs(13 * 12_770 * tasks, blocks, grid)
+    NEEDS[f"grid l = 5, {tasks} *virial"] = Needs(15 * 12_770 * tasks, grid + blocks, blocks)
 for name, (tasks, points, operations, matrix) in LISTS.items():
     NEEDS[f"{name} collocate*"] = Needs(operations, matrix, GRIDS)
     NEEDS[f"{name} integrate*"] = Needs(operations, GRIDS, matrix)
     NEEDS[f"{name} forces+virial*"] = Needs(operations + 2 * points, GRIDS + matrix, matrix)
     # A task is read as 68 bytes, and sorted into tables of 128.
     NEEDS[f"{name} create"] = Needs(bytes_in=68 * tasks, bytes_out=128 * tasks, on_one_core=True)
+for call in ("collocate", "forces+virial"):
+    NEEDS[f"grid growth, 640 waters, {call}"] = NEEDS[f"h2o64_tzv2p {call}*"].times(10)
 
 
 def floor_of(workload: str, setup: str, limits: dict[str, Limits]) -> float | None:

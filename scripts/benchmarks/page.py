@@ -22,6 +22,10 @@ def duration(seconds: float) -> str:
     return f"{rounded(seconds)} s" if seconds >= 1 else f"{rounded(1e3 * seconds)} ms"
 
 
+def percentage(share: float) -> str:
+    return f"{100 * share:.0f} %" if share >= 0.0995 else f"{100 * share:.1f} %" if share >= 0.001 else "under 0.1 %"
+
+
 def cell(machine: Machine, row: Row | None, peers: list[str]) -> str:
     if row is None:
         return ""
@@ -29,7 +33,7 @@ def cell(machine: Machine, row: Row | None, peers: list[str]) -> str:
     if row.baseline:
         parts.append(f"{rounded(row.baseline.seconds / row.seconds)} ×<sup>{peers.index(row.baseline.name) + 1}</sup>")
     if share := machine.share_of_floor(row):
-        parts.append(f"{100 * share:.0f} %" if share >= 0.0995 else f"{100 * share:.1f} %")
+        parts.append(percentage(share))
     return ", ".join(parts)
 
 

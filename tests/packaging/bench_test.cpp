@@ -1,6 +1,8 @@
 // scripts/bench --publish, on results that are made up.
 #include <gmock/gmock.h>
 
+#include <regex>
+
 #include "tests/support/files.hpp"
 
 namespace ewald::testing {
@@ -56,6 +58,16 @@ TEST_F(Publish, TheManualShowsTheRecordedResults) {
   ASSERT_EQ(publish(source_path("docs/speed.json")).status, 0);
   for (const char* const file : {"speed.md", "speed.svg"}) {
     EXPECT_EQ(read_text(folder_ / file), read_text(source_path("docs") / file)) << "run scripts/bench --publish";
+  }
+}
+
+TEST_F(Publish, EveryTimeInTheManualHasAFloorThatItDoesNotBeat) {
+  const std::string text = page();
+  const std::regex cell(R"(\| \*\*[0-9.]+ m?s\*\*[^|]*)");
+  const std::sregex_iterator first(text.begin(), text.end(), cell), end;
+  EXPECT_GT(std::distance(first, end), 100);
+  for (auto found = first; found != end; ++found) {
+    EXPECT_THAT(found->str(), ::testing::ContainsRegex(", (under 0\\.1|[0-9]\\.[0-9]|[0-9][0-9]) % $"));
   }
 }
 
