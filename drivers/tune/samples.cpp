@@ -46,7 +46,12 @@ grid::ProblemData make_task_list() {
                       exponents,
                       10 * exponents,
                       {4, 1.5, 0.6, 0.25},
-                      std::vector<double>(10 * exponents * functions, 0.1)}};
+                      std::vector<double>(10 * exponents * functions)}};
+  // The matrix stages take time for each weight that is not zero, so those must be as few as in solid harmonics.
+  for (int i = 0; i < 10 * exponents; ++i) {
+    const int function = std::min(i % 10, functions - 1);
+    data.basis_sets[0].sphi[function * 10 * exponents + i] = 0.1;
+  }
   for (int level = 0; level < levels; ++level) {
     const int points = std::array{120, 72, 40}[level];
     grid::Level& made = data.levels.emplace_back(grid::Level{{points, points, points}, {points, points, points}});

@@ -1,3 +1,3 @@
 ewald_test(tune SOURCES analysis_test.cpp commands_test.cpp simulate_test.cpp sweep_test.cpp
-  PRIVATE ewald_hdf5 ewald_tune fmt::fmt)
-add_dependencies(test-tune ewald-tune)
+  PRIVATE ewald_grid_driver ewald_hdf5 ewald_tune fmt::fmt)
+add_dependencies(test-tune ewald-pipeline ewald-tune)

@@ -1,6 +1,8 @@
 // graph, calibrate, doctor, overhead and fxt, as a user runs them.
 #include <filesystem>
 
+#include "drivers/grid/input.hpp"
+#include "drivers/tune/samples.hpp"
 #include "tests/drivers/tune/lab.hpp"
 
 namespace ewald::tune {
@@ -90,6 +92,14 @@ TEST_F(Models, AreFilledForEverySystemFromSamples) {
                                     "bragg.index", "bragg.integrate"}) {
     EXPECT_THAT(said, HasSubstr(codelet));
   }
+}
+
+TEST(Samples, HaveABasisAsSparseAsARealOne) {
+  const Scratch folder;
+  const grid::BasisSet basis = grid::read_input(write_samples(folder, 1).at(1).at(2), false).data.basis_sets.at(0);
+  const auto weights = std::ranges::count_if(basis.sphi, [](double weight) { return weight != 0; });
+  EXPECT_GE(weights, basis.nsgf * basis.maxpgf);
+  EXPECT_LE(weights, 2 * basis.nsgf * basis.maxpgf);
 }
 
 TEST_F(Lab, DoctorShowsLinksAndSaysWhyTheEngineCannotStart) {
