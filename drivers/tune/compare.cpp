@@ -162,6 +162,12 @@ void Difference::include(const Difference& other) {
   where = other.where;
 }
 
+bool is_report(const fs::path& file) {
+  constexpr std::string_view start = "<!DOCTYPE html>";
+  std::ifstream in(file, std::ios::binary);
+  return read_block(in, start.size()) == start;
+}
+
 Difference compare_outputs(const fs::path& expected, const fs::path& found) {
   const std::string name = found.filename().string();
   if (!fs::exists(found)) return unlike(name + " is missing");

@@ -16,6 +16,9 @@ struct Difference {
   void include(const Difference& other);
 };
 
+/// Whether the file is an HTML page. Those show a run's times and schedule, so no two are alike.
+bool is_report(const std::filesystem::path& file);
+
 /// Compares HDF5 files by dataset, text and MTZ by column, folders by file, and anything else by byte.
 Difference compare_outputs(const std::filesystem::path& expected, const std::filesystem::path& found);
 

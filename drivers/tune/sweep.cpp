@@ -141,11 +141,18 @@ class Sweep {
     return WatchedFiles(watched_).written_since(before);
   }
 
+  static Words results_among(Words outputs) {
+    std::erase_if(outputs, is_report);
+    return outputs;
+  }
+
   Outcome measure(const Setting& setting, const std::vector<Outcome>& earlier, SweepState& state) const {
     // A finished sweep keeps no copy of the outputs, so one that grows makes them again.
     const auto trusted =
         std::ranges::find_if(earlier, [](const Outcome& one) { return one.difference && !one.differs(0); });
-    if (!state.has_reference() && trusted != earlier.end()) state.keep_as_reference(drive(trusted->asked, {}));
+    if (!state.has_reference() && trusted != earlier.end()) {
+      state.keep_as_reference(results_among(drive(trusted->asked, {})));
+    }
 
     fs::remove(state.latest_trace());
     const Words outputs = drive(setting, {"--repeat", std::to_string(runs_), "--trace", state.latest_trace()});
@@ -155,8 +162,9 @@ class Sweep {
     if (std::ssize(report.runs) != runs_) throw InputError("the command runs no graph that could be timed");
     report.runs.erase(report.runs.begin(), report.runs.begin() + options_.warm_up);
     Outcome outcome = outcome_of(setting, report);
-    if (!state.has_reference() && !outputs.empty()) state.keep_as_reference(outputs);
-    if (state.has_reference()) outcome.difference = state.compare_with_reference(outputs);
+    const Words results = results_among(outputs);
+    if (!state.has_reference() && !results.empty()) state.keep_as_reference(results);
+    if (state.has_reference()) outcome.difference = state.compare_with_reference(results);
     state.add(outcome, std::move(report), outputs);
     return outcome;
   }

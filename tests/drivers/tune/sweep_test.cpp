@@ -116,6 +116,14 @@ TEST_F(Sweep, ComparesAFolderOfOutputsAndSaysWhenThereAreNone) {
   EXPECT_EQ(rows_of("rows.csv").at(1).at("matched"), "unchecked");
 }
 
+TEST_F(Sweep, ComparesTheResultsBesideAReportButNotItsTimes) {
+  const Words pipeline{"ewald-pipeline", testing::source_path("docs/examples/experiment.toml"), "--frames", "4", "-o",
+                       at("result")};
+  succeed(sweep({"--cpus", "1,2", "--gpus", "0"}, pipeline));
+  ASSERT_TRUE(fs::exists(at("result/report.html")));
+  EXPECT_EQ(rows_of("rows.csv").at(1).at("matched"), "true");
+}
+
 TEST_F(Sweep, LeavesOutWorkersThatAreNotThere) {
   EXPECT_THAT(succeed(sweep({"--cpus", "0,1", "--gpus", "0,1"}, simulate_)), HasSubstr("left out"));
   EXPECT_EQ(rows_of("rows.csv").size(), 1U);
