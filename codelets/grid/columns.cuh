@@ -73,10 +73,10 @@ void with_repertoire(const Lattice& lattice, const Variety& variety, int added_d
   const int degree = variety.degree + added_degree;
   const bool spheres = variety.has(Rule::sphere) || variety.has(Rule::steep);
   if (!spheres && degree <= 4) return launch(Repertoire<true, false, 4>{});
-  if (!spheres && degree <= 6) return launch(Repertoire<true, false, 6>{});
+  if (!spheres && degree <= most_unrolled_degree) return launch(Repertoire<true, false, most_unrolled_degree>{});
   const bool plain_spheres = !variety.has(Rule::stepped) && !variety.has(Rule::steep) && !lattice.is_upright(degree);
   if (plain_spheres && degree <= 4) return launch(Repertoire<false, true, 4>{});
-  launch(Repertoire<true, true, 6>{});
+  launch(Repertoire<true, true, most_unrolled_degree>{});
 }
 
 /// The shuffle tells the compiler that a whole warp has the same value.

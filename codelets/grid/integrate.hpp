@@ -23,8 +23,10 @@ struct Integrate {
   /// One warp sums a whole task, so a few tasks take a GPU as long as thousands.
   static Cost cost(const Params& params) {
     const Cost busy = params.work.cost(params.added_degree);
-    const bool is_unrolled = params.variety.degree + params.added_degree <= 6;
-    const double in_one_warp = busy.cuda / std::max(params.work.tasks, 1.0) * (is_unrolled ? 2e3 : 2e4);
+    constexpr double warps_of_gpu = 2000;
+    // The loops for any degree keep their sums in memory, not in registers.
+    const double slowdown = params.variety.degree + params.added_degree > most_unrolled_degree ? 10 : 1;
+    const double in_one_warp = busy.cuda / std::max(params.work.tasks, 1.0) * warps_of_gpu * slowdown;
     return {busy.cpu, std::max(busy.cuda, in_one_warp)};
   }
   static void cpu(const Params& params, In<std::int32_t> order, In<Footprint> footprints, In<std::int32_t> shapes,

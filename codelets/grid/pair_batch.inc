@@ -81,7 +81,7 @@ class PairBatch {
   }
 
   /// Adds one term of the density to the polynomial, after fill_tables. Elements with the same powers of y and z first
-  /// make a line along x, and those with the same powers of z a plane, which for h shells is a fifth of the work.
+  /// make a line along x, and those with the same powers of z a plane. High shells then take far fewer products.
   void expand(const Term& term) const {
     const V factor = op::Mul(product.prefactor, op::Set(d, term.factor));
     V plane[triangle_count(max_degree)];

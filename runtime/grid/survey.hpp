@@ -31,7 +31,7 @@ struct Survey {
     std::int64_t size = 0;
     double points = 0;
     double coefficients = 0;  // Of its pairs' polynomials, in the call that adds the most to their degree.
-    double results = 0;       // Values that a GPU keeps between the two steps of Hab.
+    double results = 0;       // Values that a GPU keeps between Hab's two steps; also measures the matrix stages' work.
   };
 
   /// Throws InputError.

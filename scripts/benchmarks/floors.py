@@ -28,7 +28,8 @@ class Needs:
         return max(times)
 
     def times(self, count: float) -> "Needs":
-        return Needs(count * self.operations, count * self.bytes_in, count * self.bytes_out, count * self.bytes_kept)
+        moved = count * self.bytes_in, count * self.bytes_out, count * self.bytes_kept
+        return Needs(count * self.operations, *moved, self.on_one_core)
 
 
 # A bright step is a parabola (2), an exponential to 1e-12 (11) and a sum (1); derivatives add three sums. Steps below
@@ -49,10 +50,14 @@ LISTS = {  # Tasks, points, multiply-adds, and bytes of the matrix.
 }
 
 
+def bright_share(ncells: int) -> float:
+    """Steps are bright within a sphere about each reflection, which is the smaller the larger the crystal."""
+    return 4 / 3 * math.pi * (math.sqrt(30 * 0.63 / 2) / ncells) ** 3
+
+
 def shot(pixels: float, steps: int, ncells: int, table_bytes: float = 0) -> Needs:
-    """`steps` for each pixel. They are bright within a sphere about each reflection, which shrinks with the crystal."""
-    bright = 4 / 3 * math.pi * (math.sqrt(30 * 0.63 / 2) / ncells) ** 3
-    return Needs(bright * pixels * steps * STEP, table_bytes, 8 * pixels)
+    """`steps` are those of each pixel."""
+    return Needs(bright_share(ncells) * pixels * steps * STEP, table_bytes, 8 * pixels)
 
 
 def frames(pixels: float) -> Needs:
@@ -70,9 +75,9 @@ def density(atoms: int, points: int, reflections: int) -> Needs:
     return Needs(2000 * atoms + points * math.log2(points), 40 * atoms, 16 * reflections, 3 * 16 * points)
 
 
-def simulated_frames(pixels: float, steps: int) -> Needs:
-    """A pixel's steps are bright as often as a's; about 50 for its noise and 10 to find spots."""
-    return Needs(pixels * (0.011 * steps * STEP + 60), bytes_kept=pixels * (16 + 8))
+def simulated_frames(pixels: float, steps: int, ncells: int) -> Needs:
+    """Besides its steps, a pixel takes about 50 for its noise and 10 to find spots."""
+    return Needs(pixels * (bright_share(ncells) * steps * STEP + 60), bytes_kept=pixels * (16 + 8))
 
 
 NEEDS = {
@@ -108,8 +113,8 @@ NEEDS = {
     },
     "density 5cvz": density(21_220, 138**3, 58_138),
     "density growth: atoms *": density(160 * 326, 235 * 106 * 120, 775_000),
-    "pipeline, for each frame*": simulated_frames(2048**2, 200),
-    "pipeline growth: frames *": simulated_frames(300 * 768**2, 28),
+    "pipeline, for each frame*": simulated_frames(2048**2, 200, 20),
+    "pipeline growth: frames *": simulated_frames(300 * 768**2, 28, 9),
     # That a packed file is too large may show only once 48 MiB of it are unpacked.
     "slowest refusal*": Needs(bytes_kept=48 * 2**20, on_one_core=True),
 }

@@ -308,6 +308,15 @@ TEST_P(GridCodelets, PointsOnASphereFallOnTheSameSideForEveryBackEnd) {
   EXPECT_LE(std::ranges::count(covered, true), 515);
 }
 
+TEST(IntegrateCost, FavoursACoreForOneTaskAndAGpuForMany) {
+  const auto cost_of = [](double tasks) {
+    return Integrate::cost({.variety = {.degree = 10}, .work = Work{1, 1e4, 1e5} * tasks});
+  };
+  EXPECT_LT(cost_of(1).cpu, cost_of(1).cuda);
+  EXPECT_DOUBLE_EQ(cost_of(500).cuda, cost_of(1).cuda);
+  EXPECT_LT(100 * cost_of(1e5).cuda, cost_of(1e5).cpu);
+}
+
 TEST(GridSamples, ReachTheRarePathsOfTheKernels) {
   const auto any_task = [](const char* name, auto condition) {
     const Recipe& recipe = *std::ranges::find(all_recipes(), name, &Recipe::name);
