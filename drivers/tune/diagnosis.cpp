@@ -7,7 +7,8 @@
 namespace ewald::tune {
 namespace {
 
-constexpr double slowest_usual_link = 8e9;  // PCIe 3 with all 16 lanes gives 12 GB/s.
+constexpr double slowest_usual_link = 8e9;        // PCIe 3 with all 16 lanes gives 12 GB/s.
+constexpr double least_share_of_best_link = 0.6;  // Half the lanes give 0.5.
 constexpr double most_usual_factor = 100;
 constexpr char recalibration[] = "run 'ewald-tune calibrate --reset', then 'ewald-tune calibrate'";
 
@@ -53,11 +54,24 @@ void check_gpus(const Observations& seen, std::vector<Finding>& findings) {
     findings.push_back({fmt::format("{} of {} GPUs have a worker", seen.workers.cuda, visible),
                         "unset STARPU_NCUDA; beyond eight GPUs, start several MPI ranks", false});
   }
-  for (const MachineDescription::Link& link : seen.machine.links) {
-    if (link.from.starts_with("gpu") == link.to.starts_with("gpu") || link.bytes_per_second >= slowest_usual_link)
-      continue;
+}
+
+void check_links(const std::vector<MachineDescription::Link>& links, std::vector<Finding>& findings) {
+  const auto is_gpu = [](const std::string& memory) { return memory.starts_with("gpu"); };
+  for (const MachineDescription::Link& link : links) {
+    if (is_gpu(link.from) == is_gpu(link.to)) continue;
+    double best = 0;  // Between the same host memory and any GPU, in the same direction.
+    for (const MachineDescription::Link& other : links) {
+      const bool is_alike =
+          is_gpu(link.to) ? other.from == link.from && is_gpu(other.to) : other.to == link.to && is_gpu(other.from);
+      if (is_alike) best = std::max(best, other.bytes_per_second);
+    }
+    const bool lags = link.bytes_per_second < least_share_of_best_link * best;
+    if (!lags && link.bytes_per_second >= slowest_usual_link) continue;
     findings.push_back(
-        {fmt::format("The link from {} to {} gives only {:.1f} GB/s", link.from, link.to, 1e-9 * link.bytes_per_second),
+        {fmt::format("The link from {} to {} gives only {:.1f} GB/s{}", link.from, link.to,
+                     1e-9 * link.bytes_per_second,
+                     lags ? fmt::format(", so policies will favour a GPU whose link gives {:.1f}", 1e-9 * best) : ""),
          "check the card's PCIe width with 'nvidia-smi -q'; if the machine was busy when this was "
          "measured, 'ewald-tune calibrate --reset' measures again"});
   }
@@ -102,6 +116,7 @@ std::vector<Finding> diagnose(const Observations& seen) {
   std::vector<Finding> findings = diagnose_models(seen.models);
   check_workers(seen, findings);
   check_gpus(seen, findings);
+  check_links(seen.machine.links, findings);
   check_variables(seen, findings);
   for (const std::string& hardware : {seen.machine.processor, seen.machine.gpus.empty() ? "" : seen.machine.gpus[0]}) {
     if (hardware.empty() || std::ranges::count(seen.models, hardware, &StoredModels::hardware) > 0) continue;

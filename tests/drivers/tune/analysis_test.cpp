@@ -122,7 +122,12 @@ TEST(Diagnosis, NamesEachFaultAndItsRemedy) {
                                          .gpus = {"G"},
                                          .hardware_threads = 16,
                                          .usable_cores = 8,
-                                         .links = {{"host 0", "gpu 0", 25e9}}},
+                                         .links = {{"host 0", "gpu 0", 25e9},
+                                                   {"host 0", "gpu 1", 22e9},
+                                                   {"gpu 0", "host 0", 50e9},
+                                                   {"gpu 1", "host 0", 45e9},
+                                                   {"gpu 0", "gpu 1", 300e9},
+                                                   {"host 1", "gpu 0", 12e9}}},
                              .workers = {7, 1},
                              .simd = "AVX2",
                              .models = {{"p", "P", {{"a", 2}}}, {"g", "G"}},
@@ -141,6 +146,10 @@ TEST(Diagnosis, NamesEachFaultAndItsRemedy) {
   EXPECT_THAT(said([](O& seen) { seen.machine.gpus = {}; }), HasSubstr("nvidia-smi"));
   EXPECT_THAT(said([](O& seen) { seen.workers.cuda = 0; }), HasSubstr("STARPU_NCUDA"));
   EXPECT_THAT(said([](O& seen) { seen.machine.links[0].bytes_per_second = 3e9; }), HasSubstr("only 3.0 GB/s"));
+  EXPECT_THAT(said([](O& seen) { seen.machine.links[5].bytes_per_second = 3e9; }), HasSubstr("only 3.0 GB/s: check"));
+  EXPECT_THAT(said([](O& seen) { seen.machine.links[1].bytes_per_second = 12e9; }),
+              HasSubstr("to gpu 1 gives only 12.0 GB/s, so policies will favour a GPU whose link gives 25.0"));
+  EXPECT_THAT(said([](O& seen) { seen.machine.links[3].bytes_per_second = 20e9; }), HasSubstr("link gives 50.0"));
   EXPECT_THAT(said([](O& seen) { seen.machine.hardware_threads = 64; }), HasSubstr("bound to 8 cores"));
   EXPECT_THAT(said([](O& seen) { seen.simd = "SSE2"; }), HasSubstr("AVX2"));
   EXPECT_THAT(said([](O& seen) { seen.load_average = 12; }), HasSubstr("busy"));
