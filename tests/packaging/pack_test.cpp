@@ -37,5 +37,22 @@ TEST(Pack, IsSentToTheOtherMachineAndRunsOnItsOwnLibraries) {
   EXPECT_THAT(run.err, HasSubstr("diffraction.pixels"));
 }
 
+TEST(GpuCheck, NamesEveryFailedTestHoweverLongTheLog) {
+  const TemporaryFolder folder;
+  fs::create_directory(folder / "bin");
+  folder.write("nvidia-smi", "#!/bin/sh\n");
+  folder.write("bin/test-long",
+               "#!/bin/sh\necho '[  FAILED  ] Early.Test (3 ms)'\nseq 100\n"
+               "echo '[  FAILED  ] All/Late.Test/CUDA, where GetParam() = CUDA (1 ms)'\nexit 1\n");
+  for (const char* const program : {"nvidia-smi", "bin/test-long"}) {
+    fs::permissions(folder / program, fs::perms::owner_all);
+  }
+  const Outcome run =
+      run_program({"env", "--unset=EWALD_CHECK_ONLY", "PATH=" + folder.path().string() + ":" + std::getenv("PATH"),
+                   "EWALD_BUILD_DIR=" + folder.path().string(), source_path("scripts/gpu-check"), "gpu"});
+  EXPECT_EQ(run.status, 1) << run.err;
+  EXPECT_THAT(run.out, HasSubstr("failed: All/Late.Test/CUDA\n    failed: Early.Test\n"));
+}
+
 }  // namespace
 }  // namespace ewald::testing
