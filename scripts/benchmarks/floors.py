@@ -131,6 +131,10 @@ for name, (tasks, points, operations, matrix) in LISTS.items():
     NEEDS[f"{name} create"] = Needs(bytes_in=68 * tasks, bytes_out=128 * tasks, on_one_core=True)
 for call in ("collocate", "forces+virial"):
     NEEDS[f"grid growth, 640 waters, {call}"] = NEEDS[f"h2o64_tzv2p {call}*"].times(10)
+# Three collocations and three integrations, one of them with forces. CP2K's other work is left out.
+NEEDS["cp2k whole run"] = Needs(
+    5 * NEEDS["h2o64_tzv2p collocate*"].operations + NEEDS["h2o64_tzv2p forces+virial*"].operations
+)
 
 
 def floor_of(workload: str, setup: str, limits: dict[str, Limits]) -> float | None:

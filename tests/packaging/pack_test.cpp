@@ -1,4 +1,4 @@
-// scripts/pack, with a stand-in for ssh that runs the command here in an empty environment.
+// scripts/pack and scripts/gpu-check. A stand-in for ssh runs the command here in an empty environment.
 #include <gmock/gmock.h>
 
 #include <cstdlib>
