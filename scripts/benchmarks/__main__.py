@@ -73,6 +73,7 @@ def main() -> int:
     )
     parser.add_argument("--options", default="", help="more options for the drivers, as in --options='--sched lws'")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
+    parser.add_argument("--ncu", action="store_true", help="after each row on 'gpu', profile its kernels with ncu")
     parser.add_argument(
         "--publish",
         nargs="*",
@@ -85,6 +86,8 @@ def main() -> int:
     setups = arguments.on.split(",")
     if unknown := set(setups) - set(SETUPS):
         parser.error(f"--on: unknown {', '.join(sorted(unknown))}; the known ones are {', '.join(SETUPS)}")
+    if arguments.ncu and not ("gpu" in setups and shutil.which("ncu")):
+        parser.error("--ncu needs 'gpu' among --on, and Nsight Compute's ncu on the PATH")
 
     if arguments.publish is not None:
         try:
@@ -100,7 +103,7 @@ def main() -> int:
         print(
             f"{machine.hardware}\n{'workload':44} {'on':6} {'Ewald':>14} {'of floor':>8} {'baseline':>15} {'ratio':>11}"
         )
-        bench = Bench(setups, arguments.patterns, Path(scratch), options, machine, arguments.json)
+        bench = Bench(setups, arguments.patterns, Path(scratch), options, machine, arguments.json, arguments.ncu)
         run_workloads(bench)
     print_sharing(machine)
     if not machine.rows and not bench.failures:

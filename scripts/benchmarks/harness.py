@@ -10,6 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from .kernels import profile
 from .results import Baseline as Baseline
 from .results import Machine, Row, write_results
 
@@ -42,6 +43,8 @@ class Bench:
     extra_options: list[str]
     machine: Machine
     results_file: Path | None
+    with_ncu: bool = False
+    last_gpu_command: list[str | Path] = field(default_factory=list)
     shared: Path = field(default_factory=lambda: Path(os.environ["EWALD_SHARED"]))
     programs: Path = field(default_factory=lambda: Path(os.environ["EWALD_BUILD_DIR"]) / "bin")
     remarks: list[str] = field(default_factory=list)
@@ -68,8 +71,10 @@ class Bench:
     def drive(self, setup: str, repeat: int, driver: str, *arguments: str | Path) -> Statistics:
         """Runs a driver on one of SETUPS, and returns what --stats wrote."""
         stats = self.scratch / "stats.json"
-        options = [*SETUPS[setup], *self.extra_options, "--repeat", str(repeat), "--quiet", "--stats", str(stats)]
-        execute(self.programs / driver, *arguments, *options)
+        command = [self.programs / driver, *arguments, *SETUPS[setup], *self.extra_options, "--quiet"]
+        execute(*command, "--repeat", str(repeat), "--stats", stats)
+        if setup == "gpu":
+            self.last_gpu_command = command
         statistics: Statistics = json.loads(stats.read_text())
         return statistics
 
@@ -99,7 +104,17 @@ class Bench:
         print(line.rstrip())
         self.machine.rows.append(row)
         self.save()
+        if self.with_ncu and self.last_gpu_command:
+            self.print_kernels()
         return row.seconds
+
+    def print_kernels(self) -> None:
+        command, self.last_gpu_command = self.last_gpu_command, []
+        try:
+            print(profile(command, self.scratch / "ncu.csv"))
+        except ValueError as error:
+            self.failures += 1
+            print(f"  FAILED: {error}")
 
     def save(self) -> None:
         """After every row, so that a run that is cut short loses none."""

@@ -1,4 +1,4 @@
-// scripts/bench --publish, on results that are made up.
+// scripts/bench --publish and --ncu, on results that are made up.
 #include <gmock/gmock.h>
 
 #include <regex>
@@ -69,6 +69,40 @@ TEST_F(Publish, EveryTimeInTheManualHasAFloorThatItDoesNotBeat) {
   for (auto found = first; found != end; ++found) {
     EXPECT_THAT(found->str(), ::testing::ContainsRegex(", (under 0\\.1|[0-9]\\.[0-9]|[0-9][0-9]) % $"));
   }
+}
+
+/// What the benchmarks make of an ncu that logs these rows.
+Outcome profile_with(const std::string& rows) {
+  const TemporaryFolder folder;
+  const std::string script = R"(#!/bin/bash
+while [ "$1" != --log-file ]; do [ "$1" != --metrics ] || metrics=$2; shift; done
+cat >"$2" <<END
+==PROF== Connected to $3
+"ID","Kernel Name","${metrics//,/\",\"}"
+"","","ns","%","%","%","%","%"
+)" + rows + "END\n";
+  std::filesystem::permissions(folder.write("ncu", script), std::filesystem::perms::owner_all);
+  return run_program({"env", "PATH=" + folder.path().string() + ":/usr/bin:/bin",
+                      "PYTHONPATH=" + source_path("scripts").string(), "python3", "-c",
+                      "import sys; from benchmarks.kernels import *; print(profile(['driver'], Path(sys.argv[1])))",
+                      folder / "log"});
+}
+
+TEST(KernelProfile, WeighsLaunchesByTheirTimeAndPutsTheLongestKernelFirst) {
+  const Outcome outcome = profile_with(R"csv("0","unnamed>::pad(int)","500,000","1","2","3","4","5"
+"1","void grid::<unnamed>::sum<grid::<unnamed>::Kind<1, 4>>(Job)","1,000,000","80","0","4","8","100"
+"2","void unnamed>::sum<unnamed>::Kind<1, 4>>(Job)","3,000,000","40","20","4","0","0"
+)csv");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(std::regex_replace(outcome.out, std::regex(" +"), " "),
+              ::testing::EndsWith("\n sum<Kind<1, 4>> 2 4.000 ms 50 % 15 % 4 % 2 % 25 %\n"
+                                  " pad 1 0.500 ms 1 % 2 % 3 % 4 % 5 %\n"));
+}
+
+TEST(KernelProfile, FailsInTheProfilersWordsIfNothingWasMeasured) {
+  const Outcome outcome = profile_with("==ERROR== ERR_NVGPUCTRPERM\n");
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.err, ::testing::AllOf(HasSubstr("ncu measured no kernel"), HasSubstr("ERR_NVGPUCTRPERM")));
 }
 
 }  // namespace
