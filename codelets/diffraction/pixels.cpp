@@ -102,8 +102,8 @@ EWALD_INLINE void sum_passes(const Scene& scene, const Targets& targets, const P
   if (scene.passes > 1) sum_jets(scene, targets, pixels);
 }
 
-HWY_NOINLINE HWY_FLATTEN Mask screen(const Scene& scene, const PixelLanes& pixels, int run) {
-  return may_be_bright(scene, pixels, run);
+HWY_NOINLINE HWY_FLATTEN Mask screen(const Scene& scene, const PixelLanes& pixels, int run, double tube = 1) {
+  return may_be_bright(scene, pixels, run, tube);
 }
 
 /// Lists the places of a whole detector that screening leaves when it takes them in runs. Returns how many.
@@ -118,6 +118,17 @@ std::uint32_t screen_runs(const Scene& scene, const Targets& targets, std::uint3
     });
   });
   return left;
+}
+
+void put_fringes_last(const Scene& scene, const Targets& targets, std::uint32_t count, std::uint32_t* places) {
+  std::uint32_t fringe[Pixels::chunk_pixels];
+  std::uint32_t inner = 0, outer = 0;
+  each_vector(scene, targets, places, count, [&](const PixelLanes& pixels) {
+    const Mask is_inner = screen(scene, pixels, 1, inner_tube);
+    each_lane(is_inner, [&](int i) { places[inner++] = pixels.place[i]; });
+    each_lane(pixels.live && !is_inner, [&](int i) { fringe[outer++] = pixels.place[i]; });
+  });
+  std::copy_n(fringe, outer, places + inner);
 }
 
 void list_by_panel(const ListedPixel* list, std::uint32_t count, std::uint32_t* places) {
@@ -148,6 +159,7 @@ void sum_chunk(const Scene& scene, const Targets& targets, std::uint32_t count, 
   each_vector(scene, targets, places, count, [&](const PixelLanes& pixels) {
     each_lane(screen(scene, pixels, 1), [&](int i) { places[bright++] = pixels.place[i]; });
   });
+  put_fringes_last(scene, targets, bright, places);
   each_vector(scene, targets, places, bright, [&](const PixelLanes& pixels) { sum_passes(scene, targets, pixels); });
 }
 

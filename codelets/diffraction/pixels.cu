@@ -13,11 +13,17 @@ using namespace scalar;
 constexpr unsigned wide_block = 256;
 constexpr unsigned narrow_block = 64;  // Bright pixels are few and slow, so they spread best in small blocks.
 
+/// Inner pixels fill the places from the front, and those on a fringe from the back.
+struct BrightList {
+  std::uint32_t inner, outer;
+  __device__ std::uint32_t* places() { return reinterpret_cast<std::uint32_t*>(this + 1); }
+};
+
 struct Job {
   Scene scene;
   Targets targets;
   std::uint32_t count;
-  std::uint32_t* bright;  // A count, then places. Null if nothing is screened.
+  BrightList* bright;  // Null if nothing is screened.
 };
 
 __device__ PixelLanes pixel_at(const Job& job, std::uint32_t place) {
@@ -25,9 +31,17 @@ __device__ PixelLanes pixel_at(const Job& job, std::uint32_t place) {
   return {job.scene.panel + address.panel, 1.0 * address.fast, 1.0 * address.slow, true, {place}};
 }
 
+/// A whole warp calls it, and each lane that `wants` one gets the next number.
+__device__ std::uint32_t take_number(std::uint32_t& count, bool wants) {
+  const unsigned takers = __ballot_sync(whole_warp, wants);
+  const unsigned own = threadIdx.x % 32;
+  const unsigned first = __shfl_sync(whole_warp, own == 0 && takers != 0 ? atomicAdd(&count, __popc(takers)) : 0, 0);
+  return first + __popc(takers & ((1U << own) - 1));
+}
+
 __global__ void __launch_bounds__(wide_block) screen_kernel(const __grid_constant__ Job job) {
   const std::size_t place = thread_index();
-  bool is_bright = false;
+  bool is_bright = false, is_inner = false;
   if (place < job.count) {
     const PixelLanes pixel = pixel_at(job, place);
     if (job.targets.acceptance != nullptr) job.targets.acceptance[place] = acceptance(job.scene, pixel);
@@ -35,20 +49,21 @@ __global__ void __launch_bounds__(wide_block) screen_kernel(const __grid_constan
     if (job.bright != nullptr) {
       job.targets.image[place] = 0;
       is_bright = may_be_bright(job.scene, pixel);
+      is_inner = is_bright && may_be_bright(job.scene, pixel, 1, inner_tube);
     }
   }
-  const unsigned found = __ballot_sync(whole_warp, is_bright);
-  if (found == 0) return;
-  const unsigned own = threadIdx.x % 32;
-  const unsigned first = __shfl_sync(whole_warp, own == 0 ? atomicAdd(job.bright, __popc(found)) : 0, 0);
-  if (is_bright) job.bright[1 + first + __popc(found & ((1U << own) - 1))] = place;
+  if (!__any_sync(whole_warp, is_bright)) return;
+  const std::uint32_t from_front = take_number(job.bright->inner, is_inner);
+  const std::uint32_t from_back = take_number(job.bright->outer, is_bright && !is_inner);
+  if (is_bright) job.bright->places()[is_inner ? from_front : job.count - 1 - from_back] = place;
 }
 
 template <class F>
 __device__ __forceinline__ void with_own_pixel(const Job& job, const F& sum) {
   const std::size_t i = thread_index();
-  if (i >= (job.bright == nullptr ? job.count : job.bright[0])) return;
-  sum(pixel_at(job, job.bright == nullptr ? i : job.bright[1 + i]));
+  BrightList* const list = job.bright;
+  if (i >= (list == nullptr ? job.count : list->inner + list->outer)) return;
+  sum(pixel_at(job, list == nullptr ? i : list->places()[i < list->inner ? i : job.count - 1 - (i - list->inner)]));
 }
 
 template <bool WithGradient>
@@ -148,10 +163,10 @@ void Pixels::cuda(Stream stream, const Params& params, In<std::byte> beam, In<st
                       {params.first, image.data, derivatives.data, curvatures.data, means.data, acceptance.data},
                       scratch.data),
       params.count,
-      settings.skips_pixels ? reinterpret_cast<std::uint32_t*>(scratch.data + layout.bright) : nullptr};
+      settings.skips_pixels ? reinterpret_cast<BrightList*>(scratch.data + layout.bright) : nullptr};
 
   if (settings.skips_pixels) {
-    fill_with_zeros(stream, Out<std::uint32_t>{job.bright, 1});
+    fill_with_zeros(stream, Out<BrightList>{job.bright, 1});
     fill_with_zeros(stream, Out<double>{job.targets.derivatives, count * settings.derivatives});
     fill_with_zeros(stream, curvatures);
     fill_with_zeros(stream, means);

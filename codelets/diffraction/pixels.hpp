@@ -46,7 +46,7 @@ struct ScratchLayout {
         slots(derivatives + (params.keeps_derivatives ? 0 : pixels * params.settings.derivatives * sizeof(double))),
         slots_used(slots + pixels * params.settings.scale_slots * sizeof(ScaleSlot)),
         bright(slots_used + (params.settings.scale_slots == 0 ? 0 : pixels * sizeof(std::int32_t))),
-        bytes(bright + (pixels + 1) * sizeof(std::uint32_t)) {}
+        bytes(bright + (pixels + 2) * sizeof(std::uint32_t)) {}
 
   /// Points the targets that have no output of their own into the scratch buffer.
   Targets complete(const Pixels::Params& params, Targets targets, std::byte* scratch) const {
@@ -61,7 +61,7 @@ struct ScratchLayout {
 
   std::size_t image = 0;
   std::size_t derivatives, slots, slots_used;
-  std::size_t bright;  // A count, then the places of the pixels that screening left.
+  std::size_t bright;  // Two counts, then the places of the pixels that screening left.
   std::size_t bytes;
 };
 

@@ -44,8 +44,13 @@ EWALD_INLINE Mask tube_reaches(Real closest, Real radius, Real cut) {
   return cut > 0.0 && (excess < 0.0 || excess * excess < 4.0 * cut * radius * radius);
 }
 
+/// Few steps lie near the tube's wall. A pixel that only the outer part of the tube lets through, on the fringe of a
+/// spot, has almost no bright step, so vectors or warps of such pixels alone skip most of their sums.
+inline constexpr double inner_tube = 0.3;
+
 /// The lanes that may have a bright step, in their pixel or in the `run` − 1 that follow it along the fast axis.
-EWALD_INLINE Mask may_be_bright(const Scene& scene, const PixelLanes& pixels, int run = 1) {
+/// With less than the whole `tube`, it is a guess that may only order pixels.
+EWALD_INLINE Mask may_be_bright(const Scene& scene, const PixelLanes& pixels, int run = 1, double tube = 1) {
   const Frame<Real> frame = frame_of<Real>(*pixels.panel);
   const double half_depth = 0.5 * (scene.layers - 1) * scene.layer_depth;
   const double half_diagonal = scene.half_diagonal + 0.5 * (run - 1) * scene.pixel_size;
@@ -64,9 +69,8 @@ EWALD_INLINE Mask may_be_bright(const Scene& scene, const PixelLanes& pixels, in
   for (int b = 0; b < scene.bands; ++b) {
     const Band& band = scene.band[b];
     const Vector<Real> scattered = middle.direction - band.direction;
-    const Real reach =
-        (spread + scene.mosaic_angle * sqrt(dot(scattered, scattered))) * (band.inverse_wavelength + band.half_width) +
-        band.tilt;
+    const Real angle = spread + scene.mosaic_angle * sqrt(dot(scattered, scattered));
+    const Real reach = angle * (tube * (band.inverse_wavelength + band.half_width)) + band.tilt;
     const Real radius = scene.stretch * reach;
     for (int k = 0; k < scene.angles; ++k) {
       const Segment segment = segment_of(scene, scene.angle[k], scattered, band.inverse_wavelength);
