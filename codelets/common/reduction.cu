@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(strands* block_columns)
     std::size_t leaf = threadIdx.y;
     std::size_t first_leaf = 0;
     for (unsigned piece = 0; piece < pieces.count; first_leaf = pieces.end_leaf[piece++]) {
-#pragma unroll 4
+#pragma unroll 16  // With few columns, only the loads that one thread has in flight hide the memory's latency.
       for (; leaf < pieces.end_leaf[piece]; leaf += strands) {
         own += pieces.data[piece][(leaf - first_leaf) * sum.size + column];
       }
