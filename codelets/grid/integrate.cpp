@@ -212,7 +212,7 @@ namespace ewald::grid {
 HWY_EXPORT(integrate_tasks);
 
 void Integrate::cpu(const Params& params, In<std::int32_t> order, In<Footprint> footprints, In<std::int32_t> shapes,
-                    In<Group> groups, In<double> padded, Out<double> moments) {
+                    In<Group> groups, In<double> padded, Out<double> moments, Scratch<std::uint32_t> /*unused*/) {
   HWY_DYNAMIC_DISPATCH(integrate_tasks)
   (params, order.data + params.first, footprints.data, shapes.data, groups.data, padded.data, moments.data);
 }

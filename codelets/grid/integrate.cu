@@ -14,7 +14,9 @@ constexpr int patch_x = 8;
 constexpr int patch_z = warp_size / patch_x;
 constexpr int table_size = 16;           // Distances from the cell along y and z; wider tasks are cut into parts.
 constexpr int sums_pitch = patch_x + 1;  // Odd, to spread a warp's reads over the banks.
-constexpr int longest_run = 32;
+constexpr int longest_run = 64;
+/// Of the tasks, in runs. Dealing out all would leave the multiprocessors idle for a quarter of the time.
+constexpr double dealt_share = 0.7;
 
 struct Job {
   Integrate::Params params;
@@ -25,7 +27,9 @@ struct Job {
   const Group* groups;
   const double* padded;
   double* moments;
+  std::uint32_t* shared_tickets;
   unsigned run_length = 0;  // Consecutive tasks that go to one block; fewer if the multiprocessors would lack work.
+  unsigned own_tasks = 0;   // Of each block, in whole runs. The rest go to whichever warp is free.
 };
 
 /// For the steps -e and 1 + e, which are both at the distance e from the cell.
@@ -301,6 +305,18 @@ class TaskMoments {
 template <class Known>
 constexpr int block_warps = Known::degree <= 4 && !Known::spheres ? 20 : 16;
 
+/// A warp's next task, which may be past the last.
+__device__ __forceinline__ unsigned take_task(const Job& job, unsigned& own_tickets) {
+  unsigned task = 0;
+  if (threadIdx.x % warp_size == 0) {
+    const unsigned ticket = atomicAdd(&own_tickets, 1U);
+    task = ticket < job.own_tasks
+               ? (ticket / job.run_length * gridDim.x + blockIdx.x) * job.run_length + ticket % job.run_length
+               : job.own_tasks * gridDim.x + atomicAdd(job.shared_tickets, 1U);
+  }
+  return __shfl_sync(whole_warp, task, 0);
+}
+
 template <class Known>
 __global__ void __launch_bounds__(block_warps<Known>* warp_size, 1) integrate_kernel(const __grid_constant__ Job job) {
   extern __shared__ __align__(16) double shared[];
@@ -310,12 +326,8 @@ __global__ void __launch_bounds__(block_warps<Known>* warp_size, 1) integrate_ke
   WarpMemory& memory = *reinterpret_cast<WarpMemory*>(shared + warp_index() * job.warp_values);
   Footprint& task = memory.task;
   while (true) {
-    unsigned ticket = 0;
-    if (threadIdx.x % warp_size == 0) ticket = atomicAdd(&tickets, 1U);
-    ticket = __shfl_sync(whole_warp, ticket, 0);
-    const std::size_t i =
-        (std::size_t{ticket / job.run_length} * gridDim.x + blockIdx.x) * job.run_length + ticket % job.run_length;
-    if (i >= std::size_t(job.params.count)) return;
+    const unsigned i = take_task(job, tickets);
+    if (i >= unsigned(job.params.count)) return;
     __syncwarp();
     if (threadIdx.x % warp_size == 0) task = job.footprints[job.order[i]];
     __syncwarp();
@@ -340,8 +352,13 @@ void launch(Stream stream, Job job) {
   check_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
              "cudaDeviceGetAttribute");
   const int warps = std::min(block_warps<Known>, shared_bytes_limit / (8 * job.warp_values));
-  job.run_length = std::min<unsigned>(longest_run, blocks_for(job.params.count, multiprocessors));
-  const unsigned blocks = std::min<unsigned>(multiprocessors, blocks_for(job.params.count, job.run_length));
+  const int blocks = std::min(multiprocessors, job.params.count);
+  const int first_round = std::min<int>(warps, blocks_for(job.params.count, blocks));  // Spreads a few tasks evenly.
+  const int each = std::max(first_round, static_cast<int>(dealt_share * job.params.count / blocks));
+  const unsigned runs = blocks_for(each, longest_run);
+  job.run_length = blocks_for(each, runs);
+  job.own_tasks = runs * job.run_length;
+  fill_with_zeros(stream, Out<std::uint32_t>{job.shared_tickets, 1});
   const std::size_t shared_bytes = sizeof(double) * warps * job.warp_values;
   allow_shared_memory(integrate_kernel<Known>, shared_bytes);
   integrate_kernel<Known><<<blocks, warps * warp_size, shared_bytes, stream>>>(job);
@@ -350,11 +367,13 @@ void launch(Stream stream, Job job) {
 }  // namespace
 
 void Integrate::cuda(Stream stream, const Params& params, In<std::int32_t> order, In<Footprint> footprints,
-                     In<std::int32_t> shapes, In<Group> groups, In<double> padded, Out<double> moments) {
+                     In<std::int32_t> shapes, In<Group> groups, In<double> padded, Out<double> moments,
+                     Scratch<std::uint32_t> tickets) {
   const int degree = params.variety.degree + params.added_degree;
   const int values = WarpMemory::values(degree);
-  const Job job{params,      values + values % 2, order.data + params.first, footprints.data, shapes.data, groups.data,
-                padded.data, moments.data};
+  const Job job{params,          values + values % 2, order.data + params.first,
+                footprints.data, shapes.data,         groups.data,
+                padded.data,     moments.data,        tickets.data};
   with_repertoire(params.lattice, params.variety, params.added_degree,
                   [&](auto known) { launch<decltype(known)>(stream, job); });
 }

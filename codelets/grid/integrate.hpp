@@ -29,10 +29,12 @@ struct Integrate {
     const double in_one_warp = busy.cuda / std::max(params.work.tasks, 1.0) * warps_of_gpu * slowdown;
     return {busy.cpu, std::max(busy.cuda, in_one_warp)};
   }
+  /// `tickets` has one element.
   static void cpu(const Params& params, In<std::int32_t> order, In<Footprint> footprints, In<std::int32_t> shapes,
-                  In<Group> groups, In<double> padded, Out<double> moments);
+                  In<Group> groups, In<double> padded, Out<double> moments, Scratch<std::uint32_t> tickets);
   static void cuda(Stream stream, const Params& params, In<std::int32_t> order, In<Footprint> footprints,
-                   In<std::int32_t> shapes, In<Group> groups, In<double> padded, Out<double> moments);
+                   In<std::int32_t> shapes, In<Group> groups, In<double> padded, Out<double> moments,
+                   Scratch<std::uint32_t> tickets);
 };
 
 }  // namespace ewald::grid

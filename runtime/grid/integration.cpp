@@ -26,14 +26,15 @@ std::vector<Buffer<double>> submit_padding(Item& item, const Plan& plan, std::sp
 }
 
 void submit_moments(Item& item, const Plan& plan, const ChunkPlan& chunk, int added_degree,
-                    std::span<const Buffer<double>> padded, std::span<const Buffer<double>> moments) {
+                    std::span<const Buffer<double>> padded, std::span<const Buffer<double>> moments,
+                    const Buffer<std::uint32_t>& tickets) {
   for (std::size_t level = plan.levels.size(); level-- > 0;) {
     const Piece& piece = chunk.pieces[level];
     if (piece.count == 0) continue;
     item.submit<Integrate>(
         {plan.levels[level].lattice, piece.first, piece.count, added_degree, piece.variety, piece.work},
         plan.order.buffer, plan.footprints.buffer, plan.shapes.buffer, plan.groups.buffer, padded[level],
-        moments[level]);
+        moments[level], tickets);
   }
 }
 
@@ -57,6 +58,7 @@ Future<Derivatives> submit_integration(Item& item, const Plan& plan, const Integ
     scratch_size = std::max(scratch_size, Hab::scratch_size(params) - unused);
   }
   const Buffer<double> scratch = engine.temporary<double>(scratch_size, "scratch");
+  const Buffer<std::uint32_t> tickets = engine.temporary<std::uint32_t>(1, "scratch");
   const Passes passes(engine, plan, params.added_degree(), "moments");
   std::vector<Buffer<double>> block_forces;
   std::vector<Buffer<double>> block_virials;
@@ -64,7 +66,7 @@ Future<Derivatives> submit_integration(Item& item, const Plan& plan, const Integ
     // Ending one chunk before the next begins sends its part of hab home early.
     const ChunkPlan& chunk = plan.chunks[i];
     item.set_priority(3 - static_cast<int>(8 * i / plan.chunks.size()));
-    submit_moments(item, plan, chunk, params.added_degree(), padded, passes.buffers[i]);
+    submit_moments(item, plan, chunk, params.added_degree(), padded, passes.buffers[i], tickets);
     const std::size_t blocks = chunk.chunk.blocks;
     const bool with_forces = params.derivatives > 0;
     block_forces.push_back(engine.temporary<double>(with_forces ? blocks * Hab::force_values : 0, "block_forces"));

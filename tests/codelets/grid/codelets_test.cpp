@@ -265,7 +265,8 @@ TEST_P(GridCodelets, IntegrateGivesTheMomentsOfThePotential) {
           expected.push_back(f.moments(added)[i][level]);
           run_on<Integrate>(GetParam(), {f.plan.levels[level].lattice, piece.first, piece.count, added, piece.variety},
                             f.plan.order.values, f.plan.footprints.values, f.plan.shapes.values, f.plan.groups.values,
-                            f.padded(level), moments.emplace_back(expected.back().size()));
+                            f.padded(level), moments.emplace_back(expected.back().size()),
+                            std::vector<std::uint32_t>(1, 7));
         }
       }
       EXPECT_TRUE(is_close(joined(moments), joined(expected))) << recipe.name << ", adding degree " << added;
