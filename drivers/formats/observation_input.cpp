@@ -2,30 +2,70 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
+#include <utility>
 
 #include "codelets/core/error.hpp"
+#include "runtime/engine/host_task.hpp"
 
 namespace ewald::formats {
 namespace {
 
-template <class Real>
-Array<Real> read_column(Engine& engine, std::span<const ObservationInput> inputs, std::size_t size,
-                        ObservationInput::Column column, Real neutral) {
-  const auto has_it = [column](const ObservationInput& input) { return input.read[column] != nullptr; };
-  if (std::none_of(inputs.begin(), inputs.end(), has_it)) return {};
-  Array<Real> values = engine.array<Real>(size);
-  Real* next = values.data();
-  for (const ObservationInput& input : inputs) {
-    const std::span<Real> own(next, input.size());
-    if (has_it(input) && !own.empty()) {
-      input.read[column](own);
-    } else {
-      std::fill(own.begin(), own.end(), neutral);
-    }
-    next += own.size();
+struct Reserve {
+  static constexpr char name[] = "bragg.reserve_column";
+  static constexpr double seconds = 1e-2;
+};
+
+/// Getting and pinning a column's pages takes as long as reading it, so a core does that one column ahead.
+class ColumnReader {
+ public:
+  ColumnReader(Engine& engine, std::span<const ObservationInput> inputs, std::size_t size)
+      : engine_(engine), inputs_(inputs), size_(size) {}
+
+  /// `target` is filled by the end of the next call of `add` or `finish`.
+  template <class T, class Read>
+  void add(Array<T>& target, Read read) {
+    const auto reserved = std::make_shared<Future<Array<T>>>(run_on_host<Reserve>(
+        engine_, [&engine = engine_, size = size_] { return with_its_pages(engine.array<T>(size)); }));
+    finish();
+    pending_ = [this, &target, read, reserved] {
+      target = reserved->get();
+      T* next = target.data();
+      for (const ObservationInput& input : inputs_) {
+        const std::span<T> own(next, input.size());
+        if (!own.empty()) read(input, own);
+        next += own.size();
+      }
+    };
   }
-  return values;
-}
+
+  /// Leaves `target` empty if no input has the column.
+  template <class Real>
+  void add(Array<Real>& target, ObservationInput::Column column, float neutral) {
+    const auto has_it = [column](const ObservationInput& input) { return input.read[column] != nullptr; };
+    if (std::none_of(inputs_.begin(), inputs_.end(), has_it)) return;
+    add(target, [=](const ObservationInput& input, std::span<Real> own) {
+      if (has_it(input)) return input.read[column](own);
+      std::fill(own.begin(), own.end(), neutral);
+    });
+  }
+
+  void finish() {
+    if (pending_) std::exchange(pending_, nullptr)();
+  }
+
+ private:
+  template <class T>
+  static Array<T> with_its_pages(Array<T> values) {
+    for (std::size_t i = 0; i < values.size(); i += 4096 / sizeof(T)) values[i] = {};
+    return values;
+  }
+
+  Engine& engine_;
+  std::span<const ObservationInput> inputs_;
+  std::size_t size_;
+  std::function<void()> pending_;
+};
 
 }  // namespace
 
@@ -42,28 +82,26 @@ bragg::Observations read_observations(Engine& engine, std::span<const Observatio
   if (size > bragg::most_observations) throw InputError("there are more than 2^31 observations");
   if (has_sweeps && has_stills)
     throw InputError("some inputs are sweeps and some are stills, which cannot be merged together");
-  all.hkl = engine.array<bragg::Hkl>(size);
-  bragg::Hkl* next = all.hkl.data();
-  for (const ObservationInput& input : inputs) {
-    const std::size_t count = input.size();
-    if (count > 0) input.read_hkl({next, count});
-    next += count;
-  }
-  const auto reals = [&](ObservationInput::Column column, float neutral) -> bragg::Reals {
-    if (has_doubles && !has_sweeps) return read_column<double>(engine, inputs, size, column, neutral);
-    return read_column(engine, inputs, size, column, neutral);
+  ColumnReader reader(engine, inputs, size);
+  reader.add(all.hkl, [](const ObservationInput& input, std::span<bragg::Hkl> own) { input.read_hkl(own); });
+  const auto add_reals = [&](bragg::Reals& target, ObservationInput::Column column, float neutral) {
+    if (has_doubles && !has_sweeps) return reader.add(target.emplace<Array<double>>(), column, neutral);
+    reader.add(target.emplace<Array<float>>(), column, neutral);
   };
-  all.intensity = reals(ObservationInput::intensity, NAN);
-  all.sigma = reals(ObservationInput::sigma, NAN);
-  all.background = reals(ObservationInput::background, NAN);
-  all.rlp = reals(ObservationInput::rlp, 1);
-  all.partiality = read_column(engine, inputs, size, ObservationInput::partiality, 1.0F);
-  all.dpsi = read_column(engine, inputs, size, ObservationInput::dpsi, 0.0F);
-  all.phi = read_column(engine, inputs, size, ObservationInput::phi, 0.0F);
+  add_reals(all.intensity, ObservationInput::intensity, NAN);
+  add_reals(all.sigma, ObservationInput::sigma, NAN);
+  add_reals(all.background, ObservationInput::background, NAN);
+  add_reals(all.rlp, ObservationInput::rlp, 1);
+  reader.add(all.partiality, ObservationInput::partiality, 1);
+  reader.add(all.dpsi, ObservationInput::dpsi, 0);
+  reader.add(all.phi, ObservationInput::phi, 0);
+  reader.finish();
   for (const ObservationInput::Column column : {ObservationInput::flux, ObservationInput::fit_share}) {
     if (!has_sweeps || (column == ObservationInput::flux && !applies_flux)) continue;
-    const Array<float> divisors = read_column(engine, inputs, size, column, 1.0F),
-                       rlp = std::get<Array<float>>(all.rlp);
+    Array<float> divisors;
+    reader.add(divisors, column, 1);
+    reader.finish();
+    const Array<float> rlp = std::get<Array<float>>(all.rlp);
     for (std::size_t i = 0; i < divisors.size(); ++i)
       divisors[i] = (rlp.empty() ? 1 : rlp[i]) / (std::isnan(divisors[i]) ? 1 : divisors[i]);
     if (!divisors.empty()) all.rlp = divisors;
