@@ -52,7 +52,9 @@ class AtomGrids {
 
  private:
   void list_gaussians(const std::map<int, FormFactor>& form_factors) {
-    gaussians_.reserve(2 * contents_.atoms.size());
+    std::size_t most_terms = 0;
+    for (const auto& [element, terms] : form_factors) most_terms = std::max(most_terms, terms.size());
+    gaussians_.reserve(most_terms * contents_.atoms.size());
     for (std::size_t i = 0; i < contents_.atoms.size(); ++i) {
       const Atom& atom = contents_.atoms[i];
       const std::array b = atom.u ? eigenvalues(b_per_u * *atom.u) : std::array{atom.b_factor, 0.0, atom.b_factor};
@@ -70,6 +72,7 @@ class AtomGrids {
     const double blur = aliasing * d_min_ * d_min_ / (oversampling * (oversampling - 1)) - sharpest;
     const double spacing = d_min_ / (2 * oversampling);
     std::array<std::vector<Vec3>, most_levels> positions;
+    std::array<std::int32_t, most_levels> latest_atom{};
     std::array<double, most_levels> widest{};
     for (Gaussian& gaussian : gaussians_) {
       // A grid resolves twice its spacing h, where a B factor has the exponent B / 16h².
@@ -79,7 +82,10 @@ class AtomGrids {
       while (gaussian.level + 1 < most_levels && fades_on(gaussian.level + 1)) ++gaussian.level;
       gaussian.b += blur;
       gaussian.widest += blur;
-      positions[gaussian.level].push_back(contents_.fractions[gaussian.atom]);
+      std::vector<Vec3>& own = positions[gaussian.level];
+      if (own.empty()) own.reserve(contents_.atoms.size());
+      if (std::exchange(latest_atom[gaussian.level], gaussian.atom) != gaussian.atom || own.empty())
+        own.push_back(contents_.fractions[gaussian.atom]);
       widest[gaussian.level] = std::max(widest[gaussian.level], gaussian.widest);
     }
     std::array<int, most_levels> layer_of{};
@@ -114,6 +120,8 @@ class AtomGrids {
         .lmin = {0}, .lmax = {0}, .nsgf_set = {1}, .first_sgf = {0}, .nsgf = 1, .zet = {0}, .sphi = {1}};
     std::vector<int> level, atom;
     std::vector<double> radius;
+    for (std::vector<int>* column : {&level, &atom}) column->reserve(gaussians_.size());
+    for (std::vector<double>* column : {&radius, &basis.zet, &basis.sphi}) column->reserve(gaussians_.size() + 1);
     for (const Gaussian& gaussian : gaussians_) {
       if (contents_.atoms[gaussian.atom].u) continue;
       const double per_b = 4 * pi / gaussian.widest;
@@ -135,7 +143,8 @@ class AtomGrids {
     std::vector<int> counting(std::max(atoms, level.size() + 1));
     std::iota(counting.begin(), counting.end(), 0);
     const std::vector<int> zeros(counting.size());
-    const std::vector<double> rab(3 * level.size());
+    const Array<double> rab = item_.engine().array<double>(3 * level.size());  // The pool spares page faults.
+    std::ranges::fill(rab, 0.0);
     const std::span<const int> none = std::span{zeros}.first(level.size());
     const std::span<const int> primitive = std::span{counting}.subspan(1, level.size());
     const grid::TaskList list(item_.engine(),

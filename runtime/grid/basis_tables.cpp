@@ -39,6 +39,12 @@ void check_set(const BasisSet& basis, std::size_t kind, std::size_t set) {
 }  // namespace
 
 BasisTables::BasisTables(std::span<const BasisSet> basis_sets) {
+  // Exact for s shells, of which a density has one for each of its Gaussians.
+  std::size_t exponents = 0;
+  for (const BasisSet& basis : basis_sets) exponents += basis.zet.size();
+  primitives.reserve(exponents);
+  starts.reserve(3 * exponents);
+  weights.reserve(2 * exponents);
   for (const BasisSet& basis : basis_sets) {
     const std::size_t kind = kinds.size();
     check_shapes(basis, kind);

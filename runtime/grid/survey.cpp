@@ -189,7 +189,9 @@ void Survey::order_blocks() {
     if (blocks[block].pairs > 0) used_blocks.push_back(static_cast<std::int32_t>(block));
   }
   matrix_size = problem.matrix_size.value_or(matrix_size);
-  std::ranges::stable_sort(used_blocks, {}, [&](int block) { return std::pair{offsets[block], blocks[block].size}; });
+  const auto place_of = [&](int block) { return std::pair{offsets[block], blocks[block].size}; };
+  if (!std::ranges::is_sorted(used_blocks, {}, place_of)) std::ranges::stable_sort(used_blocks, {}, place_of);
+  clusters.reserve(used_blocks.size());
   std::int64_t end = 0;
   for (std::size_t i = 0; i < used_blocks.size(); ++i) {
     const int block = used_blocks[i];
