@@ -109,6 +109,10 @@ struct Variety {
     if (task.degree > degree) degree = task.degree;
     rules[static_cast<int>(task.rule)] = true;
   }
+  void add(const Variety& other) {
+    if (other.degree > degree) degree = other.degree;
+    for (int rule = 0; rule < 3; ++rule) rules[rule] = rules[rule] || other.rules[rule];
+  }
   bool has(Rule rule) const { return rules[static_cast<int>(rule)]; }
 };
 

@@ -1,5 +1,5 @@
 ewald_library(ewald_grid
-  SOURCES basis_tables.cpp collocation.cpp function.cpp grid.cpp integration.cpp passes.cpp placement.cpp plan.cpp
+  SOURCES basis_tables.cpp collocation.cpp cuts.cpp function.cpp grid.cpp integration.cpp passes.cpp placement.cpp plan.cpp
           survey.cpp variables.cpp
   PUBLIC ewald_engine ewald_grid_codelets
   PRIVATE fmt::fmt)

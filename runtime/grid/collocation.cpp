@@ -7,6 +7,7 @@
 #include "codelets/grid/collocate.hpp"
 #include "codelets/grid/pad.hpp"
 #include "runtime/engine/reduction.hpp"
+#include "runtime/grid/cuts.hpp"
 #include "runtime/grid/graphs.hpp"
 #include "runtime/grid/passes.hpp"
 

@@ -1,20 +1,22 @@
 #include "runtime/grid/plan.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <functional>
 #include <numeric>
 
-#include "codelets/grid/coefficients.hpp"
+#include "runtime/engine/host_task.hpp"
+#include "runtime/grid/cuts.hpp"
 #include "runtime/grid/survey.hpp"
 
 namespace ewald::grid {
 namespace {
 
-/// Bounds a GPU's scratch memory, in doubles.
-constexpr double most_chunk_results = 6e6;
-/// A chunk makes a task for each level and more, so it takes this many of the engine's grains.
-constexpr double grains_per_chunk = 4;
 constexpr std::size_t lookahead = 16;  // In tasks.
+
+struct SortLevel {
+  static constexpr char name[] = "grid.sort_level";
+  static constexpr double seconds = 4e-3;
+};
 
 /// Turns counts into the first index of each, for a counting sort.
 template <class Counts>
@@ -59,57 +61,8 @@ class Planner {
     return table_of(copy, name);
   }
 
-  /// A call may take 100 MB and four times its inputs and outputs. The tables use up most of the tasks' part of that.
-  double coefficient_budget() const {
-    double values = 1.5e6 + 2.0 * static_cast<double>(survey_.pairs);
-    for (const int block : survey_.used_blocks) values += static_cast<double>(survey_.blocks[block].size);
-    for (const Level& level : problem_.levels) values += static_cast<double>(level.size());
-    return values;
-  }
-
-  /// Sets the sections, and returns the used blocks of each chunk.
-  std::vector<Range> cut_blocks() {
-    const std::vector<Range>& clusters = survey_.clusters;
-    if (clusters.empty()) {
-      plan_.sections = {{0, 1}};
-      return {Range{}};
-    }
-    std::vector<double> seconds(clusters.size()), coefficients(clusters.size());
-    double results = 0;
-    Cost whole = plan_.cost(0);
-    for (std::size_t c = 0; c < clusters.size(); ++c) {
-      for (const int block : std::span{survey_.used_blocks}.subspan(clusters[c].first, clusters[c].count)) {
-        const Survey::BlockUse& use = survey_.blocks[block];
-        const Cost matrix = Coefficients::cost_of(use.results);  // With high shells, most of a call.
-        whole = whole + matrix;
-        seconds[c] += matrix.cpu + Work{static_cast<double>(use.pairs), use.points, use.points}.cost(0).cpu;
-        coefficients[c] += use.coefficients;
-        results += use.results;
-      }
-    }
-    const auto count_for = [](double amount, double share) {
-      return static_cast<std::size_t>(std::min<double>(std::ceil(amount / share), max_chunks));
-    };
-    plan_.coefficient_budget = coefficient_budget();
-    const double all_coefficients = std::accumulate(coefficients.begin(), coefficients.end(), 0.0);
-    const std::vector<Range> sections = cut_evenly(coefficients, count_for(all_coefficients, plan_.coefficient_budget));
-    const auto grains = static_cast<double>(Item(engine_).split(whole, clusters.size()).size());
-    const std::size_t wanted = std::max(count_for(grains, grains_per_chunk), count_for(results, most_chunk_results));
-    const std::size_t each = std::min((wanted - 1) / sections.size() + 1, max_chunks / sections.size());
-    std::vector<Range> chunks;
-    for (const Range& section : sections) {
-      const std::vector<Range> own = cut_evenly(std::span{seconds}.subspan(section.first, section.count), each);
-      plan_.sections.push_back({chunks.size(), own.size()});
-      for (const Range& range : own) {
-        const std::size_t first = clusters[section.first + range.first].first;
-        chunks.push_back({first, clusters[section.first + range.end() - 1].end() - first});
-      }
-    }
-    return chunks;
-  }
-
   void make_chunks() {
-    const std::vector<Range> ranges = cut_blocks();
+    const std::vector<Range> ranges = cut_blocks(engine_, survey_, plan_);
     const auto start_of = [&](std::size_t chunk) -> std::size_t {
       if (chunk == ranges.size()) return plan_.matrix_size;
       return chunk == 0 ? 0 : problem_.block_offsets[survey_.used_blocks[ranges[chunk].first]];
@@ -218,18 +171,67 @@ class Planner {
     return indices;
   }
 
+  /// Where sort_range puts each task.
+  struct Sorted {
+    std::vector<std::int32_t> indices;
+    Array<Pair> pairs;
+    Array<Footprint> footprints;
+    std::vector<std::uint16_t> piece_of_footprint;
+    std::vector<std::int32_t> block_of_pair;
+  };
+  /// A range's own sums, so that cores share no cache lines.
+  struct Tally {
+    std::vector<Piece> pieces;  // By chunk and level.
+    decltype(Plan::tasks_by_rule_and_degree) counts{};
+  };
+
+  /// Levels write to separate parts of the tables. In a long list that is in their order, as CP2K's are, each gets a
+  /// core.
+  std::vector<Range> independent_ranges() const {
+    const std::span<const int> levels = problem_.tasks.level;
+    const Workers workers = engine_.workers();
+    if (levels.size() < fewest_shared_tasks || workers.cpu + workers.host_only < 2 || !std::ranges::is_sorted(levels)) {
+      return {{0, levels.size()}};
+    }
+    std::vector<Range> ranges;
+    for (std::size_t first = 0; first < levels.size(); first = ranges.back().end()) {
+      ranges.push_back({first, std::ranges::equal_range(levels, levels[first]).size()});
+    }
+    return ranges;
+  }
+
   void sort_tasks() {
-    const std::vector<std::int32_t> indices = index_footprints();
-    const Tasks& list = problem_.tasks;
-    const Array<Pair> pairs = engine_.array<Pair>(survey_.pairs);
-    const Array<Footprint> footprints = engine_.array<Footprint>(survey_.pairs);
-    std::vector<std::uint16_t> piece_of_footprint(survey_.pairs);
-    std::vector<std::int32_t> block_of_pair(survey_.pairs);
+    Sorted sorted{index_footprints(), engine_.array<Pair>(survey_.pairs), engine_.array<Footprint>(survey_.pairs),
+                  std::vector<std::uint16_t>(survey_.pairs), std::vector<std::int32_t>(survey_.pairs)};
     for (std::size_t level = 0; level < levels_; ++level) {
       plan_.levels[level].layer_weights.resize((problem_.levels[level].npts_local[2] + layer_planes - 1) /
                                                layer_planes);
     }
-    for (std::size_t task = 0; task < survey_.tasks.size(); ++task) {
+    const std::vector<Range> ranges = independent_ranges();
+    std::vector<Tally> tallies(ranges.size());
+    if (ranges.size() == 1) {
+      tallies[0] = sort_range(ranges[0], sorted);
+    } else {
+      Item item(engine_);
+      for (std::size_t i = 0; i < ranges.size(); ++i) {
+        item.submit<HostTask<SortLevel>>([&, i] { tallies[i] = sort_range(ranges[i], sorted); });
+      }
+      item.finish().get();
+    }
+    for (const Tally& tally : tallies) book(tally);
+    plan_.pairs = table_of(sorted.pairs, "task list");
+    plan_.footprints = table_of(sorted.footprints, "task list");
+    plan_.shapes = copy_of(survey_.shapes, "task list");
+    order_footprints(sorted.piece_of_footprint);
+    list_members(sorted.block_of_pair);
+  }
+
+  Tally sort_range(Range tasks, Sorted& sorted) {
+    auto& [indices, pairs, footprints, piece_of_footprint, block_of_pair] = sorted;
+    const Tasks& list = problem_.tasks;
+    std::vector<std::int32_t> next_pair = next_pair_;
+    Tally tally{std::vector<Piece>(plan_.chunks.size() * levels_)};
+    for (std::size_t task = tasks.first; task < tasks.end(); ++task) {
       const auto [place, shells] = survey_.keys[task];
       if (place == Survey::skipped) continue;
       const Survey::Task& noted = survey_.tasks[task];
@@ -238,7 +240,7 @@ class Planner {
       const Home home = home_of(task);
       const int level = level_of(task);
       const std::size_t key = group_key(home.chunk, shells, level);
-      const std::int32_t pair = next_pair_[key]++;
+      const std::int32_t pair = next_pair[key]++;
       __builtin_prefetch(pairs.data() + std::min<std::size_t>(pair + 4, pairs.size()), 1);
       const double* const rab = &list.rab[3 * task];
       pairs[pair] = {{rab[0], rab[1], rab[2]}, noted.a, noted.b, home.index, group_of_key_[key]};
@@ -252,24 +254,33 @@ class Planner {
       footprint.group = group_of_key_[key];
       footprint.pair = pair;
       footprint.degree = static_cast<std::uint8_t>(survey_.shells[shells].degree());
-      piece_of_footprint[index] = static_cast<std::uint16_t>(home.chunk * levels_ + level);
+      const std::size_t piece = home.chunk * levels_ + level;
+      piece_of_footprint[index] = static_cast<std::uint16_t>(piece);
       add_work(footprint, placement.points(list.radius[task], footprint.mask), plan_.levels[level],
-               plan_.chunks[home.chunk].pieces[level]);
+               tally.pieces[piece]);
+      ++tally.counts[footprint.rule == Rule::stepped ? 0 : 1][footprint.degree];
     }
-    plan_.pairs = table_of(pairs, "task list");
-    plan_.footprints = table_of(footprints, "task list");
-    plan_.shapes = copy_of(survey_.shapes, "task list");
-    order_footprints(piece_of_footprint);
-    list_members(block_of_pair);
+    return tally;
   }
 
-  void add_work(const Footprint& footprint, double points, LevelPlan& level, Piece& piece) {
+  static void add_work(const Footprint& footprint, double points, LevelPlan& level, Piece& piece) {
     piece.work += {1, points, points * footprint.degree};
     piece.variety.add(footprint);
-    level.variety.add(footprint);
     const std::size_t layer = footprint.cell[2] / layer_planes;
     if (layer < level.layer_weights.size()) level.layer_weights[layer] += points;
-    ++plan_.tasks_by_rule_and_degree[footprint.rule == Rule::stepped ? 0 : 1][footprint.degree];
+  }
+
+  void book(const Tally& tally) {
+    for (std::size_t i = 0; i < tally.pieces.size(); ++i) {
+      Piece& piece = plan_.chunks[i / levels_].pieces[i % levels_];
+      piece.work += tally.pieces[i].work;
+      piece.variety.add(tally.pieces[i].variety);
+      plan_.levels[i % levels_].variety.add(piece.variety);
+    }
+    for (std::size_t rule = 0; rule < tally.counts.size(); ++rule) {
+      auto& counts = plan_.tasks_by_rule_and_degree[rule];
+      std::ranges::transform(counts, tally.counts[rule], counts.begin(), std::plus{});
+    }
   }
 
   void order_footprints(const std::vector<std::uint16_t>& piece_of_footprint) {
@@ -357,18 +368,6 @@ class Planner {
 };
 
 }  // namespace
-
-std::vector<Range> cut_evenly(std::span<const double> weights, std::size_t parts) {
-  const double share = std::accumulate(weights.begin(), weights.end(), 0.0) / static_cast<double>(parts);
-  std::vector<Range> ranges;
-  double before = 0;
-  for (std::size_t i = 0, latest = 0; i < weights.size(); before += weights[i++]) {
-    const std::size_t part = std::min(static_cast<std::size_t>((before + weights[i] / 2) / share), parts - 1);
-    if (std::exchange(latest, part) != part || i == 0) ranges.push_back({i, 0});
-    ++ranges.back().count;
-  }
-  return ranges;
-}
 
 Plan::Plan(Engine& engine, Survey&& survey) { Planner(engine, survey, *this).run(); }
 Plan::Plan(Engine& engine, const Problem& problem) : Plan(engine, Survey(engine, problem)) {}

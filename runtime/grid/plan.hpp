@@ -45,8 +45,8 @@ struct ChunkPlan {
   std::vector<Piece> pieces;
 };
 
-/// At most this many ranges of about equal weight. Weights are positive.
-std::vector<Range> cut_evenly(std::span<const double> weights, std::size_t parts);
+/// A shorter list is sorted before other cores would have woken.
+inline constexpr std::size_t fewest_shared_tasks = 50'000;
 
 struct Survey;
 

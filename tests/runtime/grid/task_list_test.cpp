@@ -81,6 +81,51 @@ std::pair<double, double> dot(const Values& x, const Values& y) {
   return sums;
 }
 
+/// Every task this many times in a row, and the levels in order.
+Sample repeated_by_level(Sample sample, std::size_t times) {
+  std::vector<std::size_t> order(sample.level.size() * times);
+  for (std::size_t i = 0; i < order.size(); ++i) order[i] = i / times;
+  std::ranges::stable_sort(order, {}, [&](std::size_t task) { return sample.level[task]; });
+  const auto reorder = [&](auto& column, std::size_t width) {
+    const auto once = std::exchange(column, {});
+    for (const std::size_t task : order) column.insert(column.end(), &once[width * task], &once[width * task] + width);
+  };
+  for (std::vector<int>* column : {&sample.level, &sample.block, &sample.iatom, &sample.iset, &sample.ipgf,
+                                   &sample.jatom, &sample.jset, &sample.jpgf, &sample.border_mask}) {
+    reorder(*column, 1);
+  }
+  reorder(sample.radius, 1);
+  reorder(sample.rab, 3);
+  return sample;
+}
+
+/// It also has more tasks than a GPU's warps are dealt at the start.
+TEST(GridTaskList, ALongListIsTheSumOfItsTasks) {
+  const Sample once = make_sample({.tasks = 50, .lmax = 1, .steps = 2});
+  const std::size_t times = fewest_shared_tasks / once.level.size() + 1;
+  const Sample sample = repeated_by_level(once, times);
+  const auto multiple = [&](const Values& values) { return combined(static_cast<double>(times), values, 0, values); };
+  Engine& engine = shared_engine();
+  const TaskList list(engine, sample.problem());
+  EXPECT_TRUE(
+      is_close(collocate(engine, list, sample, Function::AB), multiple(joined(reference::collocate(once, "AB")))));
+  EXPECT_TRUE(is_close(integrate(engine, list, sample, {}).hab, multiple(reference::integrate(once, false).hab)));
+}
+
+TEST(GridTaskList, CoresSortALongListByLevelAndGiveTheBitsOfOne) {
+  const Sample once = make_sample({.cell = Cell::skewed, .tasks = 50, .lmax = 0, .steps = 2});
+  const Sample sample = repeated_by_level(once, fewest_shared_tasks / once.level.size() + 1);
+  const auto results_on = [&](int cpus, std::size_t sorting_tasks) {
+    Engine& engine = testing::fresh_engine({.cpus = cpus, .gpus = 0});
+    const Counts counts = TaskList(engine, sample.problem()).counts(Function::AB);
+    EXPECT_EQ(engine.take_statistics().codelets["grid.sort_level"].cpu, sorting_tasks);
+    return std::pair{counts, all_results(engine, sample)};
+  };
+  const auto alone = results_on(1, 0);
+  EXPECT_TRUE(results_on(3, std::set(once.level.begin(), once.level.end()).size()) == alone);
+  testing::stop_engine();
+}
+
 TEST(GridTaskList, MatchesTheReferenceWhileOneListIsReplacedByOthersOfAnySize) {
   Engine& engine = shared_engine();
   TaskList list(engine, make_sample({.tasks = 2}).problem());
