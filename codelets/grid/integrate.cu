@@ -369,6 +369,7 @@ void launch(Stream stream, Job job) {
 void Integrate::cuda(Stream stream, const Params& params, In<std::int32_t> order, In<Footprint> footprints,
                      In<std::int32_t> shapes, In<Group> groups, In<double> padded, Out<double> moments,
                      Scratch<std::uint32_t> tickets) {
+  if (params.count == 0) return;
   const int degree = params.variety.degree + params.added_degree;
   const int values = WarpMemory::values(degree);
   const Job job{params,          values + values % 2, order.data + params.first,

@@ -27,7 +27,12 @@ class ColumnReader {
   void add(Array<T>& target, Read read) {
     const auto reserved = std::make_shared<Future<Array<T>>>(run_on_host<Reserve>(
         engine_, [&engine = engine_, size = size_] { return with_its_pages(engine.array<T>(size)); }));
-    finish();
+    try {
+      finish();
+    } catch (...) {
+      reserved->wait();  // It uses the engine.
+      throw;
+    }
     pending_ = [this, &target, read, reserved] {
       target = reserved->get();
       T* next = target.data();

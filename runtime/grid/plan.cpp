@@ -195,7 +195,8 @@ class Planner {
     }
     std::vector<Range> ranges;
     for (std::size_t first = 0; first < levels.size(); first = ranges.back().end()) {
-      ranges.push_back({first, std::ranges::equal_range(levels, levels[first]).size()});
+      const std::size_t end = std::ranges::upper_bound(levels, levels[first]) - levels.begin();
+      ranges.push_back({first, end - first});
     }
     return ranges;
   }

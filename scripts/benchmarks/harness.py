@@ -44,7 +44,7 @@ class Bench:
     machine: Machine
     results_file: Path | None
     with_ncu: bool = False
-    last_gpu_command: list[str | Path] = field(default_factory=list)
+    gpu_commands: dict[str, list[str | Path]] = field(default_factory=dict)  # Each driver's last, since the last row.
     shared: Path = field(default_factory=lambda: Path(os.environ["EWALD_SHARED"]))
     programs: Path = field(default_factory=lambda: Path(os.environ["EWALD_BUILD_DIR"]) / "bin")
     remarks: list[str] = field(default_factory=list)
@@ -73,8 +73,8 @@ class Bench:
         stats = self.scratch / "stats.json"
         command = [self.programs / driver, *arguments, *SETUPS[setup], *self.extra_options, "--quiet"]
         execute(*command, "--repeat", str(repeat), "--stats", stats)
-        if setup == "gpu":
-            self.last_gpu_command = command
+        if setup == "gpu" and "--trace" not in arguments:  # A profiled run would spoil the recording.
+            self.gpu_commands[driver] = command
         statistics: Statistics = json.loads(stats.read_text())
         return statistics
 
@@ -95,6 +95,7 @@ class Bench:
             row = Row(workload, setup, checked(), baseline, self.remarks)
         except Failure as failure:
             self.failures += 1
+            self.gpu_commands = {}
             print(f"{workload:44} {setup:6} FAILED: {failure}")
             return None
         share = self.machine.share_of_floor(row)
@@ -104,12 +105,12 @@ class Bench:
         print(line.rstrip())
         self.machine.rows.append(row)
         self.save()
-        if self.with_ncu and self.last_gpu_command:
-            self.print_kernels()
+        commands, self.gpu_commands = self.gpu_commands, {}
+        for command in commands.values() if self.with_ncu and setup == "gpu" else []:
+            self.print_kernels(command)
         return row.seconds
 
-    def print_kernels(self) -> None:
-        command, self.last_gpu_command = self.last_gpu_command, []
+    def print_kernels(self, command: list[str | Path]) -> None:
         try:
             print(profile(command, self.scratch / "ncu.csv"))
         except ValueError as error:

@@ -24,7 +24,7 @@ Launch = dict[str, float]
 
 def short_name(signature: str) -> str:
     """Without namespaces and arguments. ncu writes an unnamed namespace in two ways."""
-    return re.sub(r"^void |\w+::(<unnamed>::)?|unnamed>::|\(.*", "", signature)[:NAME_WIDTH]
+    return re.sub(r"^void |\w+::(<unnamed>::)?|unnamed>::|\([^()]*\)$", "", signature)[:NAME_WIDTH]
 
 
 def read_launches(text: str) -> dict[str, list[Launch]]:
@@ -37,10 +37,10 @@ def read_launches(text: str) -> dict[str, list[Launch]]:
     return launches
 
 
-def table(launches: dict[str, list[Launch]]) -> str:
+def table(program: str, launches: dict[str, list[Launch]]) -> str:
     """The longest first. A launch weighs as much as it takes."""
     totals = {name: sum(launch[TIME] for launch in own) for name, own in launches.items()}
-    lines = [f"  {'kernel':{NAME_WIDTH}} launches {'in all':>12}" + "".join(f"{unit:>8}" for unit in UNITS)]
+    lines = [f"  {program:{NAME_WIDTH}} launches {'in all':>12}" + "".join(f"{unit:>8}" for unit in UNITS)]
     for name, total in sorted(totals.items(), key=lambda entry: -entry[1]):
         shares = (sum(launch[key] * launch[TIME] for launch in launches[name]) / total for key in UNITS.values())
         line = f"  {name:{NAME_WIDTH}} {len(launches[name]):8} {total / 1e6:9.3f} ms"
@@ -56,5 +56,5 @@ def profile(command: Sequence[str | Path], log: Path) -> str:
     # The status says nothing, since the driver may be killed.
     result = subprocess.run(["ncu", *options, "--log-file", log, *command], check=False, capture_output=True, text=True)
     if launches := read_launches(log.read_text()):
-        return table(launches)
+        return table(Path(command[0]).name, launches)
     raise ValueError(f"ncu measured no kernel\n{log.read_text()}{result.stdout}{result.stderr}")

@@ -71,8 +71,9 @@ TEST_F(Publish, EveryTimeInTheManualHasAFloorThatItDoesNotBeat) {
   }
 }
 
-/// What the benchmarks make of an ncu that logs these rows.
-Outcome profile_with(const std::string& rows) {
+/// Three rows of a driver that does nothing, under an ncu that logs these launches. Only the last is a sound one on a
+/// GPU.
+Outcome profile_with(const std::string& launches) {
   const TemporaryFolder folder;
   const std::string script = R"(#!/bin/bash
 while [ "$1" != --log-file ]; do [ "$1" != --metrics ] || metrics=$2; shift; done
@@ -80,29 +81,43 @@ cat >"$2" <<END
 ==PROF== Connected to $3
 "ID","Kernel Name","${metrics//,/\",\"}"
 "","","ns","%","%","%","%","%"
-)" + rows + "END\n";
+)" + launches + "END\n";
   std::filesystem::permissions(folder.write("ncu", script), std::filesystem::perms::owner_all);
+  folder.write("stats.json", "{}");
+  const char* const rows = R"(
+from benchmarks.harness import *
+folder = Path(sys.argv[1])
+bench = Bench([], [], folder, [], Machine("", {}), None, with_ncu=True, shared=folder, programs=Path("/bin"))
+def row(setup, is_right):
+    bench.drive(setup, 1, "true")
+    if not is_right: raise Failure("wrong")
+    return 1.0
+bench.time("failed", "gpu", lambda: row("gpu", False))
+bench.time("on cores", "cores", lambda: row("cores", True))
+print("last row")
+bench.time("sound", "gpu", lambda: row("gpu", True))
+print(bench.failures, "failed")
+)";
   return run_program({"env", "PATH=" + folder.path().string() + ":/usr/bin:/bin",
-                      "PYTHONPATH=" + source_path("scripts").string(), "python3", "-c",
-                      "import sys; from benchmarks.kernels import *; print(profile(['driver'], Path(sys.argv[1])))",
-                      folder / "log"});
+                      "PYTHONPATH=" + source_path("scripts").string(), "python3", "-c", rows, folder.path()});
 }
 
 TEST(KernelProfile, WeighsLaunchesByTheirTimeAndPutsTheLongestKernelFirst) {
-  const Outcome outcome = profile_with(R"csv("0","unnamed>::pad(int)","500,000","1","2","3","4","5"
+  const Outcome outcome = profile_with(R"csv("0","unnamed>::pad<(int)4>(int)","500,000","1","2","3","4","5"
 "1","void grid::<unnamed>::sum<grid::<unnamed>::Kind<1, 4>>(Job)","1,000,000","80","0","4","8","100"
 "2","void unnamed>::sum<unnamed>::Kind<1, 4>>(Job)","3,000,000","40","20","4","0","0"
 )csv");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(std::regex_replace(outcome.out, std::regex(" +"), " "),
               ::testing::EndsWith("\n sum<Kind<1, 4>> 2 4.000 ms 50 % 15 % 4 % 2 % 25 %\n"
-                                  " pad 1 0.500 ms 1 % 2 % 3 % 4 % 5 %\n"));
+                                  " pad<(int)4> 1 0.500 ms 1 % 2 % 3 % 4 % 5 %\n1 failed\n"));
+  EXPECT_GT(outcome.out.find("launches"), outcome.out.find("last row"));
 }
 
 TEST(KernelProfile, FailsInTheProfilersWordsIfNothingWasMeasured) {
   const Outcome outcome = profile_with("==ERROR== ERR_NVGPUCTRPERM\n");
-  EXPECT_NE(outcome.status, 0);
-  EXPECT_THAT(outcome.err, ::testing::AllOf(HasSubstr("ncu measured no kernel"), HasSubstr("ERR_NVGPUCTRPERM")));
+  EXPECT_THAT(outcome.out, ::testing::AllOf(HasSubstr("ncu measured no kernel"), HasSubstr("ERR_NVGPUCTRPERM"),
+                                            HasSubstr("2 failed")));
 }
 
 }  // namespace

@@ -266,12 +266,30 @@ TEST_P(GridCodelets, IntegrateGivesTheMomentsOfThePotential) {
           run_on<Integrate>(GetParam(), {f.plan.levels[level].lattice, piece.first, piece.count, added, piece.variety},
                             f.plan.order.values, f.plan.footprints.values, f.plan.shapes.values, f.plan.groups.values,
                             f.padded(level), moments.emplace_back(expected.back().size()),
-                            std::vector<std::uint32_t>(1, 7));
+                            std::vector<std::uint32_t>(1));
         }
       }
       EXPECT_TRUE(is_close(joined(moments), joined(expected))) << recipe.name << ", adding degree " << added;
     }
   }
+}
+
+/// A GPU deals out the first tasks, here all the same one. Its warps draw the last with tickets.
+TEST_P(GridCodelets, IntegrateReachesTheEndOfALongPieceWhateverItsScratchHolds) {
+  Fixture& f = fixture_of(all_recipes()[0]);
+  const std::vector<Piece>& pieces = f.plan.chunks[0].pieces;
+  const std::size_t level = std::ranges::max_element(pieces, {}, &Piece::count) - pieces.begin();
+  const Piece& piece = pieces[level];
+  ASSERT_GT(piece.count, 1);
+  constexpr int count = 4000;
+  std::vector<std::int32_t> order(count, f.plan.order.values[piece.first]);
+  std::copy_n(&f.plan.order.values[piece.first], piece.count, order.end() - piece.count);
+  const Values expected = f.moments(0)[0][level];
+  Values moments(expected.size());
+  run_on<Integrate>(GetParam(), {f.plan.levels[level].lattice, 0, count, 0, piece.variety}, order,
+                    f.plan.footprints.values, f.plan.shapes.values, f.plan.groups.values, f.padded(level), moments,
+                    std::vector<std::uint32_t>(1, count));
+  EXPECT_TRUE(is_close(moments, expected));
 }
 
 TEST_P(GridCodelets, HabAndForcesRecombineMomentsToTheMatrixAndItsDerivatives) {
