@@ -6,6 +6,8 @@ namespace {
 
 constexpr unsigned strands = Reduction::strands;
 constexpr unsigned block_columns = 32;
+/// With few columns, only the loads that one thread has in flight hide the memory's latency.
+constexpr unsigned batch = 8;
 
 struct Pieces {
   const double* data[Reduction::most_pieces];
@@ -22,10 +24,16 @@ __global__ void __launch_bounds__(strands* block_columns)
     std::size_t leaf = threadIdx.y;
     std::size_t first_leaf = 0;
     for (unsigned piece = 0; piece < pieces.count; first_leaf = pieces.end_leaf[piece++]) {
-#pragma unroll 16  // With few columns, only the loads that one thread has in flight hide the memory's latency.
-      for (; leaf < pieces.end_leaf[piece]; leaf += strands) {
-        own += pieces.data[piece][(leaf - first_leaf) * sum.size + column];
+      const std::size_t end = pieces.end_leaf[piece];
+      const auto value_of = [&](std::size_t i) { return pieces.data[piece][(i - first_leaf) * sum.size + column]; };
+      for (; leaf + (batch - 1) * strands < end; leaf += batch * strands) {
+        double values[batch];
+#pragma unroll
+        for (unsigned i = 0; i < batch; ++i) values[i] = value_of(leaf + i * strands);
+#pragma unroll
+        for (const double value : values) own += value;
       }
+      for (; leaf < end; leaf += strands) own += value_of(leaf);
     }
   }
   partial[threadIdx.y][threadIdx.x] = own;
