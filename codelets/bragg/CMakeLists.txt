@@ -1,5 +1,5 @@
 ewald_library(ewald_bragg_codelets
-  SOURCES frames/decode.cpp frames/decode.cu frames/survey.cpp frames/survey.cu
+  SOURCES frames/decode.cpp frames/decode.cu frames/md5_lanes.cpp frames/survey.cpp frames/survey.cu
           spots/find_spots.cpp spots/find_spots.cu
           index/index.cpp index/index.cu
           integrate/integrate.cpp integrate/integrate.cu integrate/predict.cpp integrate/predict.cu

@@ -1,5 +1,5 @@
 ewald_library(ewald_bragg
-  SOURCES detector_tables.cpp frame.cpp frame_checks.cpp geometry_tables.cpp integrator.cpp
+  SOURCES detector_tables.cpp frame.cpp frame_checks.cpp frame_reads.cpp geometry_tables.cpp integrator.cpp
           pixel_maps.cpp steps.cpp stream.cpp tabulate.cpp
 
           survey/background.cpp survey/rings.cpp survey/shadows.cpp survey/survey.cpp

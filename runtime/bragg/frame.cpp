@@ -1,12 +1,32 @@
 #include "runtime/bragg/frame.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "codelets/bragg/frames/decode_rules.hpp"
+#include "codelets/bragg/frames/md5_lanes.hpp"
 
 namespace ewald::bragg {
 
-void StoredImage::locate_blocks() {
+void check_digests(std::span<StoredImage* const> images) {
+  std::vector<StoredImage*> unchecked;
+  std::vector<std::span<const std::uint8_t>> messages;
+  for (StoredImage* const image : images) {
+    const Packing& packing = image->packing;
+    if (!image->md5 || std::size_t{packing.start} + packing.size > image->bytes.size()) continue;
+    unchecked.push_back(image);
+    messages.emplace_back(image->bytes.data() + packing.start, packing.size);
+  }
+  for (std::size_t first = 0; first < messages.size(); first += md5_lanes) {
+    const std::vector<Md5> digests =
+        md5_of_each(std::span(messages).subspan(first, std::min(md5_lanes, messages.size() - first)));
+    for (std::size_t i = 0; i < digests.size(); ++i) {
+      if (unchecked[first + i]->md5 == digests[i]) unchecked[first + i]->md5.reset();
+    }
+  }
+}
+
+void StoredImage::check() {
   const auto require = [](bool holds, const char* cause) {
     if (!holds) throw DamagedFrame(cause);
   };
@@ -14,6 +34,8 @@ void StoredImage::locate_blocks() {
   const std::size_t end = std::size_t{packing.start} + packing.size;
   require(element == 1 || element == 2 || element == 4, "a pixel must have 1, 2 or 4 bytes");
   require(end <= bytes.size() && end >> 32 == 0, "the pixels are cut short");
+  if (md5) check_digests(std::array{this});
+  require(!md5, "the pixels do not match Content-MD5");
   if (packing.encoding == Encoding::byte_offset) return;
   if (packing.encoding == Encoding::raw)
     return require(packing.size == pixels * element, "the pixels do not fill the image");

@@ -1,11 +1,13 @@
 // What goes into the Integrator, and what comes out.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -32,12 +34,17 @@ struct StoredImage {
   Packing packing;
   int width = 0, height = 0;
 
-  /// Checks the sizes, and finds the blocks of an LZ4 chunk. A reader may call this to take the work off the thread
-  /// that submits. Throws DamagedFrame.
-  void locate_blocks();
+  /// Checks the sizes and the digest, and finds the blocks of an LZ4 chunk. A reader may call this to take the work
+  /// off the thread that submits. Throws DamagedFrame.
+  void check();
   std::vector<std::uint32_t> block_starts;
   std::uint32_t block_bytes = 0;
+  /// The MD5 that the file gives the packed bytes, until they are found to match it.
+  std::optional<std::array<std::uint8_t, 16>> md5{};
 };
+
+/// Drops the digests that match. Sixteen images take no longer than one.
+void check_digests(std::span<StoredImage* const> images);
 
 struct Frame {
   StoredImage image;

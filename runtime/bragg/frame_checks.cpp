@@ -32,7 +32,7 @@ void check_frame(Frame& frame, const DetectorTables& tables, const Settings& set
     throw InputError("an image does not have the detector's " + std::to_string(shape.width) + " x " +
                      std::to_string(shape.height) + " pixels");
   }
-  if (frame.pixels.empty()) frame.image.locate_blocks();
+  if (frame.pixels.empty()) frame.image.check();
 }
 
 void require_on_panel(const model::Detector& detector, int panel, double x, double y) {

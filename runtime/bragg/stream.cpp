@@ -1,75 +1,86 @@
 #include <deque>
 #include <string>
 
+#include "codelets/bragg/frames/md5_lanes.hpp"
+#include "runtime/bragg/frame_reads.hpp"
 #include "runtime/bragg/integrator.hpp"
 #include "runtime/engine/arrivals.hpp"
-#include "runtime/engine/host_task.hpp"
 #include "runtime/engine/ordered_stream.hpp"
 
 namespace ewald::bragg {
 namespace {
 
-struct Read {
-  static constexpr char name[] = "bragg.read";
-  static constexpr double seconds = 2e-3;
-};
-
 /// One feeder's frames, read by tasks ahead of their turn. It is the supply of feed_in_order.
 class Reads {
  public:
-  Reads(const Feeder& feeder, const FrameSource& source, Arrivals& arrivals, std::size_t max_reads)
-      : feeder_(feeder), source_(source), arrivals_(arrivals), max_reads_(max_reads) {
+  /// Frames with digests are read `hashed_groups` groups further ahead, since a group takes long to hash.
+  Reads(const Feeder& feeder, const FrameSource& source, Arrivals& arrivals, std::size_t max_reads,
+        std::size_t hashed_groups)
+      : feeder_(feeder), source_(source), arrivals_(arrivals), max_reads_(max_reads), hashed_groups_(hashed_groups) {
     arrivals.subscribe(Series::waker());
   }
-  /// Waits for the reads that are left, since they call the caller's reader.
-  ~Reads() {
-    for (const Future<Frame>& read : reads_) read.wait();
-  }
-  Reads(const Reads&) = delete;
-  Reads& operator=(const Reads&) = delete;
 
   bool ends_before(std::size_t place) const {
     return arrivals_.have_ended() && feeder_.unit_at(place) >= arrivals_.count();
   }
 
-  bool can_prepare() const { return reads_.size() < max_reads_ && feeder_.unit_at(started_) < arrivals_.count(); }
+  bool can_prepare() const {
+    return waiting_ + group_size() <= max_waiting() && feeder_.unit_at(started_) < arrivals_.count();
+  }
 
   void prepare() {
-    arrivals_.want(feeder_.unit_at(started_ - reads_.size() + max_reads_) + 1);
-    for (; can_prepare(); ++started_) {
-      reads_.push_back(run_on_host<Read>(feeder_.engine(), [&source = source_, index = feeder_.unit_at(started_)] {
-        Frame frame = source.read(index);
-        if (frame.pixels.empty()) frame.image.locate_blocks();
-        return frame;
-      }));
+    arrivals_.want(feeder_.unit_at(started_ - waiting_ + max_waiting()) + 1);
+    while (can_prepare()) {
+      std::vector<std::size_t> indices;
+      while (indices.size() < group_size() && feeder_.unit_at(started_) < arrivals_.count())
+        indices.push_back(feeder_.unit_at(started_++));
+      waiting_ += indices.size();
+      groups_.emplace_back(feeder_.engine(), source_.read, indices);
     }
   }
 
   /// A batch waits for frames that are being read, but not for those that have yet to arrive.
   std::size_t ready(std::size_t wanted) const {
-    const auto end = reads_.begin() + static_cast<std::ptrdiff_t>(std::min(wanted, reads_.size()));
-    return std::all_of(reads_.begin(), end, std::mem_fn(&Future<Frame>::ready)) ? end - reads_.begin() : 0;
+    std::size_t count = 0;
+    for (auto group = groups_.begin(); group != groups_.end() && count < wanted; ++group) {
+      if (!group->ready()) return 0;
+      count += group->size();
+    }
+    return std::min(count, wanted);
   }
 
   Frame take() {
-    Future<Frame> next = std::move(reads_.front());
-    reads_.pop_front();
-    return next.get();
+    --waiting_;
+    has_digests_ = has_digests_ == true || groups_.front().had_digests();
+    if (groups_.front().size() > 1) return groups_.front().take();
+    FrameReads last = std::move(groups_.front());
+    groups_.pop_front();
+    return last.take();
   }
 
  private:
+  /// Until the first frame tells whether there are digests, as many are grouped as would be read anyway.
+  std::size_t group_size() const {
+    if (!has_digests_) return std::min(md5_lanes, max_reads_);
+    return *has_digests_ ? md5_lanes : 1;
+  }
+  std::size_t max_waiting() const { return max_reads_ + (has_digests_ == true ? hashed_groups_ * md5_lanes : 0); }
+
   const Feeder& feeder_;
   const FrameSource& source_;
   Arrivals& arrivals_;
-  std::size_t max_reads_, started_ = 0;
-  std::deque<Future<Frame>> reads_;
+  std::size_t max_reads_, hashed_groups_;
+  std::size_t started_ = 0, waiting_ = 0;
+  std::optional<bool> has_digests_;
+  std::deque<FrameReads> groups_;
 };
 
 void feed_frames(const Feeder& feeder, const Integrator& integrator, std::size_t group_size, const FrameSource& source,
                  Arrivals& arrivals, const Integrator::Receiver& receive) {
   const Workers workers = feeder.workers();
   const std::size_t cores = workers.cpu + workers.host_only, gpus = workers.cuda;
-  Reads reads(feeder, source, arrivals, gpus * group_size + cores);
+  // Hashing is nearly half of the cores' work for a GPU, and a tenth of it if they also process the frames.
+  Reads reads(feeder, source, arrivals, gpus * group_size + cores, 1 + cores / (gpus > 0 ? 3 : 8));
   const auto submit = [&](Series& series, std::size_t /*first*/, std::size_t size) {
     std::vector<std::string> damage(size);  // Of each, and empty for those that could be read.
     std::vector<Frame> frames;

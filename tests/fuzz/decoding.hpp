@@ -24,7 +24,7 @@ struct Decoding {
   explicit Decoding(bragg::StoredImage image) : params{{image.width, image.height}, 1, -5, 1'000'000} {
     std::vector<std::uint8_t>& bytes = stored.emplace_back(image.bytes.begin(), image.bytes.end());
     image.bytes = {nullptr, bytes.data(), bytes.size()};
-    image.locate_blocks();
+    image.check();
     block_starts = image.block_starts;
     params.packings[0] = image.packing;
     if (!block_starts.empty()) {

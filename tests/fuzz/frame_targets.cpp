@@ -69,8 +69,9 @@ EWALD_FUZZ_TARGET(chunks) {
 
 void read_image(std::string_view bytes) {
   const io::ImageFile file(engine(), as_file(bytes));
-  if (file.awaits_digest_check() && bytes.size() % 2 == 0) file.check_digest();
-  decode(file.image());
+  bragg::StoredImage image = file.image();
+  if (bytes.size() % 2 == 1) image.md5.reset();  // Few changed files would get past it.
+  decode(image);
   file.header().scan();
   file.header().geometry({}).detector.validate();
 }

@@ -204,7 +204,7 @@ Survey survey_frames(Engine& engine, const Masks& masks, const FrameSource& sour
     for (const std::size_t end = std::min(next + at_once, next < early ? early : surveyed); next < end; ++next) {
       reads.push_back(run_on_host<Read>(engine, [&, index = (2 * order[next] + 1) * count / (2 * surveyed)] {
         Frame frame = source.read(index);
-        if (frame.pixels.empty()) frame.image.locate_blocks();
+        if (frame.pixels.empty()) frame.image.check();
         if (known.detector) {
           frame.beam = known.beam;
           frame.detector = known.detector;

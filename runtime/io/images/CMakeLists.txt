@@ -1,9 +1,9 @@
 ewald_library(ewald_frames
-  SOURCES cbf.cpp cbflib.cpp digest_checker.cpp header_models.cpp image_file.cpp img_cif.cpp lz4_filters.cpp
-          md5_lanes.cpp nxmx.cpp nxmx_geometry.cpp nxmx_layout.cpp nxmx_master.cpp nxmx_scan.cpp nxmx_source.cpp
+  SOURCES cbf.cpp cbflib.cpp header_models.cpp image_file.cpp img_cif.cpp lz4_filters.cpp
+          nxmx.cpp nxmx_geometry.cpp nxmx_layout.cpp nxmx_master.cpp nxmx_scan.cpp nxmx_source.cpp
           pixel_flags.cpp pixel_mask.cpp smv.cpp
   PUBLIC ewald_bragg ewald_hdf5
-  PRIVATE ewald_compressed_file ewald_simd ewald_spelling fmt::fmt gemmi::headers PkgConfig::lz4 PkgConfig::md
+  PRIVATE ewald_compressed_file ewald_spelling fmt::fmt gemmi::headers PkgConfig::lz4 PkgConfig::md
           PkgConfig::xraylib PkgConfig::zstd ${CMAKE_DL_LIBS})
 set_source_files_properties(cbflib.cpp PROPERTIES COMPILE_DEFINITIONS EWALD_CBFLIB="${EWALD_CBFLIB}")
 # gemmi's parser takes long to compile.

@@ -4,12 +4,13 @@
 #include <md5.h>
 
 #include <algorithm>
+#include <boost/archive/iterators/binary_from_base64.hpp>
+#include <boost/archive/iterators/transform_width.hpp>
 #include <cctype>
 #include <charconv>
 #include <cmath>
 
 #include "codelets/bragg/frames/decode_rules.hpp"
-#include "runtime/io/digests.hpp"
 #include "runtime/io/still_step.hpp"
 #include "runtime/io/text/spelling.hpp"
 
@@ -68,6 +69,25 @@ struct Lines {
   std::string_view text;
 };
 
+using Md5 = std::array<std::uint8_t, MD5_DIGEST_LENGTH>;
+
+/// A garbled digest gives one that no pixels have.
+Md5 digest_from_base64(std::string_view text) try {
+  namespace iterators = boost::archive::iterators;
+  constexpr std::size_t digits = 22;
+  Md5 digest{};
+  if (text.size() < digits) return digest;
+  using Bytes = iterators::transform_width<iterators::binary_from_base64<const char*>, 8, 6>;
+  Bytes byte(text.data());
+  for (std::uint8_t& each : digest) {
+    each = *byte;
+    ++byte;
+  }
+  return digest;
+} catch (const boost::archive::iterators::dataflow_exception&) {
+  return {};
+}
+
 Compression compression_of(const Lines& mime) {
   const std::optional<std::string_view> conversions = mime.find("conversions=");
   if (!conversions) return Compression::none;
@@ -104,9 +124,9 @@ CbfSection parse_section(std::string_view file, std::size_t first, std::size_t m
   section.width = static_cast<int>(count("X-Binary-Size-Fastest-Dimension:", 1 << 16));
   section.height = static_cast<int>(count("X-Binary-Size-Second-Dimension:", 1 << 16));
   const std::size_t pixels = count("X-Binary-Number-of-Elements:", bragg::most_pixels);
+  section.bytes = {marker + cbf_binary_marker.size(), count("X-Binary-Size:", 1 << 30)};
   const std::string_view md5 = trimmed(mime.find("Content-MD5:").value_or(""));
-  section.bytes = {marker + cbf_binary_marker.size(), count("X-Binary-Size:", 1 << 30),
-                   std::string(md5.substr(0, md5.find('=')))};
+  if (!md5.empty() && !md5.starts_with('=')) section.md5 = digest_from_base64(md5);
   const std::size_t max_pixels_per_byte = section.compression > Compression::byte_offset ? 256 : 1;
   if (pixels != bragg::ImageShape{section.width, section.height}.pixels() ||
       pixels > max_pixels_per_byte * section.bytes.size) {
@@ -117,12 +137,22 @@ CbfSection parse_section(std::string_view file, std::size_t first, std::size_t m
 
 /// Where the section ends.
 std::size_t require_whole(std::string_view file, const CbfSection& section) {
-  const auto& [start, size, md5] = section.bytes;
+  const auto& [start, size] = section.bytes;
   if (file.size() - start < size) {
     throw DamagedFrame(
         fmt::format("the file is cut short: it has {} of the {} bytes of its pixels", file.size() - start, size));
   }
   return start + size;
+}
+
+void require_digest(std::string_view file, const CbfSection& section) {
+  if (!section.md5) return;
+  MD5_CTX context;
+  Md5 digest;
+  MD5Init(&context);
+  MD5Update(&context, reinterpret_cast<const std::uint8_t*>(file.data()) + section.bytes.start, section.bytes.size);
+  MD5Final(digest.data(), &context);
+  if (digest != section.md5) throw DamagedFrame("the pixels do not match Content-MD5");
 }
 
 bool suits_codelet(const CbfSection& section) {
@@ -171,8 +201,6 @@ class CbfHeader final : public ImageHeader {
     return {sweep};
   }
 
-  DigestedBytes digested() const override { return first_.bytes; }
-
   std::optional<bragg::StoredImage> packed(std::string_view file) const override {
     const std::size_t end = require_whole(file, first_);
     if (!suits_codelet(first_) || file.find(cbf_binary_marker, end) != npos) return std::nullopt;
@@ -180,7 +208,8 @@ class CbfHeader final : public ImageHeader {
         .packing = {bragg::Encoding::byte_offset, 4, true, static_cast<std::uint32_t>(first_.bytes.start),
                     static_cast<std::uint32_t>(first_.bytes.size)},
         .width = first_.width,
-        .height = first_.height};
+        .height = first_.height,
+        .md5 = first_.md5};
   }
 
   /// Several arrays lie below one another.
@@ -191,7 +220,7 @@ class CbfHeader final : public ImageHeader {
                         count = bragg::ImageShape{image.width, section.height}.pixels();
       if (section.width != image.width || image.pixels.size() + count > bragg::most_pixels)
         throw InputError("its arrays must have one width, and at most 2^28 pixels together");
-      require_digest(file, section.bytes);
+      require_digest(file, section);
       const std::vector<std::int32_t> pixels =
           suits_codelet(section) ? unpack_byte_offset(file.substr(section.bytes.start, section.bytes.size), count)
                                  : unpack_with_cbflib(file, section);
@@ -264,17 +293,6 @@ std::unique_ptr<const ImageHeader> parse_cbf_header(std::string_view start) {
   throw DamagedFrame(holds(start, "Content-Transfer-Encoding: BASE64")
                          ? "its pixels are in BASE64; only binary CBF is supported"
                          : "the file ends before its pixels");
-}
-
-void require_digest(std::string_view file, const DigestedBytes& bytes) {
-  if (bytes.md5.empty()) return;
-  MD5_CTX context;
-  std::uint8_t digest[MD5_DIGEST_LENGTH];
-  MD5Init(&context);
-  MD5Update(&context, reinterpret_cast<const std::uint8_t*>(file.data()) + bytes.start, bytes.size);
-  MD5Final(digest, &context);
-  if (base64({reinterpret_cast<const char*>(digest), sizeof digest}) != bytes.md5 + "==")
-    throw DamagedFrame("the pixels do not match Content-MD5");
 }
 
 std::vector<std::int32_t> unpack_byte_offset(std::string_view bytes, std::size_t count) {

@@ -12,9 +12,6 @@ inline constexpr std::string_view cbf_binary_marker = "\x0C\x1A\x04\xD5";
 
 std::unique_ptr<const ImageHeader> parse_cbf_header(std::string_view start);
 
-/// Throws DamagedFrame if the bytes have another MD5.
-void require_digest(std::string_view file, const DigestedBytes& bytes);
-
 /// The first pixels, or nothing if the bytes run out.
 std::vector<std::int32_t> unpack_byte_offset(std::string_view bytes, std::size_t count);
 
@@ -22,7 +19,10 @@ std::vector<std::int32_t> unpack_byte_offset(std::string_view bytes, std::size_t
 struct CbfSection {
   enum class Compression { none, byte_offset, packed, packed_v2, canonical };
 
-  DigestedBytes bytes;
+  struct {
+    std::size_t start = 0, size = 0;
+  } bytes;
+  decltype(bragg::StoredImage::md5) md5{};
   int width = 0, height = 0;
   Compression compression = Compression::none;
   bool is_flat = false;  // Packed as one long row.

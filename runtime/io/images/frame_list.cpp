@@ -33,11 +33,6 @@ FrameList::FrameList(const std::vector<std::string>& names, Options options) : o
   }
   select_frames();
   number_frames();
-  if (!options_.check_md5 || std::ranges::any_of(files_, [](const FrameFile& file) { return file.master != nullptr; }))
-    return;
-  paths.clear();
-  for (const Entry& entry : entries_) paths.push_back(files_[entry.file].path);
-  digests_.emplace(std::move(paths));
 }
 
 bool FrameList::is_excluded(std::int64_t number) const {
@@ -140,8 +135,7 @@ bragg::Frame FrameList::read_frame(Engine& engine, std::size_t index, double* st
     frame.bad_pixels = master->frames.mask();
   } else {
     frame.image = file.emplace(engine, files_[entry.file].path).image();
-    if (options_.check_md5 && file->awaits_digest_check() && !(digests_ && digests_->vouches_for(index)))
-      file->check_digest();
+    if (!options_.check_md5) frame.image.md5.reset();
     if (start_angle != nullptr) *start_angle = file->header().scan().sweep.start;
     if (!listed_ && sweeps_.empty() && !options_.are_stills && file->header().scan().sweep.step != 0)
       throw InputError("its header has a rotation, unlike those of the first frames");

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "runtime/io/dials/expt.hpp"
-#include "runtime/io/images/digest_checker.hpp"
 #include "runtime/io/images/listed_experiments.hpp"
 #include "runtime/io/reflections/frame_output.hpp"
 
@@ -107,7 +106,6 @@ class FrameList {
   bool trusts_negative_pixels_ = false;
   PixelMask gaps_;
   std::vector<std::string> notes_;
-  mutable std::optional<DigestChecker> digests_;
 
   /// Frames share their device tables only if they share the very mask.
   mutable std::mutex mask_mutex_;

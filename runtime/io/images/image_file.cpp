@@ -105,16 +105,13 @@ ImageFile::ImageFile(Engine& engine, const fs::path& file) {
   if (const std::optional<bragg::StoredImage> packed = header_->packed(bytes)) {
     image_ = *packed;
     image_.bytes = is_plain ? *stored : copy_to_array(engine, std::as_bytes(std::span(unpacked)));
-    awaits_digest_check_ = is_plain && !header_->digested().md5.empty();
-    if (!is_plain) check_digest();
+    if (!is_plain) image_.check();
     return;
   }
   const PlainImage plain = header_->unpack(bytes);
   image_ = {copy_to_array(engine, std::as_bytes(std::span(plain.pixels))), {}, plain.width, plain.height};
   image_.packing.size = image_.bytes.size();
 }
-
-void ImageFile::check_digest() const { require_digest(as_text(image_.bytes), header_->digested()); }
 
 std::vector<std::int32_t> unpack_rows(const bragg::StoredImage& image, int rows) {
   const std::size_t count = bragg::ImageShape{image.width, rows}.pixels();

@@ -19,12 +19,6 @@ struct PlainImage {
   std::vector<std::int32_t> pixels;
 };
 
-/// Bytes of a file, and the MD5 in base64 that its header gives them.
-struct DigestedBytes {
-  std::size_t start = 0, size = 0;
-  std::string md5;  // Empty if there is none.
-};
-
 class ImageHeader {
  public:
   virtual ~ImageHeader() = default;
@@ -33,7 +27,6 @@ class ImageHeader {
   virtual HeaderGeometry geometry(const GeometryOverrides& overrides) const = 0;
   /// A start that is not given is NaN.
   virtual HeaderScan scan() const = 0;
-  virtual DigestedBytes digested() const { return {}; }
 
   /// The image without its bytes, if the decoding codelet takes those of this file as they are.
   virtual std::optional<bragg::StoredImage> packed(std::string_view /*file*/) const { return std::nullopt; }
@@ -51,15 +44,12 @@ class ImageFile {
   ImageFile(Engine& engine, const std::filesystem::path& file);
 
   const ImageHeader& header() const { return *header_; }
+  /// The digest of a plain file is not checked yet.
   const bragg::StoredImage& image() const { return image_; }
-  /// Whether the file is plain, and its pixels have a checksum. All others have been checked.
-  bool awaits_digest_check() const { return awaits_digest_check_; }
-  void check_digest() const;
 
  private:
   std::unique_ptr<const ImageHeader> header_;
   bragg::StoredImage image_;
-  bool awaits_digest_check_ = false;
 };
 
 /// The first rows of an image from an ImageFile, or nothing if it is damaged.

@@ -50,7 +50,9 @@ std::string ShotList::describe(std::size_t shot) const {
 }
 
 ShotFrame ShotList::read(Engine& engine, std::size_t shot) const {
-  return {frames_.read(engine, shots_[shot].frame), shots_[shot].place};
+  bragg::Frame frame = frames_.read(engine, shots_[shot].frame);
+  frame.image.check();
+  return {std::move(frame), shots_[shot].place};
 }
 
 const model::Detector& ShotList::common_detector() const {

@@ -36,7 +36,7 @@ class DecodeTest : public ewald::testing::BackendTest {
                           static_cast<std::uint32_t>(bytes.size())};
     bytes.insert(bytes.begin(), start, 0x80);
     StoredImage image{{nullptr, bytes.data(), bytes.size()}, packing, shape_.width, shape_.height};
-    image.locate_blocks();
+    image.check();
     if (!image.block_starts.empty()) {
       params_.tables[params_.frames] = {static_cast<std::uint32_t>(table_.size()),
                                         static_cast<std::uint32_t>(image.block_starts.size() - 1), image.block_bytes};

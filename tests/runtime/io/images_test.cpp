@@ -2,11 +2,11 @@
 #include <md5.h>
 
 #include <algorithm>
-#include <future>
 
+#include "codelets/bragg/frames/md5_lanes.hpp"
+#include "runtime/bragg/integrator.hpp"
 #include "runtime/io/digests.hpp"
 #include "runtime/io/images/image_file.hpp"
-#include "runtime/io/images/md5_lanes.hpp"
 #include "tests/codelets/bragg/synthetic.hpp"
 #include "tests/drivers/bragg/programs.hpp"
 #include "tests/runtime/io/frames.hpp"
@@ -34,11 +34,12 @@ TEST(Md5Lanes, AgreeWithOneAtATimeAtEveryPadding) {
     std::vector<std::string> messages(count);
     for (std::size_t i = 0; i < count; ++i)
       std::generate_n(std::back_inserter(messages[i]), sizes[i], std::ref(random));
-    std::vector<std::size_t> taken(count);
-    const std::vector<std::string> digests = io::md5_of_each(sizes, [&](std::size_t i, std::span<std::uint8_t> to) {
-      taken[i] += messages[i].copy(reinterpret_cast<char*>(to.data()), to.size(), taken[i]);
-    });
-    for (std::size_t i = 0; i < count; ++i) EXPECT_EQ(base64(digests[i]), base64(md5_of(messages[i]))) << sizes[i];
+    std::vector<std::span<const std::uint8_t>> bytes;
+    for (const std::string& message : messages)
+      bytes.emplace_back(reinterpret_cast<const std::uint8_t*>(message.data()), message.size());
+    const std::vector<bragg::Md5> digests = bragg::md5_of_each(bytes);
+    for (std::size_t i = 0; i < count; ++i)
+      EXPECT_EQ(base64(std::string(digests[i].begin(), digests[i].end())), base64(md5_of(messages[i]))) << sizes[i];
   }
 }
 
@@ -58,30 +59,27 @@ class Images : public Frames {
   static std::string kept(const std::string& name) { return source_path("tests/fuzz/inputs") / name; }
 };
 
-TEST_F(Images, AreCheckedAheadOfAnyNumberOfReadersAtAnyStride) {
+TEST_F(Images, WithAFlippedBitOrAGarbledDigestAreTheOnlyOnesLost) {
   std::vector<std::filesystem::path> files(100);
   for (int number = 0; number < 100; ++number) files[number] = write(number);
   std::string flipped = read_text(files[42]);
   flipped.back() ^= 16;
   folder_.write(files[42], flipped);
-  for (const std::size_t stride : {1, 3}) {
-    io::DigestChecker checker(files);
-    std::atomic<std::size_t> next = 0, vouched = 0;
-    const auto go_through = [&] {
-      for (std::size_t i = 0; (i = stride * next++) < files.size();) {
-        const bool is_sound = checker.vouches_for(i);
-        EXPECT_FALSE(is_sound && i == 42);
-        vouched += is_sound ? 1 : 0;
-      }
-    };
-    const std::array readers{std::async(std::launch::async, go_through), std::async(std::launch::async, go_through)};
-    for (const auto& reader : readers) reader.wait();
-    EXPECT_GE(vouched, files.size() / stride - 6);  // The first, the flipped one, and a few at the end.
-  }
-  const auto frames = open({"."});
-  for (std::size_t i = 0; i < 42; ++i) frames->read(shared_engine(), i);
-  EXPECT_THAT([&] { frames->read(shared_engine(), 42); }, refused("Content-MD5"));
-  EXPECT_NO_THROW(read(".", {.check_md5 = false}, 42));
+  folder_.write(files[99], replaced(read_text(files[99]), "Content-MD5: ", "Content-MD5: ?"));
+  const auto damaged = [&](const io::FrameList::Options& options, std::size_t stride) {
+    const auto frames = open({"."}, options);
+    const bragg::FrameSource source{[&](std::size_t i) { return frames->read(shared_engine(), i); }, frames->size()};
+    std::vector<std::size_t> numbers;
+    bragg::Integrator(shared_engine(), {}).stream(source.slice(0, stride), [&](std::size_t i, const auto& result) {
+      if (result.damage.find("Content-MD5") != std::string::npos) numbers.push_back(i * stride);
+      return true;
+    });
+    return numbers;
+  };
+  for (const std::size_t stride : {1, 3}) EXPECT_THAT(damaged({}, stride), ::testing::ElementsAre(42, 99));
+  EXPECT_THAT(damaged({.check_md5 = false}, 1), ::testing::IsEmpty());
+  const bragg::Integrator integrator(shared_engine(), {});
+  EXPECT_THAT(integrator.process({read(".", {}, 42)}).get()[0].damage, ::testing::HasSubstr("Content-MD5"));
 }
 
 TEST_F(Images, CountOnceIfTheyAreThereTwice) {

@@ -1,4 +1,4 @@
-#include "runtime/io/images/md5_lanes.hpp"
+#include "codelets/bragg/frames/md5_lanes.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,13 +6,13 @@
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "runtime/io/images/md5_lanes.cpp"
+#define HWY_TARGET_INCLUDE "codelets/bragg/frames/md5_lanes.cpp"
 #include <hwy/foreach_target.h>
 
 #include "codelets/core/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace ewald::io::HWY_NAMESPACE {
+namespace ewald::bragg::HWY_NAMESPACE {
 namespace {
 
 namespace op = hwy::HWY_NAMESPACE;
@@ -42,12 +42,12 @@ HWY_INLINE void all_steps(Vector (&state)[4], const Vector (&block)[16], const s
 }
 
 /// Turns a row of words for each lane into a vector for each word, by perfect shuffles.
-HWY_INLINE void load_transposed(const std::uint8_t* first, std::size_t stride, Vector* to) {
+HWY_INLINE void load_transposed(const std::uint8_t* const* messages, std::size_t offset, Vector* to) {
   const Words d;
   Vector rows[lanes];
 #pragma GCC unroll 16
   for (std::size_t i = 0; i < lanes; ++i)
-    rows[i] = op::BitCast(d, op::LoadU(op::Repartition<std::uint8_t, Words>(), first + i * stride));
+    rows[i] = op::BitCast(d, op::LoadU(op::Repartition<std::uint8_t, Words>(), messages[i] + offset));
 #pragma GCC unroll 4
   for (std::size_t pass = 1; pass < lanes; pass *= 2) {
     Vector next[lanes];
@@ -65,17 +65,20 @@ HWY_INLINE void load_transposed(const std::uint8_t* first, std::size_t stride, V
   for (std::size_t i = 0; i < lanes; ++i) to[i] = rows[i];
 }
 
-/// `states` has each of the four words for all lanes in turn, and a message starts every `stride` bytes.
-void add_blocks(std::uint32_t* states, std::size_t messages, const std::uint8_t* bytes, std::size_t stride,
-                std::size_t blocks, const std::uint32_t* sines) {
+/// `states` has each of the four words for all lanes in turn. Every lane has bytes, also beyond the messages.
+void add_blocks(std::uint32_t* states, std::size_t messages, const std::uint8_t* const* bytes, std::size_t blocks,
+                const std::uint32_t* sines) {
+  constexpr std::size_t prefetched_bytes = 512;  // The processor does not follow so many streams by itself.
   const Words d;
   for (std::size_t lane = 0; lane < messages; lane += lanes) {
     Vector sums[4];
     for (std::size_t i = 0; i < 4; ++i) sums[i] = op::LoadU(d, states + i * md5_lanes + lane);
     for (std::size_t number = 0; number < blocks; ++number) {
       Vector block[16], state[4] = {sums[0], sums[1], sums[2], sums[3]};
+      for (std::size_t i = 0; i < lanes && 64 * number + prefetched_bytes < 64 * blocks; ++i)
+        __builtin_prefetch(bytes[lane + i] + 64 * number + prefetched_bytes);
       for (std::size_t word = 0; word < 16; word += lanes)
-        load_transposed(bytes + lane * stride + 64 * number + 4 * word, stride, block + word);
+        load_transposed(bytes + lane, 64 * number + 4 * word, block + word);
       all_steps(state, block, sines, std::make_integer_sequence<int, 64>());
       for (std::size_t i = 0; i < 4; ++i) sums[i] = op::Add(sums[i], state[i]);
     }
@@ -84,11 +87,11 @@ void add_blocks(std::uint32_t* states, std::size_t messages, const std::uint8_t*
 }
 
 }  // namespace
-}  // namespace ewald::io::HWY_NAMESPACE
+}  // namespace ewald::bragg::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ewald::io {
+namespace ewald::bragg {
 
 HWY_EXPORT(add_blocks);
 
@@ -96,25 +99,37 @@ namespace {
 
 constexpr std::size_t block_bytes = 64;
 
-/// With the byte 0x80, zeros, and the length in bits.
-std::size_t padded(std::size_t size) { return (size + 9 + block_bytes - 1) / block_bytes * block_bytes; }
+/// What is left of a message to hash: its whole blocks where they are, and then a padded copy of the rest.
+class Blocks {
+ public:
+  explicit Blocks(std::span<const std::uint8_t> message)
+      : whole_(message.first(message.size() / block_bytes * block_bytes)),
+        tail_(message.begin() + std::ssize(whole_), message.end()) {
+    const std::uint64_t bits = 8 * message.size();
+    tail_.push_back(0x80);
+    tail_.resize((tail_.size() + sizeof bits + block_bytes - 1) / block_bytes * block_bytes);
+    std::memcpy(&tail_[tail_.size() - sizeof bits], &bits, sizeof bits);
+  }
 
-void read_padded(const MessageReader& read, std::size_t message, std::size_t size, std::size_t offset,
-                 std::span<std::uint8_t> to) {
-  const std::size_t present = std::min(to.size(), size - std::min(size, offset));
-  if (present > 0) read(message, to.first(present));
-  if (present == to.size()) return;
-  std::ranges::fill(to.subspan(present), 0);
-  if (offset <= size) to[present] = 0x80;
-  const std::uint64_t bits = 8 * size;
-  if (offset + to.size() == padded(size)) std::memcpy(&to[to.size() - sizeof bits], &bits, sizeof bits);
-}
+  std::span<const std::uint8_t> next() const { return whole_.empty() ? std::span(tail_).subspan(hashed_) : whole_; }
+
+  void skip(std::size_t bytes) {
+    if (whole_.empty()) {
+      hashed_ += bytes;
+    } else {
+      whole_ = whole_.subspan(bytes);
+    }
+  }
+
+ private:
+  std::span<const std::uint8_t> whole_;
+  std::vector<std::uint8_t> tail_;
+  std::size_t hashed_ = 0;  // Of the tail.
+};
 
 }  // namespace
 
-std::vector<std::string> md5_of_each(std::span<const std::size_t> sizes, const MessageReader& read) {
-  // All lanes' pieces fit the second-level cache, and the odd stride keeps them in different sets of the first.
-  constexpr std::size_t piece_bytes = 1 << 15, stride = piece_bytes + block_bytes;
+std::vector<Md5> md5_of_each(std::span<const std::span<const std::uint8_t>> messages) {
   constexpr std::uint32_t first_state[] = {0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476};
   std::array<std::uint32_t, 64> sines{};
   for (std::size_t i = 0; i < sines.size(); ++i)
@@ -122,26 +137,30 @@ std::vector<std::string> md5_of_each(std::span<const std::size_t> sizes, const M
   std::array<std::uint32_t, 4 * md5_lanes> states{};
   for (std::size_t i = 0; i < states.size(); ++i) states[i] = first_state[i / md5_lanes];
 
-  std::vector<std::uint8_t> pieces(md5_lanes * stride);
-  std::vector<std::string> digests(sizes.size());
-  for (std::size_t offset = 0; std::ranges::count(digests, "") > 0;) {
-    std::size_t count = piece_bytes;  // No further than the next message that ends.
-    for (const std::size_t size : sizes) {
-      if (padded(size) > offset) count = std::min(count, padded(size) - offset);
+  std::vector<Blocks> left(messages.begin(), messages.end());
+  std::vector<Md5> digests(messages.size());
+  for (;;) {
+    std::span<const std::uint8_t> shortest;
+    for (const Blocks& blocks : left) {
+      const std::span<const std::uint8_t> next = blocks.next();
+      if (!next.empty() && (shortest.empty() || next.size() < shortest.size())) shortest = next;
     }
-    for (std::size_t i = 0; i < sizes.size(); ++i) {
-      if (digests[i].empty()) read_padded(read, i, sizes[i], offset, {&pieces[i * stride], count});
+    if (shortest.empty()) return digests;
+    std::array<const std::uint8_t*, md5_lanes> bytes{};
+    bytes.fill(shortest.data());  // For the lanes that have nothing to do.
+    for (std::size_t i = 0; i < left.size(); ++i) {
+      if (!left[i].next().empty()) bytes[i] = left[i].next().data();
     }
     HWY_DYNAMIC_DISPATCH(add_blocks)
-    (states.data(), sizes.size(), pieces.data(), stride, count / block_bytes, sines.data());
-    offset += count;
-    for (std::size_t i = 0; i < sizes.size(); ++i) {
-      for (std::size_t word = 0; word < 4 && padded(sizes[i]) == offset; ++word)
-        digests[i].append(reinterpret_cast<const char*>(&states[word * md5_lanes + i]), sizeof states[0]);
+    (states.data(), left.size(), bytes.data(), shortest.size() / block_bytes, sines.data());
+    for (std::size_t i = 0; i < left.size(); ++i) {
+      if (left[i].next().empty()) continue;
+      left[i].skip(shortest.size());
+      for (std::size_t word = 0; word < 4; ++word)
+        std::memcpy(&digests[i][4 * word], &states[word * md5_lanes + i], sizeof states[0]);
     }
   }
-  return digests;
 }
 
-}  // namespace ewald::io
+}  // namespace ewald::bragg
 #endif
