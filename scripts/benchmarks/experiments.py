@@ -1,15 +1,21 @@
 """Seeded experiments with up to three defects each, beside the same experiments without them.
 
-It runs only when it is named: `scripts/bench experiments`, or `experiments=20` for the first twenty.
+It runs only when it is named: `scripts/bench experiments`, `experiments=20` for the first twenty, or
+`experiments:6,201-240` for those seeds.
 """
 
 import json
+import os
 import re
 import subprocess
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -113,45 +119,67 @@ def random_model(random: Random, group: str, cell: tuple[int, ...]) -> str:
     return "\n".join([*lines, "END\n"])
 
 
-def process(bench: Bench, setup: str, text: str) -> tuple[int, Keys]:
+def process(bench: Bench, setup: str, file: Path, text: str) -> tuple[int, Keys]:
     """The exit status of ewald-pipeline, and its figures."""
-    file, stats = bench.scratch / "experiment.toml", bench.scratch / "experiment.json"
+    stats = file.with_suffix(".json")
     file.write_text(text)
-    stats.unlink(missing_ok=True)
-    options = [*SETUPS[setup], *bench.extra_options, "--quiet", "--stats", str(stats)]
-    done = subprocess.run([bench.programs / "ewald-pipeline", file, *options], check=False, capture_output=True)
+    options = [*SETUPS["gpu" if setup == "gpu" else "core"], *bench.extra_options, "--quiet", "--stats", str(stats)]
+    command = [bench.programs / "ewald-pipeline", file, *options]
+    done = subprocess.run(command, check=False, capture_output=True)
     if not stats.exists():
         return done.returncode, {"verdict": done.stderr.decode(errors="replace").strip()}
     return done.returncode, json.loads(stats.read_text())
 
 
-def run_experiments(bench: Bench, setup: str, count: int) -> float:
+def judge(bench: Bench, setup: str, seed: int) -> tuple[str, str]:
+    """One word for the outcome, and a line about it."""
+    experiment = Experiment.draw(seed)
+    folder = Path(tempfile.mkdtemp(dir=bench.scratch))
+    (folder / "model.pdb").write_text(experiment.model)
+    sound_status, sound = process(bench, setup, folder / "sound.toml", experiment.text(with_defects=False))
+    status, figures = process(bench, setup, folder / "defects.toml", experiment.text(with_defects=True))
+    r, sound_r = figures.get("r_truth", float("inf")), sound.get("r_truth", 0) if sound_status == 0 else 0
+    if status != 0:
+        outcome = "failed"
+    elif r <= RIGHT_RATIO * sound_r:
+        outcome = "right"
+    else:
+        outcome = "WRONG" if r > max(WRONG_RATIO * sound_r, WRONG_R) else "worse"
+    return outcome, (
+        f"  {seed:3} {'sweep' if experiment.is_sweep else 'stills':6} {experiment.group:10} {outcome:6} "
+        f"R {r:.4f} against {sound_r:.4f}, {figures['verdict']}: {', '.join(experiment.names)}"
+    )
+
+
+def run_experiments(bench: Bench, setup: str, seeds: list[int]) -> float:
+    """They are too small to share out, so each takes one core, or the GPU, and they run side by side."""
     start = time.perf_counter()
-    right = wrong = 0
-    for experiment in map(Experiment.draw, range(1, count + 1)):
-        (bench.scratch / "model.pdb").write_text(experiment.model)
-        sound_status, sound = process(bench, setup, experiment.text(with_defects=False))
-        status, figures = process(bench, setup, experiment.text(with_defects=True))
-        r, sound_r = figures.get("r_truth", float("inf")), sound.get("r_truth", 0) if sound_status == 0 else 0
-        is_right = status == 0 and r <= RIGHT_RATIO * sound_r
-        is_wrong = status == 0 and r > max(WRONG_RATIO * sound_r, WRONG_R)
-        right += is_right
-        wrong += is_wrong
-        outcome = "right" if is_right else "WRONG" if is_wrong else "worse" if status == 0 else "failed"
-        print(
-            f"  {experiment.seed:3} {'sweep' if experiment.is_sweep else 'stills':6} {experiment.group:10} {outcome:6} "
-            f"R {r:.3f} against {sound_r:.3f}, {figures['verdict']}: {', '.join(experiment.names)}",
-            flush=True,
-        )
-    tally = f"{right} of {count} are within {RIGHT_RATIO} times the R without defects; {wrong} are wrong with status 0"
-    if right < MIN_SHARE_RIGHT * count or wrong > 0:
+    outcomes: Counter[str] = Counter()
+    with ThreadPoolExecutor(1 if setup == "core" else len(os.sched_getaffinity(0))) as pool:
+        for outcome, line in pool.map(partial(judge, bench, setup), seeds):
+            outcomes[outcome] += 1
+            print(line, flush=True)
+    tally = (
+        f"{outcomes['right']} of {len(seeds)} are within {RIGHT_RATIO} times the R without defects; "
+        f"{outcomes['WRONG']} are wrong with status 0"
+    )
+    if outcomes["right"] < MIN_SHARE_RIGHT * len(seeds) or outcomes["WRONG"] > 0:
         raise Failure(tally)
     bench.remark(tally)
     return time.perf_counter() - start
 
 
+def seeds_of(pattern: str) -> list[int]:
+    """Those that a word of the command line names, if any."""
+    if first := re.fullmatch(rf"{NAME}(?:=([1-9]\d*))?", pattern):
+        return list(range(1, int(first[1] or COUNT) + 1))
+    if not re.fullmatch(rf"{NAME}:\d+(-\d+)?(,\d+(-\d+)?)*", pattern):
+        return []
+    ranges = [part.split("-") for part in pattern.removeprefix(f"{NAME}:").split(",")]
+    return [seed for ends in ranges for seed in range(int(ends[0]), int(ends[-1]) + 1)]
+
+
 def run(bench: Bench) -> None:
-    for pattern in bench.patterns:
-        if asked := re.fullmatch(rf"{NAME}(?:=([1-9]\d*))?", pattern):
-            count, setup = int(asked[1] or COUNT), bench.setups[-1]
-            bench.time(f"{NAME}, {count} with defects", setup, partial(run_experiments, bench, setup, count))
+    setup = "cores" if bench.setups[-1] == "all" else bench.setups[-1]
+    for seeds in filter(None, map(seeds_of, bench.patterns)):
+        bench.time(f"{NAME}, {len(seeds)} with defects", setup, partial(run_experiments, bench, setup, seeds))
