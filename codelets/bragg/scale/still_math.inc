@@ -21,8 +21,12 @@ EWALD_INLINE Modelled<V> model_at(D d, const StillCurve& curve, const StillPlace
   model.inv_d2 = q2;
   model.rates[P::log_scale] = one;
   model.rates[P::b_factor] = op::Neg(half * q2);
-  model.scale = op::Exp(
-      d, op::Set(d, curve.values[P::log_scale]) + op::Set(d, curve.values[P::b_factor]) * model.rates[P::b_factor]);
+  model.rates[P::absorption_x] = q[0];
+  model.rates[P::absorption_y] = q[1];
+  V log_scale =
+      op::Set(d, curve.values[P::log_scale]) + op::Set(d, curve.values[P::b_factor]) * model.rates[P::b_factor];
+  EWALD_UNROLL for (int i = 0; i < 2; ++i) log_scale = log_scale + op::Set(d, curve.values[P::absorption_x + i]) * q[i];
+  model.scale = op::Exp(d, log_scale);
   if (!curve.crystal.has_rocking_curve) {
     model.partiality = place.partiality;
     EWALD_UNROLL for (int k = P::domain; k < P::parameters; ++k) model.rates[k] = op::Zero(d);

@@ -1,6 +1,6 @@
-// The scale model of stills, with post-refinement. K is G exp(-B q² / 2) times the rocking curve, a density in the
-// distance from the Ewald sphere: a curve that is twice as wide is half as high. Its variance has a part from the
-// domains' size, one from the mosaicity that grows with q², and one from the bandwidth that grows with q⁴, as in
+// The scale model of stills, with post-refinement. K is G exp(-B q² / 2 + A . q) times the rocking curve, a density
+// in the distance from the Ewald sphere: a curve that is twice as wide is half as high. Its variance has a part from
+// the domains' size, one from the mosaicity that grows with q², and one from the bandwidth that grows with q⁴, as in
 // Brehm, White and Chapman, Acta Cryst. A79, 145 (2023).
 #pragma once
 
@@ -28,6 +28,9 @@ struct StillCrystal {
     stretch,
     stretch_cos,
     stretch_sin,
+    // Absorption differs from one side of the beam to the other. These are the slopes of ln K with q across it, in Å.
+    absorption_x,
+    absorption_y,
     parameters
   };
   static constexpr int triangle = parameters * (parameters + 1) / 2;

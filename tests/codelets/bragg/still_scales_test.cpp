@@ -44,7 +44,8 @@ class StillScalesTest : public ObservationsTest {
       peak += 0.5 / std::sqrt(variance);
       height += 0.5 / std::sqrt(variance) * std::exp(-distance * distance / 2 / variance);
     }
-    return {std::exp(v[P::log_scale] - v[P::b_factor] * q * q / 2) * height, height / peak};
+    const double absorption = v[P::absorption_x] * along(0) + v[P::absorption_y] * along(1);
+    return {std::exp(v[P::log_scale] - v[P::b_factor] * q * q / 2 + absorption) * height, height / peak};
   }
 };
 
@@ -68,7 +69,8 @@ TEST_P(StillScalesTest, RecoversTheBeamAndTheFirstScaleFromATable) {
 
 TEST_P(StillScalesTest, AppliesTheModelAndItsUncertainty) {
   std::vector<StillCrystal> crystals = started();
-  constexpr float changes[P::parameters] = {0.3F, 5, -0.2F, 0.4F, 0.1F, 1, 4e-4F, -7e-4F, 1e-3F, -2e-3F, 5e-4F};
+  constexpr float changes[P::parameters] = {0.3F,   5,     -0.2F,  0.4F,  0.1F, 1,    4e-4F,
+                                            -7e-4F, 1e-3F, -2e-3F, 5e-4F, 0.3F, -0.2F};
   for (std::size_t c = 0; c < crystals.size(); ++c) {
     for (int k = 0; k < P::parameters; ++k) crystals[c].values[k] += changes[k];
     // Each crystal has one uncertain parameter, so that every derivative is tried.
@@ -111,7 +113,7 @@ TEST_P(StillScalesTest, RefinesToTheTrueModel) {
                                               {others.begin() + 700, others.begin() + 701},
                                               {others.begin() + 701, others.end() - 9}};
   RefineScales::Params params{{reciprocal_, size_}, {1, 0.02F, 0.02F, 1, 1}, {}, 8, 1};
-  params.priors = {{}, {3, 20, 1, 1, 1, 1, 2e-3F, 2e-3F, 1e-3F, 1e-3F, 1e-3F}};
+  params.priors = {{}, {3, 20, 1, 1, 1, 1, 2e-3F, 2e-3F, 1e-3F, 1e-3F, 1e-3F, 0.1F, 0.1F}};
   std::copy(crystals[0].values + P::domain, crystals[0].values + P::tails, params.priors.means + P::domain);
   run<RefineScales>(params, ranks_, shares, crystals);
   for (std::size_t c = 0; c < crystals.size(); ++c) {
