@@ -39,18 +39,20 @@ struct Sums {
 
   ShellStatistics figures(double d_max, double d_min) const {
     const double between = means.count > 1 ? means.xx / (means.count - 1) : NAN;
+    // An R factor is a share of the signal, and has no meaning without one.
+    const auto share = [](double deviations, double signal) { return signal > 0 ? deviations / signal : NAN; };
     return {d_max,
             d_min,
             observations,
             unique,
             present / possible,
             i_over_sigma / static_cast<double>(unique),
-            merge / intensities,
-            meas / intensities,
-            pim / intensities,
+            share(merge, intensities),
+            share(meas, intensities),
+            share(pim, intensities),
             (between - means.mean_y) / (between + means.mean_y),
             halves.xy / std::sqrt(halves.xx * halves.yy),
-            std::sqrt(2.0) * split / (halves.count * (halves.mean_x + halves.mean_y))};
+            share(std::sqrt(2.0) * split, halves.count * (halves.mean_x + halves.mean_y))};
   }
 
   std::size_t observations = 0, unique = 0;
