@@ -195,6 +195,7 @@ Exposure Beamline::exposure(std::size_t frame) const {
     const double angle = sweep().angle_at(static_cast<double>(frame) + 0.5) * degree;
     shot.volume_um3 *= 1 + experiment_.sweep.volume_swing * std::sin(2 * angle);
     shot.orientation = ShotRandom(experiment_.seed, UINT32_MAX).orientation();
+    if (experiment_.defects.slip_deg > 0) shot.orientation = slip_on(experiment_, frame) * shot.orientation;
   } else {
     shot.volume_um3 *= std::pow(random.factor(crystals.size_spread), 3);
     shot.orientation = random.orientation();

@@ -27,7 +27,7 @@ constexpr double ring_sigma = 0.002;  // Å⁻¹
 constexpr double ice_spot_photons = 500, ice_spot_sigma_px = 0.8;
 constexpr float hot_pixel_photons = 1000;
 
-enum class Use : std::uint8_t { hot_pixels, ice_spots, cell, lattices };
+enum class Use : std::uint8_t { hot_pixels, ice_spots, cell, lattices, slip };
 
 /// Seeds have 31 bits, so no sound experiment draws these.
 ShotRandom random_for(Use use, const Experiment& experiment, std::size_t frame) {
@@ -109,6 +109,13 @@ model::UnitCell cell_on(const Experiment& experiment, std::size_t frame, const m
   model::UnitCell cell = usual;
   for (double* edge : {&cell.a, &cell.b, &cell.c}) *edge *= random.factor(experiment.defects.cell_spread);
   return group.symmetrized(cell);
+}
+
+Mat3 slip_on(const Experiment& experiment, std::size_t frame) {
+  const Experiment::Defects& defects = experiment.defects;
+  const double done = static_cast<double>(frame) + 2 - defects.first_slip_frame;
+  const double share = std::clamp(done / (defects.last_slip_frame - defects.first_slip_frame + 1), 0.0, 1.0);
+  return rotation(share * defects.slip_deg * degree * random_for(Use::slip, experiment, 0).orientation().row[0]);
 }
 
 std::vector<Mat3> further_orientations(const Experiment& experiment, std::size_t frame) {

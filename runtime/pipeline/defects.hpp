@@ -26,6 +26,8 @@ void add_ice_spots(const Experiment& experiment, const model::Panel& panel, std:
 /// Of one frame's crystal.
 model::UnitCell cell_on(const Experiment& experiment, std::size_t frame, const model::UnitCell& usual,
                         const model::SpaceGroup& group);
+/// How far a sweep's crystal has turned on its mount.
+Mat3 slip_on(const Experiment& experiment, std::size_t frame);
 std::vector<Mat3> further_orientations(const Experiment& experiment, std::size_t frame);
 
 /// `orientation` is the crystal's in the middle of the frame.

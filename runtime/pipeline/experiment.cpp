@@ -34,6 +34,9 @@ void validate_defects(const Experiment::Defects& defects) {
   }
   require_within("defects.spot_elongation", defects.spot_elongation, 1, 10);
   require_within("defects.halo_share", defects.halo_share, 0, 0.9);
+  require_within("defects.slip_deg", defects.slip_deg, 0, 10);
+  require_within("defects.slip_frames", defects.first_slip_frame, 1, 4e6);
+  require_within("defects.slip_frames", defects.last_slip_frame, defects.first_slip_frame, 4e6);
 }
 
 }  // namespace

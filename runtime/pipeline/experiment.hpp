@@ -79,6 +79,8 @@ struct Experiment {
     int first_dark_frame = 0, last_dark_frame = 0;  // From 1.
     double spot_elongation = 1;
     double halo_share = 0;
+    double slip_deg = 0;
+    int first_slip_frame = 1, last_slip_frame = 1;
 
     bool operator==(const Defects&) const = default;
   } defects;

@@ -155,15 +155,17 @@ void SimulatedExperiment::record_and_process(const Context& context, const Chunk
 
   pipeline::Known told = harvest.known;
   for (double* edge : {&told.cell.a, &told.cell.b, &told.cell.c}) *edge *= 1 + recipe.defects.cell_error;
+  bragg::Settings processing = told.integration();
+  processing.known_cell = {told.cell, told.space_group};  // Any frame may have several crystals.
   Callbacks callbacks = context.callbacks;
   callbacks.progress = [&](const Progress& made) {
     if (made.pass == Pass::stills || made.pass == Pass::sweep_spots) harvest.add(made.result);
     if (context.callbacks.progress) context.callbacks.progress(made);
   };
   try {
-    const IntegrationResult result = integrate(
-        {context.engine, Ranks::alone(), callbacks}, {series_of(context.engine, beamline, chunks)},
-        {.processing = told.integration(), .normalizes_flux = recipe.is_sweep() && recipe.beam.flux_spread > 0}, {});
+    const IntegrationResult result =
+        integrate({context.engine, Ranks::alone(), callbacks}, {series_of(context.engine, beamline, chunks)},
+                  {.processing = processing, .normalizes_flux = recipe.is_sweep() && recipe.beam.flux_spread > 0}, {});
     verdict = result.verdict;
     if (recipe.is_sweep()) sweep = result.sweeps[0];
   } catch (const UnindexedSweeps& error) {

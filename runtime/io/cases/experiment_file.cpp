@@ -73,7 +73,7 @@ void read_defects(const TomlTable& root, Experiment::Defects& defects) {
       root.table("defects", {"ice_ring_photons", "ice_spots", "shadow_radius_mm", "arm_width_mm", "hot_pixels",
                              "beam_centre_error_px", "distance_error", "wavelength_error", "cell_error", "cell_spread",
                              "further_lattices", "further_volume", "decay_B_A2", "absorption", "dark_frames",
-                             "spot_elongation", "halo_share"});
+                             "spot_elongation", "halo_share", "slip_deg", "slip_frames"});
   table.read("ice_ring_photons", defects.ice_ring_photons);
   table.read("ice_spots", defects.ice_spots);
   table.read("shadow_radius_mm", defects.shadow_radius_mm);
@@ -91,12 +91,16 @@ void read_defects(const TomlTable& root, Experiment::Defects& defects) {
   table.read("cell_spread", defects.cell_spread);
   table.read("further_lattices", defects.further_lattices);
   table.read("further_volume", defects.further_volume);
-  if (!root.has("sweep") && table.has("decay_B_A2")) table.fail("decay_B_A2", "this is for a [sweep]");
+  for (const char* key : {"decay_B_A2", "slip_deg", "slip_frames"}) {
+    if (!root.has("sweep") && table.has(key)) table.fail(key, "this is for a [sweep]");
+  }
   table.read("decay_B_A2", defects.decay_b);
   table.read("absorption", defects.absorption);
   read_pair(table, "dark_frames", defects.first_dark_frame, defects.last_dark_frame);
   table.read("spot_elongation", defects.spot_elongation);
   table.read("halo_share", defects.halo_share);
+  table.read("slip_deg", defects.slip_deg);
+  read_pair(table, "slip_frames", defects.first_slip_frame, defects.last_slip_frame);
 }
 
 }  // namespace
