@@ -10,8 +10,6 @@ namespace {
 
 constexpr std::size_t hits_for_search = 6;
 constexpr double min_indexed_share = 0.1;
-/// Relative. A crystal's own cell takes up the errors of the distance and of the known cell.
-constexpr double length_tolerance = 0.05;
 /// The known cell stands unless the spots contradict it by so many standard uncertainties, and by more than the
 /// centroids' systematic errors could: those that all crystals share, and those of each, which average out.
 constexpr double min_z_score_of_cell = 4, common_strain_error = 0.002, strain_error_of_crystal = 0.008;
@@ -19,7 +17,8 @@ constexpr double min_z_score_of_cell = 4, common_strain_error = 0.002, strain_er
 /// Indexes each hit with one crystal, and fits those that have one. Nothing if none has.
 std::optional<IndexingOutcome> index_and_fit(Engine& engine, const KnownCell& known, std::span<const FrameResult> hits,
                                              const DetectorMove& move, bool frees_cell) {
-  const Integrator indexer(engine, {.known_cell = KnownCell{known.cell, known.space_group, 1, length_tolerance}});
+  const Integrator indexer(engine,
+                           {.known_cell = KnownCell{known.cell, known.space_group, 1, length_tolerance_of_search}});
   std::vector<Future<std::vector<FoundCrystal>>> searches;
   searches.reserve(hits.size());
   for (const FrameResult& hit : hits)

@@ -12,6 +12,9 @@
 
 namespace ewald::bragg {
 
+/// Relative. While the geometry is open, a crystal's cell takes up the errors of the distance and of the known cell.
+inline constexpr double length_tolerance_of_search = 0.05;
+
 /// One still or one sweep as its header describes it, and its spots.
 struct Pattern {
   model::Experiment experiment;

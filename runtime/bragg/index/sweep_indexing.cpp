@@ -88,6 +88,8 @@ class SweepIndexer {
         trial_spots_(centroids_of(engine, header.sweep, sample_of(chains, max_chains_of_trial))),
         at_rest_(freedoms(settings.refines_geometry && chains.size() >= min_chains_for_detector)) {
     header_.drift = {};
+    if (at_rest_.distance.sigma > 0)
+      known_.length_tolerance = std::max(known.length_tolerance, length_tolerance_of_search);
     if (header.sweep.frames == 1) axes_.resize(1);  // All its spots have one angle.
   }
 
@@ -290,7 +292,7 @@ class SweepIndexer {
 
   Engine& engine_;
   const SweepSettings& settings_;
-  const KnownCell& known_;
+  KnownCell known_;
   model::Experiment header_;
   std::vector<Vec3> axes_;
   std::span<const Chain> chains_;
