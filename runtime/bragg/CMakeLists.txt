@@ -6,7 +6,7 @@ ewald_library(ewald_bragg
 
           spots/chains.cpp
 
-          index/indexer.cpp index/sweep_indexing.cpp
+          index/indexer.cpp index/sublattice.cpp index/sweep_indexing.cpp
 
           geometry/detector_refinement.cpp geometry/equations.cpp geometry/header_search.cpp geometry/parameters.cpp
           geometry/refinement.cpp geometry/rigid_motion.cpp
@@ -19,4 +19,4 @@ ewald_library(ewald_bragg
           scale/sweep_fit.cpp scale/sweep_model.cpp scale/unique_reflections.cpp
 
           symmetry/ambiguity.cpp symmetry/equivalents.cpp symmetry/operation_scores.cpp symmetry/settings.cpp
-  PUBLIC ewald_bragg_codelets ewald_engine ewald_model PRIVATE Eigen3::Eigen)
+  PUBLIC ewald_bragg_codelets ewald_engine ewald_model PRIVATE Eigen3::Eigen fmt::fmt)

@@ -6,6 +6,7 @@
 
 #include "runtime/bragg/survey/survey.hpp"
 #include "runtime/engine/over_ranks.hpp"
+#include "runtime/workflow/geometry_findings.hpp"
 
 namespace ewald::workflow {
 namespace {
@@ -32,14 +33,24 @@ model::Verdict findings_of(const bragg::Survey& survey) {
 
 }  // namespace
 
-model::Verdict mask_surveyed_defects(const Context& context, const bragg::Masks& given, FrameSeries& series) {
+bool SeriesSurvey::is_outdated(const model::Experiment& header, const model::Experiment& refined) const {
+  // Rings that were found have sharp edges. Those that were not can only hide behind a larger error.
+  constexpr double max_shift_of_rings_px = 0.5, max_shift_px = 3, max_distance_change = 0.015;
+  if (!unmasked.read) return false;
+  const HeaderError error = header_error(header, refined);
+  return std::hypot(error.x, error.y) > (has_rings ? max_shift_of_rings_px : max_shift_px) ||
+         std::abs(error.distance) > max_distance_change;
+}
+
+SeriesSurvey mask_surveyed_defects(const Context& context, const bragg::Masks& given, FrameSeries& series) {
   if (series.source.is_read_once || series.source.wait_for || !series.source.count) return {};
   bragg::Survey survey;
   if (context.ranks.rank() == 0) survey = bragg::survey_frames(context.engine, given, series.source, series.known);
   survey.geometry = share_from_first_rank(context.ranks, survey.geometry);
   survey.mask = share_from_first_rank(context.ranks, std::move(survey.mask));
+  SeriesSurvey done{series.source, !survey.rings.empty(), findings_of(survey)};
   series.source = bragg::with_mask(std::move(series.source), survey, series.known);
-  return findings_of(survey);
+  return done;
 }
 
 }  // namespace ewald::workflow

@@ -6,8 +6,17 @@
 
 namespace ewald::workflow {
 
-/// Surveys the series on the first rank, and adds what that finds to the masks of its frames on every rank. Says what
-/// was masked. A source whose frames are still arriving, or can be read only once, stays as it is. Waits.
-model::Verdict mask_surveyed_defects(const Context& context, const bragg::Masks& given, FrameSeries& series);
+struct SeriesSurvey {
+  /// Rings are sought about the header's beam centre, so another geometry needs another survey. For the first rank.
+  bool is_outdated(const model::Experiment& header, const model::Experiment& refined) const;
+
+  bragg::FrameSource unmasked{};  // Without a reader if there was no survey.
+  bool has_rings = false;
+  model::Verdict findings{};
+};
+
+/// Surveys the series on the first rank, and adds what that finds to the masks of its frames on every rank. A source
+/// whose frames are still arriving, or can be read only once, stays as it is. Waits.
+SeriesSurvey mask_surveyed_defects(const Context& context, const bragg::Masks& given, FrameSeries& series);
 
 }  // namespace ewald::workflow

@@ -10,17 +10,14 @@ namespace ewald::workflow {
 namespace {
 
 /// Every header is off by less.
-constexpr double min_noted_shift_px = 2, min_noted_distance_change = 0.01;
+constexpr double min_noted_shift_px = 2, min_noted_distance_change = 0.01, min_noted_cell_change = 0.005;
 
 void note_move(const model::Experiment& header, const model::Experiment& refined, model::Verdict& verdict) {
-  const bragg::PanelGeometry before = bragg::to_geometry(*header.detector, header.beam)[0];
-  const bragg::PanelGeometry after = bragg::to_geometry(*refined.detector, refined.beam)[0];
-  constexpr double min_slant = 0.5;  // A panel that the beam grazes has no beam centre to speak of.
-  const double x = after.beam_x - before.beam_x, y = after.beam_y - before.beam_y;
-  if (std::abs(dot(before.normal, header.beam.direction)) > min_slant && std::hypot(x, y) >= min_noted_shift_px)
+  const auto [x, y, distance] = header_error(header, refined);
+  if (std::hypot(x, y) >= min_noted_shift_px)
     verdict.note(fmt::format("The beam centre is corrected by {:+.1f}, {:+.1f} pixels", x, y));
   const double was = header.detector->panels[0].distance(), is = refined.detector->panels[0].distance();
-  if (std::abs(is / was - 1) >= min_noted_distance_change)
+  if (std::abs(distance) >= min_noted_distance_change)
     verdict.note(fmt::format("The distance is corrected from {:.2f} to {:.2f} mm", was, is));
 }
 
@@ -29,24 +26,42 @@ std::string text_of(const model::UnitCell& cell) {
                      cell.gamma);
 }
 
+void note_cell(const model::UnitCell& given, const model::UnitCell& refined, model::Verdict& verdict) {
+  verdict.note(
+      fmt::format("The cell is refined from {} to {}, for the given wavelength", text_of(given), text_of(refined)));
+}
+
 }  // namespace
+
+HeaderError header_error(const model::Experiment& header, const model::Experiment& refined) {
+  constexpr double min_slant = 0.5;  // A panel that the beam grazes has no beam centre to speak of.
+  const bragg::PanelGeometry before = bragg::to_geometry(*header.detector, header.beam)[0];
+  const bragg::PanelGeometry after = bragg::to_geometry(*refined.detector, refined.beam)[0];
+  const double distance = refined.detector->panels[0].distance() / header.detector->panels[0].distance() - 1;
+  if (std::abs(dot(before.normal, header.beam.direction)) <= min_slant) return {.distance = distance};
+  return {after.beam_x - before.beam_x, after.beam_y - before.beam_y, distance};
+}
 
 model::Verdict findings_of(const bragg::DetectorRefinement& refined, const bragg::FrameResult& hit,
                            const model::UnitCell& given) {
   model::Verdict verdict;
   note_move({hit.beam, hit.detector},
             {hit.beam, std::make_shared<const model::Detector>(refined.move.apply(*hit.detector))}, verdict);
-  if (refined.cell) {
-    verdict.note(fmt::format("The cell is refined from {} to {}, for the given wavelength", text_of(given),
-                             text_of(*refined.cell)));
-  }
+  if (refined.cell) note_cell(given, *refined.cell, verdict);
   return verdict;
 }
 
-model::Verdict findings_of(const bragg::SweepResult& sweep, const model::Experiment& header) {
+model::Verdict findings_of(const bragg::SweepResult& sweep, const model::Experiment& header,
+                           const std::optional<bragg::KnownCell>& known) {
   model::Verdict verdict;
   if (!sweep.fit) return verdict;
   note_move(header, sweep.experiment, verdict);
+  if (known && sweep.experiment.crystal) {
+    const model::UnitCell given = known->cell, cell = sweep.experiment.crystal->cell();
+    const auto differs = [](double was, double is) { return std::abs(is / was - 1) >= min_noted_cell_change; };
+    if (differs(given.a, cell.a) || differs(given.b, cell.b) || differs(given.c, cell.c))
+      note_cell(given, cell, verdict);
+  }
   const Vec3 axis = sweep.experiment.sweep.axis;
   const std::string text = fmt::format("{:.3f},{:.3f},{:.3f}", axis.x, axis.y, axis.z);
   if (sweep.fit->is_axis_refined) verdict.note("The spots show the rotation axis to be " + text);

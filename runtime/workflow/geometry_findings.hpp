@@ -6,10 +6,17 @@
 
 namespace ewald::workflow {
 
+/// What refinement adds to the first panel's beam centre, in pixels, and to its distance, as a share.
+struct HeaderError {
+  double x = 0, y = 0, distance = 0;
+};
+HeaderError header_error(const model::Experiment& header, const model::Experiment& refined);
+
 /// `hit` has the header's geometry.
 model::Verdict findings_of(const bragg::DetectorRefinement& refined, const bragg::FrameResult& hit,
                            const model::UnitCell& given);
-model::Verdict findings_of(const bragg::SweepResult& sweep, const model::Experiment& header);
+model::Verdict findings_of(const bragg::SweepResult& sweep, const model::Experiment& header,
+                           const std::optional<bragg::KnownCell>& known);
 
 /// A doubt if the crystal's spots are too close to be measured apart.
 model::Verdict spacing_findings(const model::Crystal& crystal, const model::Beam& beam,

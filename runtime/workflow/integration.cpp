@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "runtime/bragg/index/sublattice.hpp"
 #include "runtime/engine/over_ranks.hpp"
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/reflections/frame_output.hpp"
@@ -76,7 +77,8 @@ class Integration::Passes {
       : job_(job), engine_(job.context_.engine), ranks_(job.context_.ranks), outputs_(outputs), journal_(journal) {}
 
   IntegrationResult run() {
-    result_.verdict = job_.verdict_;
+    if (!job_.has_sweeps()) result_.verdict = job_.surveys_[0].findings;
+    result_.verdict.add(job_.verdict_);
     open_files();
     if (job_.has_sweeps()) {
       for (std::size_t i = 0; i < job_.series_.size(); ++i) integrate_sweep(i);
@@ -116,11 +118,16 @@ class Integration::Passes {
 
   void integrate_stills() {
     const FrameSeries& series = job_.series_[0];
+    const std::optional<bragg::KnownCell>& known = job_.settings_.processing.known_cell;
+    std::optional<bragg::SublatticeTest> sublattice;
+    if (known) sublattice.emplace(known->space_group);
     pass(Pass::stills, 0, *job_.stills_integrator_, series.source, [&](std::size_t index, const FrameResult& result) {
       if (outputs_.dataset) reflections_.add(series.name(index).number, result);
       if (result_.counts.indexed == 0 && !result.crystals.empty())  // The first crystal stands for all.
         result_.verdict.add(spacing_findings(result.crystals[0].crystal, result.beam, *result.detector));
+      if (sublattice) sublattice->add(result);
     });
+    if (sublattice) result_.verdict.add(sublattice->verdict());
   }
 
   void integrate_sweep(std::size_t number) {
@@ -143,13 +150,28 @@ class Integration::Passes {
       source.read = read;
       pass(pass_of(stage), number, integrator, source, take);
     };
+    SeriesSurvey survey = job_.surveys_[number];
+    FrameSeries masked = series;
+    const auto survey_again = [&](const model::Experiment& refined) {
+      if (!share_from_first_rank(ranks_, survey.is_outdated(experiment, refined))) return;
+      masked.source = survey.unmasked;
+      masked.known = refined;
+      survey = mask_surveyed_defects(job_.context_, settings.masks, masked);
+    };
+    const auto read = [&](std::size_t index) { return masked.source.read(index); };
     const bragg::SweepResult& sweep = result_.sweeps.emplace_back(
-        integrate_sweep_over_ranks(engine_, ranks_, settings, experiment, series.source.read, sweep_pass));
+        integrate_sweep_over_ranks(engine_, ranks_, settings, experiment, read, sweep_pass, survey_again));
+    const std::string prefix = fmt::format("sweep {}: ", number + 1);
+    result_.verdict.add(survey.findings, job_.series_.size() > 1 ? prefix : "");
+    if (sweep.fit && settings.known_cell) {
+      bragg::SublatticeTest sublattice(settings.known_cell->space_group);
+      sublattice.add(sweep);
+      result_.verdict.add(sublattice.verdict(), prefix);
+    }
     if (outputs_.dataset) reflections_.add(sweep);
-    result_.verdict.add(findings_of(sweep, experiment), fmt::format("Sweep {}: ", number + 1));
+    result_.verdict.add(findings_of(sweep, experiment, settings.known_cell), fmt::format("Sweep {}: ", number + 1));
     if (const model::Experiment& found = sweep.experiment; found.crystal)
-      result_.verdict.add(spacing_findings(*found.crystal, found.beam, *found.detector),
-                          fmt::format("sweep {}: ", number + 1));
+      result_.verdict.add(spacing_findings(*found.crystal, found.beam, *found.detector), prefix);
     if (sweep.experiment.crystal || !settings.indexes()) return;
     result_.unindexed_sweeps.push_back(
         fmt::format("{}: the {} chains of spots of this sweep do not have this cell; check the cell, the geometry, and "
@@ -219,10 +241,9 @@ Integration::Integration(Context context, std::vector<FrameSeries> series, Integ
 }
 
 void Integration::mask_defects() {
-  for (std::size_t i = 0; i < series_.size() && settings_.masks_defects; ++i) {
-    verdict_.add(mask_surveyed_defects(context_, settings_.processing.masks, series_[i]),
-                 series_.size() > 1 ? fmt::format("sweep {}: ", i + 1) : "");
-  }
+  surveys_.resize(series_.size());
+  for (std::size_t i = 0; i < series_.size() && settings_.masks_defects; ++i)
+    surveys_[i] = mask_surveyed_defects(context_, settings_.processing.masks, series_[i]);
 }
 
 void Integration::refine_detector(bragg::KnownCell& known) {
@@ -232,11 +253,14 @@ void Integration::refine_detector(bragg::KnownCell& known) {
       share_from_first_rank(context_.ranks, context_.ranks.rank() == 0 ? find_detector_move(known) : std::nullopt);
   if (!refined) return;
   if (refined->cell) known.cell = *refined->cell;
+  const bool surveys_again = share_from_first_rank(context_.ranks, is_survey_outdated_);
+  if (surveys_again) source = surveys_[0].unmasked;
   source.read = [read = source.read, move = refined->move](std::size_t index) {
     bragg::Frame frame = read(index);
     if (frame.detector) frame.detector = std::make_shared<const model::Detector>(move.apply(*frame.detector));
     return frame;
   };
+  if (surveys_again) mask_defects();
 }
 
 std::optional<bragg::DetectorRefinement> Integration::find_detector_move(const bragg::KnownCell& known) {
@@ -268,7 +292,9 @@ std::optional<bragg::DetectorRefinement> Integration::find_detector_move(const b
     return {};
   }
   const model::Detector& before = *hits[0].detector;
-  const double distance = refined->move.apply(before).panels[0].distance();
+  const auto after = std::make_shared<const model::Detector>(refined->move.apply(before));
+  is_survey_outdated_ = surveys_[0].is_outdated({hits[0].beam, hits[0].detector}, {hits[0].beam, after});
+  const double distance = after->panels[0].distance();
   refined_distance_ = distance;
   call(
       callbacks.note,

@@ -11,6 +11,7 @@
 #include "runtime/model/verdict.hpp"
 #include "runtime/workflow/context.hpp"
 #include "runtime/workflow/frame_series.hpp"
+#include "runtime/workflow/frame_survey.hpp"
 
 namespace ewald::workflow {
 
@@ -76,6 +77,8 @@ class Integration {
   Context context_;
   std::vector<FrameSeries> series_;
   IntegrationSettings settings_;
+  std::vector<SeriesSurvey> surveys_;  // Of each series.
+  bool is_survey_outdated_ = false;    // By the refined detector of stills.
   std::optional<double> refined_distance_;
   std::optional<bragg::Integrator> stills_integrator_;  // Keeps its detector tables from one run to the next.
   model::Verdict verdict_;  // Of what comes before the passes. The verdict of each run starts with it.

@@ -40,13 +40,15 @@ void stream_over_ranks(Engine& engine, Ranks& ranks, const bragg::Integrator& in
 
 bragg::SweepResult integrate_sweep_over_ranks(Engine& engine, Ranks& ranks, bragg::SweepSettings settings,
                                               model::Experiment experiment, const bragg::Integrator::Reader& read,
-                                              const bragg::SweepPass& pass) {
+                                              const bragg::SweepPass& pass,
+                                              const std::function<void(const model::Experiment&)>& planned) {
   if (ranks.rank() > 0) {
     experiment.crystal.reset();
     settings.forget_indexing();
   }
   bragg::SweepResult result = bragg::plan_sweep(engine, settings, experiment, read, pass);
   if (ranks.count() > 1) share_plan(engine, ranks, result);
+  if (planned) planned(result.experiment);
   bragg::measure_sweep(engine, settings, result, read, pass);
   return result;
 }

@@ -12,9 +12,11 @@ void stream_over_ranks(Engine& engine, Ranks& ranks, const bragg::Integrator& in
                        const bragg::FrameSource& source, const bragg::FrameSink& sink);
 
 /// bragg::integrate_sweep, for a pass that shares the frames among the ranks and gives only the first their results.
-/// That one indexes and predicts for all, and alone has the result.
+/// That one indexes and predicts for all, and alone has the result. Between the passes, every rank gives `planned` the
+/// refined beam and detector.
 bragg::SweepResult integrate_sweep_over_ranks(Engine& engine, Ranks& ranks, bragg::SweepSettings settings,
                                               model::Experiment experiment, const bragg::Integrator::Reader& read,
-                                              const bragg::SweepPass& pass);
+                                              const bragg::SweepPass& pass,
+                                              const std::function<void(const model::Experiment&)>& planned = {});
 
 }  // namespace ewald::workflow
