@@ -10,17 +10,23 @@
 
 namespace ewald::bragg {
 
-inline constexpr int max_surveyed_frames = 24;
+inline constexpr int max_surveyed_frames = 24, max_survey_bands = 16;
 
 /// Square tiles that cover the image, row by row. Each has two probes: all of its pixels, and then just one.
 struct Tiling {
   ImageShape shape;
-  int side = 4;  // A power of two.
+  int side = 4;       // A power of two.
+  int max_bands = 1;  // Of whole rows of tiles. Each has buffers of its own, so that cores can share a frame.
 
   EWALD_HOST_DEVICE int columns() const { return (shape.width + side - 1) / side; }
   EWALD_HOST_DEVICE int rows() const { return (shape.height + side - 1) / side; }
   EWALD_HOST_DEVICE int tiles() const { return columns() * rows(); }
   EWALD_HOST_DEVICE std::size_t probes() const { return 2 * static_cast<std::size_t>(tiles()); }
+  EWALD_HOST_DEVICE int band_rows() const { return (rows() + max_bands - 1) / max_bands; }
+  EWALD_HOST_DEVICE int bands() const { return (rows() + band_rows() - 1) / band_rows(); }
+  /// The last band may use fewer.
+  EWALD_HOST_DEVICE int band_pixels() const { return band_rows() * side * shape.width; }
+  EWALD_HOST_DEVICE int band_probes() const { return 2 * band_rows() * columns(); }
   /// The single pixel changes its place from tile to tile, so that a thin ring meets its share. It may be off the
   /// image.
   EWALD_HOST_DEVICE int probe_x(int column, int row) const { return column * side + ((column + row) & (side - 1)); }
@@ -37,20 +43,21 @@ struct PixelHistory {
 struct StartSurvey {
   static constexpr char name[] = "bragg.start_survey";
   struct Params {
-    ImageShape shape;
+    Tiling tiling;
   };
-  static Cost cost(const Params& params) { return Cost::of_bytes(8.0 * params.shape.pixels()); }
+  static Cost cost(const Params& params) { return Cost::of_bytes(8.0 * params.tiling.band_pixels()); }
   static void cpu(const Params& params, Out<PixelHistory> histories);
   static void cuda(Stream stream, const Params& params, Out<PixelHistory> histories);
 };
 
-/// Adds one frame to the survey.
+/// Adds one band of a frame to the survey.
 struct SurveyFrame {
   static constexpr char name[] = "bragg.survey_frame";
   struct Params {
     Tiling tiling;
+    int band = 0;
   };
-  static Cost cost(const Params& params) { return Cost::of_bytes(20.0 * params.tiling.shape.pixels()); }
+  static Cost cost(const Params& params) { return Cost::of_bytes(20.0 * params.tiling.band_pixels()); }
   /// `readings` gets the photons of every probe: NaN where most of it is masked or saturated.
   static void cpu(const Params& params, In<std::int32_t> image, InOut<PixelHistory> histories, Out<float> readings);
   static void cuda(Stream stream, const Params& params, In<std::int32_t> image, InOut<PixelHistory> histories,
@@ -77,10 +84,10 @@ struct SummarizeSurvey {
     Tiling tiling;
   };
   static Cost cost(const Params& params) { return Cost::of_bytes(40.0 * params.tiling.shape.pixels()); }
-  /// `readings` has a buffer for each frame, and `flux` gets a value for each.
-  static void cpu(const Params& params, In<PixelHistory> histories, Many<In<float>> readings, Out<float> flux,
+  /// `readings` has every band of each frame in turn, and `flux` gets a value for each frame.
+  static void cpu(const Params& params, Many<In<PixelHistory>> histories, Many<In<float>> readings, Out<float> flux,
                   Out<ProbeLevel> levels, Out<Peak> peaks);
-  static void cuda(Stream stream, const Params& params, In<PixelHistory> histories, Many<In<float>> readings,
+  static void cuda(Stream stream, const Params& params, Many<In<PixelHistory>> histories, Many<In<float>> readings,
                    Out<float> flux, Out<ProbeLevel> levels, Out<Peak> peaks);
 };
 

@@ -12,6 +12,7 @@ EWALD_HOST_DEVICE inline void survey_tile(const SurveyFrame::Params& params, int
   constexpr float bright_factor = 2, bright_margin = 20;
   const Tiling& tiling = params.tiling;
   const int side = tiling.side, width = tiling.shape.width, height = tiling.shape.height;
+  const int first_row = params.band * tiling.band_rows(), first_pixel = first_row * side * width;
   const int x0 = column * side, x1 = x0 + side < width ? x0 + side : width;
   const int y0 = row * side, y1 = y0 + side < height ? y0 + side : height;
   std::int64_t sum = 0;
@@ -20,12 +21,13 @@ EWALD_HOST_DEVICE inline void survey_tile(const SurveyFrame::Params& params, int
     for (int at = y * width + x0; at < y * width + x1; ++at) {
       const std::int32_t v = image[at];
       if (v == masked_pixel) continue;
-      ++histories[at].frames;
+      PixelHistory& history = histories[at - first_pixel];
+      ++history.frames;
       if (v == saturated_pixel) {
-        histories[at].sum = INFINITY;
+        history.sum = INFINITY;
         continue;
       }
-      histories[at].sum += static_cast<float>(v);
+      history.sum += static_cast<float>(v);
       sum += v;
       ++count;
       lowest = v < lowest ? v : lowest;
@@ -33,31 +35,50 @@ EWALD_HOST_DEVICE inline void survey_tile(const SurveyFrame::Params& params, int
     }
   }
   const float bright = bright_factor * static_cast<float>(lowest > 0 ? lowest : 0) + bright_margin;
-  for (int y = y0; y<y1&& static_cast<float>(highest)> bright; ++y) {
+  const bool has_bright_pixel = static_cast<float>(highest) > bright;
+  for (int y = y0; has_bright_pixel && y < y1; ++y) {
     for (int at = y * width + x0; at < y * width + x1; ++at) {
-      if (static_cast<float>(image[at]) > bright) ++histories[at].bright_frames;
+      if (static_cast<float>(image[at]) > bright) ++histories[at - first_pixel].bright_frames;
     }
   }
-  const int tile = row * tiling.columns() + column, x = tiling.probe_x(column, row), y = tiling.probe_y(column, row);
+  const int tile = (row - first_row) * tiling.columns() + column;
+  const int x = tiling.probe_x(column, row), y = tiling.probe_y(column, row);
   const std::int32_t single = x < width && y < height ? image[y * width + x] : masked_pixel;
   readings[2 * tile] =
       2 * count >= side * side ? static_cast<float>(sum * side * side) / static_cast<float>(count) : NAN;
   readings[2 * tile + 1] = is_valid(single) ? static_cast<float>(single) : NAN;
 }
 
+/// The buffers of all bands, as one array.
+template <class T>
+struct Banded {
+  const T* of_band[max_survey_bands];
+  int band_size;
+
+  EWALD_HOST_DEVICE const T& operator[](int i) const { return of_band[i / band_size][i % band_size]; }
+};
+
+template <class T>
+Banded<T> join_bands(Many<In<T>> bands) {
+  Banded<T> all{{}, static_cast<int>(bands[0].size)};
+  for (std::size_t band = 0; band < bands.size(); ++band) all.of_band[band] = bands[band].data;
+  return all;
+}
+
 struct SurveyReadings {
-  const float* of_frame[max_surveyed_frames];
+  Banded<float> of_frame[max_surveyed_frames];
   int frames;
 };
 
-inline SurveyReadings gather_readings(Many<In<float>> readings) {
+inline SurveyReadings gather_readings(const Tiling& tiling, Many<In<float>> readings) {
   SurveyReadings all{};
-  for (const In<float>& frame : readings) all.of_frame[all.frames++] = frame.data;
+  for (std::size_t first = 0; first < readings.size(); first += tiling.bands())
+    all.of_frame[all.frames++] = join_bands<float>(readings.subspan(first, tiling.bands()));
   return all;
 }
 
 /// The background of a frame's tiles, from a sample of them. It is positive, also on an empty frame.
-EWALD_HOST_DEVICE inline float flux_of(const float* readings, int tiles) {
+EWALD_HOST_DEVICE inline float flux_of(const Banded<float>& readings, int tiles) {
   constexpr int sample = 512, rounds = 3;
   constexpr float clip_factor = 4, clip_margin = 10, least_flux = 0.1F;
   float cut = INFINITY, mean = 0;
@@ -76,15 +97,17 @@ EWALD_HOST_DEVICE inline float flux_of(const float* readings, int tiles) {
 }
 
 /// The mean for a frame of average flux, clipped from above until no more frames drop out.
-EWALD_HOST_DEVICE inline ProbeLevel level_of(const SurveyReadings& readings, const float* flux, std::size_t probe) {
+EWALD_HOST_DEVICE inline ProbeLevel level_of(const SurveyReadings& readings, const float* flux, int probe) {
   constexpr float clip_factor = 1.5F, clip_sigmas = 3, clip_margin = 3;
+  float photons[max_surveyed_frames];
+  for (int frame = 0; frame < readings.frames; ++frame) photons[frame] = readings.of_frame[frame][probe];
   float ratio = 0, total_flux = 0;  // The first is of the probe's photons to the flux.
   int valid = 0;
   for (int before = max_surveyed_frames + 1;;) {
     float sum = 0, kept_flux = 0;
     int kept = 0;
     for (int frame = 0; frame < readings.frames; ++frame) {
-      const float v = readings.of_frame[frame][probe], expected = ratio * flux[frame];
+      const float v = photons[frame], expected = ratio * flux[frame];
       const float excess = v - clip_factor * expected - clip_margin;
       const bool is_high = excess > 0 && excess * excess > clip_sigmas * clip_sigmas * expected;
       if (valid == 0) total_flux += flux[frame];
@@ -104,7 +127,8 @@ EWALD_HOST_DEVICE inline ProbeLevel level_of(const SurveyReadings& readings, con
 
 /// The means of the pixels on the square `reach` pixels about one, in ascending order.
 struct SquareOfMeans {
-  EWALD_HOST_DEVICE SquareOfMeans(const ImageShape& shape, const PixelHistory* histories, int x, int y, int reach) {
+  EWALD_HOST_DEVICE SquareOfMeans(const ImageShape& shape, const Banded<PixelHistory>& histories, int x, int y,
+                                  int reach) {
     for (int j = y - reach; j <= y + reach; ++j) {
       for (int i = x - reach; i <= x + reach; i += j == y - reach || j == y + reach ? 1 : 2 * reach) {
         if (i < 0 || j < 0 || i >= shape.width || j >= shape.height) continue;
@@ -123,10 +147,10 @@ struct SquareOfMeans {
 };
 
 /// Even the sharpest spot gives its neighbours a part of its photons, and a faulty pixel gives them none.
-EWALD_HOST_DEVICE inline Peak peak_at(const ImageShape& shape, const PixelHistory* histories, int x, int y) {
+EWALD_HOST_DEVICE inline Peak peak_at(const ImageShape& shape, const Banded<PixelHistory>& histories,
+                                      const PixelHistory& pixel, int x, int y) {
   constexpr int min_bright_frames = 4, min_neighbours = 3;
   constexpr float sharp_share = 0.02F, isolated_share = 0.01F;  // Of the peak's height, in a neighbour.
-  const PixelHistory& pixel = histories[y * shape.width + x];
   if (pixel.bright_frames < min_bright_frames || 2 * pixel.bright_frames < pixel.frames || pixel.sum == INFINITY)
     return Peak::none;
   const SquareOfMeans near(shape, histories, x, y, 1), far(shape, histories, x, y, 2);

@@ -5,21 +5,17 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/bragg/frame_reads.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/integrator.hpp"
 #include "runtime/bragg/pixel_maps.hpp"
 #include "runtime/bragg/survey/background.hpp"
-#include "runtime/engine/host_task.hpp"
+#include "runtime/engine/item.hpp"
 
 namespace ewald::bragg {
 namespace {
 
 using PixelMask = std::shared_ptr<const std::vector<std::uint8_t>>;
-
-struct Read {
-  static constexpr char name[] = "bragg.survey_read";
-  static constexpr double seconds = 2e-3;
-};
 
 SurveyGeometry geometry_of(const model::Beam& beam, const model::Detector& detector) {
   const std::vector<PanelGeometry> panels = to_geometry(detector, beam);
@@ -32,26 +28,28 @@ class Surveyor {
  public:
   Surveyor(Engine& engine, const Masks& masks) : engine_(engine), integrator_(engine, {.masks = masks}) {}
 
-  /// Decodes the frames side by side. The pass that follows the survey reports those that are damaged.
-  void add(std::vector<Future<Frame>>& reads) {
-    for (const Future<Frame>& read : reads) read.wait();
-    std::vector<std::pair<Frame, Future<Buffer<const std::int32_t>>>> decoded;
-    for (Future<Frame>& read : reads) {
-      unless_damaged([&] {
-        Frame frame = read.get();
-        if (!frame.detector) return;
-        Item item(engine_);
-        const Integrator::Photons photons = integrator_.add_photons(item, frame);
-        decoded.emplace_back(std::move(frame), item.finish([photons] {
-          photons.check();
-          return photons.pixels;
-        }));
-      });
+  /// Decodes as many frames at once as there are cores. The pass that follows the survey reports damaged ones.
+  void add(FrameReads reads) {
+    const Workers workers = engine_.workers();
+    while (reads.size() > 0) {
+      std::vector<std::pair<Frame, Future<Buffer<const std::int32_t>>>> decoded;
+      for (int i = 0; i < std::max(workers.cpu + workers.host_only, 1) && reads.size() > 0; ++i) {
+        unless_damaged([&] {
+          Frame frame = reads.take();
+          if (!frame.detector) return;
+          Item item(engine_);
+          const Integrator::Photons photons = integrator_.add_photons(item, frame);
+          decoded.emplace_back(std::move(frame), item.finish([photons] {
+            photons.check();
+            return photons.pixels;
+          }));
+        });
+      }
+      for (auto& each : decoded) unless_damaged([&] { add(each.first, each.second.get()); });
     }
-    for (auto& each : decoded) unless_damaged([&] { add(each.first, each.second.get()); });
   }
 
-  /// Frames are added one after the other, so that many large ones would keep all other cores waiting.
+  /// Fewer of these are surveyed, for the time that they take.
   bool has_large_frames() const {
     constexpr std::size_t max_small_pixels = 4'000'000;
     return geometry_.shape.pixels() > max_small_pixels;
@@ -64,7 +62,7 @@ class Surveyor {
     Item item(engine_);
     item.split(SummarizeSurvey::cost({tiling_}), 1);
     item.submit<SummarizeSurvey>({tiling_}, histories_, readings_,
-                                 engine_.temporary<float>(readings_.size(), "survey_flux"),
+                                 engine_.temporary<float>(added_.size(), "survey_flux"),
                                  item.output(levels, "survey_levels"), item.output(peaks, "survey_peaks"));
     item.finish().get();
     for (Future<void>& added : added_) added.get();
@@ -94,19 +92,23 @@ class Surveyor {
     if (readings_.empty()) {
       first_ = {.beam = frame.beam, .detector = frame.detector};
       geometry_ = geometry;
-      tiling_ = {geometry.shape, geometry.shape.pixels() > max_pixels_for_small_tiles ? 8 : 4};
-      histories_ = engine_.temporary<PixelHistory>(geometry.shape.pixels(), "pixel_histories");
+      const Workers workers = engine_.workers();
+      tiling_ = {geometry.shape, geometry.shape.pixels() > max_pixels_for_small_tiles ? 8 : 4,
+                 workers.cuda > 0 ? 1 : std::min(workers.cpu, max_survey_bands)};
+      for (int band = 0; band < tiling_.bands(); ++band)
+        histories_.push_back(engine_.temporary<PixelHistory>(tiling_.band_pixels(), "pixel_histories"));
     } else if (!geometry_.matches(geometry)) {
       return;
     }
-    const SurveyFrame::Params params{tiling_};
-    const Buffer<float> readings = engine_.temporary<float>(tiling_.probes(), "survey_readings");
     Item item(engine_);
-    item.split(SurveyFrame::cost(params), 1);
-    if (readings_.empty()) item.submit<StartSurvey>({tiling_.shape}, histories_);
-    item.submit<SurveyFrame>(params, pixels, histories_, readings);
+    item.split(SurveyFrame::cost({tiling_}) * tiling_.bands(), tiling_.bands());
+    for (int band = 0; band < tiling_.bands(); ++band) {
+      const Buffer<float> readings = engine_.temporary<float>(tiling_.band_probes(), "survey_readings");
+      if (added_.empty()) item.submit<StartSurvey>({tiling_}, histories_[band]);
+      item.submit<SurveyFrame>({tiling_, band}, pixels, histories_[band], readings);
+      readings_.emplace_back(readings);
+    }
     added_.push_back(item.finish());
-    readings_.emplace_back(readings);
   }
 
   /// Many soft peaks show that the crystal hardly turns, and so do more sharp ones than there are passing spots.
@@ -148,7 +150,7 @@ class Surveyor {
   Frame first_;
   SurveyGeometry geometry_;
   Tiling tiling_;
-  Buffer<PixelHistory> histories_;
+  std::vector<Buffer<PixelHistory>> histories_;
   std::vector<Buffer<const float>> readings_;
   std::vector<Future<void>> added_;
 };
@@ -189,8 +191,6 @@ Survey survey_frames(Engine& engine, const Masks& masks, const FrameSource& sour
   constexpr std::size_t first_round = max_surveyed_frames / 3;
   if (!source.count) throw InputError("a survey needs a source that knows its length");
   const std::size_t count = *source.count, surveyed = std::min<std::size_t>(count, max_surveyed_frames);
-  const Workers workers = engine.workers();
-  const std::size_t at_once = std::clamp<std::size_t>(workers.cpu + workers.host_only, 1, first_round);
   Surveyor surveyor(engine, masks);
   // The first round is spread evenly by itself, and is all that large frames get.
   std::vector<std::size_t> order;
@@ -199,22 +199,17 @@ Survey survey_frames(Engine& engine, const Masks& masks, const FrameSource& sour
   for (std::size_t i = 0; i < surveyed; ++i) {
     if (std::ranges::find(order, i) == order.end()) order.push_back(i);
   }
-  for (std::size_t next = 0; next < surveyed && !(next == early && surveyor.has_large_frames());) {
-    std::vector<Future<Frame>> reads;
-    for (const std::size_t end = std::min(next + at_once, next < early ? early : surveyed); next < end; ++next) {
-      reads.push_back(run_on_host<Read>(engine, [&, index = (2 * order[next] + 1) * count / (2 * surveyed)] {
-        Frame frame = source.read(index);
-        if (frame.pixels.empty()) frame.image.check();
-        if (known.detector) {
-          frame.beam = known.beam;
-          frame.detector = known.detector;
-        }
-        frame.crystals.clear();
-        return frame;
-      }));
+  const std::function<Frame(std::size_t)> read = [&](std::size_t place) {
+    Frame frame = source.read((2 * place + 1) * count / (2 * surveyed));
+    if (known.detector) {
+      frame.beam = known.beam;
+      frame.detector = known.detector;
     }
-    surveyor.add(reads);
-  }
+    frame.crystals.clear();
+    return frame;
+  };
+  surveyor.add({engine, read, std::span(order).first(early)});
+  if (!surveyor.has_large_frames()) surveyor.add({engine, read, std::span(order).subspan(early)});
   return surveyor.finish(known.is_sweep() && std::abs(known.sweep.step) * known.sweep.frames < short_sweep);
 }
 

@@ -20,13 +20,18 @@ class SurveyCodeletsTest : public ewald::testing::BackendTest {
     for (int frame = 0; frame < on_frames; ++frame) images_[frame][y * width + x] = value;
   }
 
-  void survey(int side) {
-    tiling_ = {{width, height}, side};
-    std::vector<PixelHistory> histories(width * height);
-    run_on<StartSurvey>(GetParam(), {tiling_.shape}, histories);
-    std::vector<std::vector<float>> readings(frames, std::vector<float>(tiling_.probes()));
-    for (int frame = 0; frame < frames; ++frame)
-      run_on<SurveyFrame>(GetParam(), {tiling_}, images_[frame], histories, readings[frame]);
+  void survey(int side, int max_bands) {
+    tiling_ = {{width, height}, side, max_bands};
+    const int bands = tiling_.bands();
+    std::vector<std::vector<PixelHistory>> histories(bands, std::vector<PixelHistory>(tiling_.band_pixels()));
+    std::vector<std::vector<float>> readings(frames * bands, std::vector<float>(tiling_.band_probes()));
+    for (int band = 0; band < bands; ++band) {
+      run_on<StartSurvey>(GetParam(), {tiling_}, histories[band]);
+      for (int frame = 0; frame < frames; ++frame) {
+        run_on<SurveyFrame>(GetParam(), {tiling_, band}, images_[frame], histories[band],
+                            readings[frame * bands + band]);
+      }
+    }
     levels_.resize(tiling_.probes());
     run_on<SummarizeSurvey>(GetParam(), {tiling_}, histories, readings, std::vector<float>(frames), levels_, peaks_);
   }
@@ -42,7 +47,7 @@ TEST_P(SurveyCodeletsTest, LevelsLeaveOutSpotsAndMaskedPixels) {
   set(1, 0, masked_pixel);
   set(2, 1, saturated_pixel);
   for (const int side : {4, 8}) {
-    survey(side);
+    survey(side, side / 2);
     for (int tile = 0; tile < tiling_.tiles(); ++tile) {
       const int x = tile % tiling_.columns() * side, y = tile / tiling_.columns() * side;
       const bool is_half_there = 2 * std::min(side, width - x) * std::min(side, height - y) >= side * side;
@@ -75,8 +80,10 @@ TEST_P(SurveyCodeletsTest, TellsHotPixelsFromSpots) {
     for (int x = 19; x <= 21; ++x) set(x, y, x == 20 || y == 20 ? 100 : 10);
   }
   plant(20, 20, 1000, Peak::soft);
-  survey(4);
-  EXPECT_EQ(peaks_, expected);
+  for (const int max_bands : {1, 2, max_survey_bands}) {  // Two meet in the middle of the spot.
+    survey(4, max_bands);
+    EXPECT_EQ(peaks_, expected);
+  }
 }
 EWALD_ON_ALL_BACKENDS(SurveyCodeletsTest);
 
