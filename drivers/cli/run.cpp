@@ -1,10 +1,12 @@
 #include "drivers/cli/run.hpp"
 
+#include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <utility>
 
 #include "codelets/core/error.hpp"
+#include "runtime/engine/small_job.hpp"
 #include "runtime/engine/trace_limit.hpp"
 
 namespace ewald::cli {
@@ -52,6 +54,16 @@ Engine& Run::engine() {
     ranks_.connect();
   }
   return *engine_;
+}
+
+void Run::expect(const std::function<double(double enough)>& estimate) {
+  // Repeats time the graph, not the process.
+  if (engine_ || options_.repeat > 1 || ranks_.count() > 1) return;
+  const double enough = core_seconds_of_cuda_start(options_.engine);
+  if (enough == 0) return;
+  const double seconds = estimate(enough);
+  if (std::isfinite(seconds)) add_figure("estimated_core_seconds", seconds);
+  if (seconds <= enough) options_.engine.gpus = 0;
 }
 
 void Run::keep_schedule(std::size_t events) {

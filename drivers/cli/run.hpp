@@ -52,6 +52,10 @@ class Run {
   /// Starts at the first call, so read and check the input first.
   Engine& engine();
 
+  /// Before the engine starts: leaves the GPUs alone if the cores would end the job before CUDA has started. `estimate`
+  /// gives the job's seconds on one core, or any number above its argument. It is not called if the user chose.
+  void expect(const std::function<double(double enough)>& estimate);
+
   /// Before the engine starts: traces at least the first events of each run, also without --trace.
   void keep_schedule(std::size_t events);
   const Report& report() const { return report_; }

@@ -6,6 +6,7 @@
 #include "drivers/cli/driver.hpp"
 #include "runtime/io/atoms/model_file.hpp"
 #include "runtime/io/reflections/factor_files.hpp"
+#include "runtime/workflow/core_seconds.hpp"
 
 namespace ewald::density {
 namespace {
@@ -45,6 +46,7 @@ int compute(cli::Run& run, const Options& options) {
   const OutputFile* const map = output(options.map, FileKind::map);
 
   const Structure structure = read_model(path);
+  run.expect([&](double) { return workflow::core_seconds(structure, settings); });
   StructureFactors factors;
   try {
     const Calculator calculator(run.engine(), structure.cell, structure.space_group, settings);

@@ -9,6 +9,7 @@
 #include "drivers/grid/check.hpp"
 #include "runtime/io/grid/output.hpp"
 #include "runtime/io/text/spelling.hpp"
+#include "runtime/workflow/core_seconds.hpp"
 #include "runtime/workflow/grid/workspace.hpp"
 
 namespace ewald::grid {
@@ -65,6 +66,7 @@ void compute(cli::Run& run, const Options& options, const std::filesystem::path&
   } else {
     input = read_input(path, integrates);
   }
+  run.expect([&](double) { return workflow::core_seconds(input.data.problem()); });
   Workspace work(run.engine(), path, input, integrates, options.pageable);
   time_creation(run, work.list, input.data.problem());
   const std::vector<Level> levels = std::exchange(input, {}).data.levels;
@@ -91,8 +93,10 @@ void convert(cli::Run& run, const Options& options, const std::filesystem::path&
 }
 
 int check(cli::Run& run, std::span<const std::string> paths) {
+  constexpr double seconds_of_task_file = 0.01;
   std::vector<TaskFile> files;
   for (const std::string& path : paths) files.push_back(read_task_file(path));
+  run.expect([&](double) { return seconds_of_task_file * static_cast<double>(files.size()); });
   bool passed = true;
   run.measure([&] {
     for (std::size_t i = 0; i < files.size(); ++i)

@@ -10,6 +10,7 @@
 #include "runtime/io/abandoned_drafts.hpp"
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/reflections/sweep_output.hpp"
+#include "runtime/workflow/core_seconds.hpp"
 
 namespace ewald::integrate {
 namespace {
@@ -159,6 +160,7 @@ int run_prediction(cli::Run& run, const Options& options) {
       throw InputError(options.experiment +
                        ": --predict-only needs sweeps, each with a crystal and a profile's sigma_m or --mosaicity");
   }
+  run.expect([&](double) { return workflow::core_seconds_to_predict(sweeps, settings.processing.d_min); });
   std::vector<bragg::SweepResult> results;
   try {
     run.measure([&] { results = workflow::predict_sweeps(run.engine(), sweeps, settings); });
@@ -178,6 +180,7 @@ int run_integration(cli::Run& run, const Options& options) {
   for (const fs::path& file : inputs) run.input(file);
   std::vector<std::string> names(inputs.begin(), inputs.end());
   names.push_back(std::to_string(frames->size()));
+  run.expect([&](double) { return workflow::core_seconds_to_integrate(frames->size(), frames->pixels()); });
   cli::require_same_work(run, names);
   frames->inspect(run.engine());
   io::Journal journal = open_journal(run, options, inputs);

@@ -7,6 +7,7 @@
 #include "drivers/cli/driver.hpp"
 #include "drivers/report/html_output.hpp"
 #include "runtime/io/text/spelling.hpp"
+#include "runtime/workflow/core_seconds.hpp"
 #include "runtime/workflow/merging.hpp"
 
 namespace ewald {
@@ -201,6 +202,11 @@ int run_merge(cli::Run& run, const Options& options) {
   const bool runs_once = run.repeat() == 1;
   settings.scaling.may_change_rlp = runs_once;
   std::vector<io::ObservationInput> inputs = io::open_observations(files, settings.scaling.lists_observations);
+  run.expect([&](double) {
+    std::size_t rows = 0;
+    for (const io::ObservationInput& input : inputs) rows += input.size();
+    return workflow::core_seconds_to_merge(rows);
+  });
   io::Observations observations = workflow::read_observations(run.engine(), std::move(inputs));
   try {
     run.measure(

@@ -10,6 +10,7 @@
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/reflections/factor_files.hpp"
 #include "runtime/io/reflections/merged_output.hpp"
+#include "runtime/workflow/core_seconds.hpp"
 
 namespace ewald::pipeline {
 namespace {
@@ -77,6 +78,7 @@ int run_pipeline(cli::Run& run, const Options& options) {
   const density::Structure structure = density::read_model(given.model);
   run.input(run.arguments()[0]);
   run.input(given.model);
+  run.expect([&](double) { return workflow::core_seconds(given.experiment); });
   std::optional<Outputs> outputs;
   if (!options.output.empty() && run.ranks().rank() == 0) {
     outputs.emplace(run, options);

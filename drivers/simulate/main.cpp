@@ -79,6 +79,7 @@ int simulate(cli::Run& run, const Options& options) {
   if (options.resume && options.output.empty() && options.png.empty()) {
     throw InputError("--resume needs the folder of the earlier run, in -o or --png");
   }
+  run.expect([&](double enough) { return core_seconds_of_cases(run.arguments(), enough); });
   cli::require_same_work(run, run.arguments());
   if (run.arguments().size() > 1 || names_folder(options.output) || names_folder(options.png)) {
     if (!options.explain.empty()) throw InputError("--explain takes one case, and outputs that are files");

@@ -73,6 +73,14 @@ void validate(const Shot& shot, const Request& request = {});
 /// The same for boxes that are not yet a PixelSelection, which takes memory for each of their pixels.
 void validate(std::span<const Shoebox> boxes, const Detector& detector);
 
+/// What stands in for a shot's tables before there is an engine to make them.
+struct TableSizes {
+  std::optional<std::size_t> listed_pixels{};
+  int heavy_atoms = 0;
+};
+/// Roughly what one core takes for a shot that has no tables yet. Throws as validate does.
+double core_seconds(Shot shot, const Request& request, const TableSizes& sizes);
+
 /// A shot that is validated and planned, which is most of the host's work on it. That uses no engine, so a stream can
 /// have other threads or host tasks do it ahead.
 class PlannedShot {

@@ -96,7 +96,8 @@ double band_flops(const Scene& scene, const Band& band) {
   return flops + (scene.has_band_curvatures ? 90 + 16 * band.nodes + 80 * scene.curvatures : 0);
 }
 
-Cost cost_of_pixel(const Scene& scene, const Shot& shot, double scattering) {
+void plan_cost(Plan& plan, const Shot& shot, double scattering) {
+  const Scene scene = host_scene(plan, shot);
   const double segments = 1.0 * scene.oversample * scene.oversample * scene.layers * scene.angles * scene.blocks;
   const double sources = shot.beam.sources.size();
   double flops = 0;
@@ -107,8 +108,9 @@ Cost cost_of_pixel(const Scene& scene, const Shot& shot, double scattering) {
     const double step = shape + 100 * scene.atoms + scene.pass[p].halos * (60 + 6 * neighbours);
     flops += segments * sources * step * (p == 0 ? 1 : 5);
   }
+  plan.cost_of_bright_pixel = Cost::of_flops(flops);
   if (scene.skips_pixels && scene.list == nullptr) flops *= bright_share(scene, scattering / 2);
-  return Cost::of_flops(flops + (scene.skips_pixels ? 80.0 * scene.bands * scene.angles : 0));
+  plan.cost_of_pixel = Cost::of_flops(flops + (scene.skips_pixels ? 80.0 * scene.bands * scene.angles : 0));
 }
 
 }  // namespace
@@ -154,7 +156,7 @@ Plan make_plan(const Shot& shot, const Request& request) {
     lower_cut(plan, shot);
   }
   if (settings.has_band_pass && settings.has_bragg && settings.shape != Shape::square) plan_nodes(plan, scattering);
-  plan.cost_of_pixel = cost_of_pixel(host_scene(plan, shot), shot, scattering);
+  plan_cost(plan, shot, scattering);
   return plan;
 }
 

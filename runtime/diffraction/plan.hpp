@@ -14,7 +14,7 @@ struct Plan {
   Settings settings{};
   Bundle beam, crystal;
   std::vector<PlacedPanel> panels;
-  Cost cost_of_pixel;
+  Cost cost_of_pixel, cost_of_bright_pixel;
   double halo_stretch = 0;  // As Settings::stretch, for the narrowest halo on the band path.
 };
 

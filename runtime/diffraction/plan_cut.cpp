@@ -80,7 +80,7 @@ void set_cut(Settings& settings, double cut) {
 }
 
 void lower_cut(Plan& plan, const Shot& shot) {
-  if (shot.pixel_count() < 64 * pixels_per_sample) return;
+  if (shot.pixel_count() < 64 * pixels_per_sample || shot.structure_factors.state()->values.values.empty()) return;
   const double bright = bright_value(host_scene(plan, shot), shot.pixel_count());
   if (!(bright > 0) || !std::isfinite(bright)) return;
   const StructureFactors::State& table = *shot.structure_factors.state();

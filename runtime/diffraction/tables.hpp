@@ -53,6 +53,7 @@ class StructureFactors {
   std::size_t bytes() const;
 
   struct State;
+  explicit StructureFactors(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   const State* state() const { return state_.get(); }
 
  private:

@@ -1,5 +1,6 @@
 ewald_library(ewald_engine
-  SOURCES data.cpp device.cpp engine.cpp future.cpp host_pool.cpp item.cpp machine.cpp ranks.cpp session.cpp tasks.cpp
+  SOURCES data.cpp device.cpp engine.cpp future.cpp host_pool.cpp item.cpp machine.cpp ranks.cpp session.cpp
+          small_job.cpp tasks.cpp
           topology.cpp
           placement/grain.cpp placement/idle_workers.cpp placement/link_models.cpp placement/model_folder.cpp
           placement/models.cpp placement/policy.cpp placement/policy_choice.cpp placement/stored_models.cpp

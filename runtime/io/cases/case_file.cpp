@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "runtime/io/cases/working_cell.hpp"
@@ -15,6 +16,12 @@ namespace {
 using namespace diffraction;
 using List = RowError::List;
 
+void require_cheap_to_read_twice(const std::filesystem::path& file) {
+  constexpr std::uintmax_t max_bytes = 2 << 20;
+  std::error_code no_size;  // As of a pipe, which then counts as huge.
+  if (std::filesystem::file_size(file, no_size) > max_bytes) throw InputError("it is not worth an estimate");
+}
+
 class CaseReader {
  public:
   CaseReader(const std::filesystem::path& file, SideFiles& side_files)
@@ -24,6 +31,32 @@ class CaseReader {
         case_{.file = file, .inputs = {file}} {}
 
   Case read() && {
+    read_all_but_tables();
+    read_structure_factors();
+    if (!has_cell_) root_.fail("crystal.unit_cell", "missing");
+    if (root_.has("diffuse")) read_diffuse();
+    if (root_.has("pixels")) read_pixels();
+    if (root_.has("likelihood")) read_likelihood();
+    case_.naming_files([&] { validate(case_.shot, case_.request); });
+    return std::move(case_);
+  }
+
+  double core_seconds() && {
+    constexpr int usual_heavy_atoms = 10;
+    is_estimate_ = true;
+    read_all_but_tables();
+    if (!has_cell_) case_.shot.crystal.unit_cell = {100, 100, 100, 90, 90, 90};  // It matters little.
+    if (root_.has("diffuse")) read_diffuse();
+    TableSizes sizes{.heavy_atoms = structure_factor_table().has("heavy_atoms") ? usual_heavy_atoms : 0};
+    if (root_.has("pixels")) {
+      const auto [file, are_boxes] = pixel_file();
+      sizes.listed_pixels = count_pixels(file, are_boxes, case_.shot.detector);
+    }
+    return diffraction::core_seconds(case_.shot, case_.request, sizes);
+  }
+
+ private:
+  void read_all_but_tables() {
     if (root_.has("title")) case_.title = root_.text("title");
     if (root_.has("experiment")) read_experiment();
     for (const char* table : {"beam", "crystal", "structure_factors", "detector"}) {
@@ -37,18 +70,12 @@ class CaseReader {
     if (root_.has("rotation")) read_rotation();
     read_request();
     read_crystal();
-    read_structure_factors();
-    if (!has_cell_) root_.fail("crystal.unit_cell", "missing");
-    if (root_.has("diffuse")) read_diffuse();
-    if (root_.has("pixels")) read_pixels();
-    if (root_.has("likelihood")) read_likelihood();
-    case_.naming_files([&] { validate(case_.shot, case_.request); });
-    return std::move(case_);
   }
 
- private:
   std::filesystem::path input(const TomlTable& table, std::string_view key) {
-    return case_.inputs.emplace_back(table.path(key));
+    const std::filesystem::path file = table.path(key);
+    if (is_estimate_) require_cheap_to_read_twice(file);
+    return case_.inputs.emplace_back(file);
   }
 
   /// Reads a side file, whose own messages name only that file, and notes where its rows came from.
@@ -188,9 +215,13 @@ class CaseReader {
     }
   }
 
+  TomlTable structure_factor_table() const {
+    return root_.table("structure_factors", {"file", "default_value", "point_group", "space_group", "friedel",
+                                             "heavy_atoms", "columns", "phase_column"});
+  }
+
   void read_structure_factors() {
-    const TomlTable table = root_.table("structure_factors", {"file", "default_value", "point_group", "space_group",
-                                                              "friedel", "heavy_atoms", "columns", "phase_column"});
+    const TomlTable table = structure_factor_table();
     TableSource source;
     source.channels = case_.shot.beam.channels();
     if (table.has("file")) source.file = input(table, "file");
@@ -227,7 +258,8 @@ class CaseReader {
     diffuse.gamma_in_cells = key == "gamma_cells";
     diffuse.sigma = table.one_or_three("sigma_A");
     table.read("principal_axes", diffuse.principal_axes);
-    diffuse.operations = table.has("point_group") ? read_point_group(table) : case_.table->crystal_operations;
+    if (case_.table) diffuse.operations = case_.table->crystal_operations;
+    if (table.has("point_group")) diffuse.operations = read_point_group(table);
     table.read("stencil", diffuse.stencil);
     table.read("scale", diffuse.scale);
     table.read("bragg", diffuse.bragg);
@@ -271,12 +303,17 @@ class CaseReader {
     }
   }
 
-  void read_pixels() {
+  /// With whether it has shoeboxes.
+  std::pair<std::filesystem::path, bool> pixel_file() {
     const TomlTable table = root_.table("pixels", {"list", "shoeboxes"});
     const std::string_view key = table.one_of({"list", "shoeboxes"});
-    const std::filesystem::path file = input(table, key);
+    return {input(table, key), key == "shoeboxes"};
+  }
+
+  void read_pixels() {
+    const std::pair<std::filesystem::path, bool> file = pixel_file();
     case_.shot.pixels =
-        load([&] { return side_files_.pixels(file, key == "shoeboxes", case_.shot.detector); }, List::pixels)->value;
+        load([&] { return side_files_.pixels(file.first, file.second, case_.shot.detector); }, List::pixels)->value;
   }
 
   void read_request() {
@@ -322,6 +359,7 @@ class CaseReader {
   TomlTable root_;
   SideFiles& side_files_;
   Case case_;
+  bool is_estimate_ = false;
   bool has_experiment_ = false;
   bool has_cell_ = false;  // From the experiment or the reflection file.
 };
@@ -343,5 +381,21 @@ void Case::naming_files(const std::function<void()>& call) const {
 }
 
 Case read_case(const std::filesystem::path& file, SideFiles& side_files) { return CaseReader(file, side_files).read(); }
+
+double core_seconds_of_cases(std::span<const std::string> files, double enough) try {
+  constexpr std::size_t max_samples = 16;
+  const std::size_t samples = std::min(files.size(), max_samples);
+  SideFiles side_files({});
+  double seconds = 0;
+  for (std::size_t i = 1; i <= samples && seconds <= enough; ++i) {
+    const std::string& file = files[i * files.size() / samples - 1];
+    require_cheap_to_read_twice(file);
+    seconds +=
+        CaseReader(file, side_files).core_seconds() * static_cast<double>(files.size()) / static_cast<double>(samples);
+  }
+  return seconds;
+} catch (const InputError&) {
+  return HUGE_VAL;
+}
 
 }  // namespace ewald::simulate

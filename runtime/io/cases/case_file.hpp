@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,5 +28,9 @@ struct Case {
 
 /// Reads and validates a case. Throws InputError, naming the file and the key or line.
 Case read_case(const std::filesystem::path& file, SideFiles& side_files);
+
+/// Roughly what one core takes for the cases, from a sample and without an engine. It stops counting past `enough`, and
+/// is infinite if a case is faulty or names files that are long or cannot be read twice.
+double core_seconds_of_cases(std::span<const std::string> files, double enough);
 
 }  // namespace ewald::simulate

@@ -265,6 +265,21 @@ FromFile<Table> read_table(const std::function<Engine&()>& engine, const TableSo
   return read;
 }
 
+FromFile<std::vector<Shoebox>> read_boxes(const fs::path& file, bool are_boxes, const Detector& detector) {
+  TextTable::Columns columns{.known = {"panel", "fast", "slow", "h", "k", "l"}};
+  if (are_boxes) columns.known.insert(columns.known.end(), {"n_fast", "n_slow"});
+  FromFile<std::vector<Shoebox>> read;
+  double pixels = 0;
+  read.origin = read_in_blocks(file, columns, [&](const TextTable& block) {
+    const std::vector<Shoebox> more = boxes_of(block, are_boxes);
+    with_lines(origin_of(file, block), [&] { validate(more, detector); });
+    for (const Shoebox& box : more) pixels += 1.0 * box.n_fast * box.n_slow;
+    if (pixels > limits::pixels) block.fail(fmt::format("its pixels are past the limit of {}", limits::pixels));
+    append(read.value, more);
+  });
+  return read;
+}
+
 }  // namespace
 
 std::string unit_slip(std::string_view key, double value) {
@@ -321,21 +336,18 @@ Shared<Table> SideFiles::structure_factors(const TableSource& source) {
   });
 }
 
+std::size_t count_pixels(const fs::path& file, bool are_boxes, const Detector& detector) {
+  std::size_t pixels = 0;
+  for (const Shoebox& box : read_boxes(file, are_boxes, detector).value)
+    pixels += std::size_t{1} * box.n_fast * box.n_slow;
+  return pixels;
+}
+
 Shared<PixelSelection> SideFiles::pixels(const fs::path& file, bool are_boxes, const Detector& detector) {
   return cache_.get<FromFile<PixelSelection>>(identity(file) + (are_boxes ? "boxes" : "list"), [&](std::size_t& bytes) {
-    TextTable::Columns columns{.known = {"panel", "fast", "slow", "h", "k", "l"}};
-    if (are_boxes) columns.known.insert(columns.known.end(), {"n_fast", "n_slow"});
-    std::vector<Shoebox> boxes;
-    double pixels = 0;
-    FromFile<PixelSelection> read;
-    read.origin = read_in_blocks(file, columns, [&](const TextTable& block) {
-      const std::vector<Shoebox> more = boxes_of(block, are_boxes);
-      with_lines(origin_of(file, block), [&] { validate(more, detector); });
-      for (const Shoebox& box : more) pixels += 1.0 * box.n_fast * box.n_slow;
-      if (pixels > limits::pixels) block.fail(fmt::format("its pixels are past the limit of {}", limits::pixels));
-      append(boxes, more);
-    });
-    read.value = with_lines(read.origin, [&] { return PixelSelection(engine_(), std::move(boxes)); });
+    FromFile<std::vector<Shoebox>> boxes = read_boxes(file, are_boxes, detector);
+    FromFile<PixelSelection> read{.origin = std::move(boxes.origin)};
+    read.value = with_lines(read.origin, [&] { return PixelSelection(engine_(), std::move(boxes.value)); });
     bytes = read.value.bytes();
     return read;
   });

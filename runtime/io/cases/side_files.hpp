@@ -74,6 +74,9 @@ class SideFiles {
   FileCache cache_;
 };
 
+/// Of a file of pixels or of shoeboxes. It needs no engine.
+std::size_t count_pixels(const std::filesystem::path& file, bool are_boxes, const diffraction::Detector& detector);
+
 /// What is wrong with a value of energy_eV or wavelength_A that was typed in another unit. Otherwise empty.
 std::string unit_slip(std::string_view key, double value);
 

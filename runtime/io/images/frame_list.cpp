@@ -6,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "runtime/bragg/bragg.hpp"
 #include "runtime/io/images/image_file.hpp"
 #include "runtime/io/images/pixel_flags.hpp"
 #include "runtime/io/images/repeated_frames.hpp"
@@ -33,6 +34,12 @@ FrameList::FrameList(const std::vector<std::string>& names, Options options) : o
   }
   select_frames();
   number_frames();
+}
+
+std::size_t FrameList::pixels() const {
+  const Entry& first = entries_.at(0);
+  const std::optional<HeaderGeometry> header = files_[first.file].header_geometry(first.index, options_.geometry);
+  return header ? bragg::shape_of(header->detector).pixels() : bragg::most_pixels;
 }
 
 bool FrameList::is_excluded(std::int64_t number) const {

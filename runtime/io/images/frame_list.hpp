@@ -44,6 +44,8 @@ class FrameList {
   FrameList(const std::vector<std::string>& names, Options options);
 
   std::size_t size() const { return entries_.size(); }
+  /// Of the first frame, or the limit if its header does not tell.
+  std::size_t pixels() const;
   /// Also those that they link to, and the mask.
   std::vector<std::filesystem::path> files() const;
   FrameName name(std::size_t index) const;
