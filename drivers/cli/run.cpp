@@ -8,6 +8,7 @@
 #include "codelets/core/error.hpp"
 #include "runtime/engine/small_job.hpp"
 #include "runtime/engine/trace_limit.hpp"
+#include "runtime/io/runs/input_list.hpp"
 
 namespace ewald::cli {
 namespace {
@@ -107,6 +108,7 @@ void Run::finish() {
   if (report_.runs.empty()) report_.runs.emplace_back();
   if (stats_file_ != nullptr) stats_file_->write([&](std::ostream& out) { write_statistics(out, report_, verdict_); });
   if (trace_file_ != nullptr) trace_file_->write([&](std::ostream& out) { write_trace(out, report_); });
+  io::add_to_input_list(inputs_);
   for (const OutputFile& output : outputs_) output.check();
   ranks_.meet();
   for (OutputFile& output : outputs_) output.commit();

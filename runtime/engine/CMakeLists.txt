@@ -1,13 +1,17 @@
+# Apart from the engine, since ewald-replay has a StarPU of its own.
+ewald_library(ewald_trace_writer SOURCES record/trace_writer.cpp PRIVATE nlohmann_json::nlohmann_json)
+
 ewald_library(ewald_engine
   SOURCES data.cpp device.cpp engine.cpp future.cpp host_pool.cpp item.cpp machine.cpp ranks.cpp session.cpp
           small_job.cpp tasks.cpp
           topology.cpp
           placement/grain.cpp placement/idle_workers.cpp placement/link_models.cpp placement/model_folder.cpp
           placement/models.cpp placement/policy.cpp placement/policy_choice.cpp placement/stored_models.cpp
-          record/recorder.cpp
+          record/program_trace.cpp record/recorder.cpp
           stream/arrivals.cpp stream/feeders.cpp stream/series.cpp stream/stream_share.cpp
   PUBLIC ewald_common_codelets Threads::Threads
-  PRIVATE PkgConfig::StarPU PkgConfig::hwloc fmt::fmt ${CMAKE_DL_LIBS} $<$<BOOL:${EWALD_WITH_CUDA}>:CUDA::cudart>)
+  PRIVATE ewald_trace_writer PkgConfig::StarPU PkgConfig::hwloc fmt::fmt ${CMAKE_DL_LIBS}
+          $<$<BOOL:${EWALD_WITH_CUDA}>:CUDA::cudart>)
 set_source_files_properties(placement/stored_models.cpp PROPERTIES COMPILE_DEFINITIONS EWALD_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(mpi)

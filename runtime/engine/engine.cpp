@@ -4,8 +4,15 @@
 
 namespace ewald {
 
-Engine::Engine(const EngineOptions& options) : runtime_(std::make_unique<detail::Runtime>(options)) {}
-Engine::~Engine() = default;
+Engine::Engine(const EngineOptions& options)
+    : runtime_(std::make_unique<detail::Runtime>(detail::with_variables(options))) {}
+
+Engine::~Engine() {
+  if (!runtime_->program_trace.is_wanted()) return;
+  wait_for_all();
+  runtime_->program_trace.add(runtime_->recorder.take());
+  runtime_->program_trace.write(*this);
+}
 
 Workers Engine::workers() const { return runtime_->session->workers(); }
 const std::string& Engine::policy() const { return runtime_->session->policy(); }
@@ -16,6 +23,7 @@ void Engine::wait_for_all() { runtime_->tasks.wait_for_all(); }
 
 Statistics Engine::take_statistics() {
   Statistics statistics = runtime_->recorder.take();
+  runtime_->program_trace.add(statistics);
   statistics.warnings = runtime_->models.take_warnings();
   return statistics;
 }

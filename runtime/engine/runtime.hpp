@@ -6,6 +6,7 @@
 #include "runtime/engine/data.hpp"
 #include "runtime/engine/host_pool.hpp"
 #include "runtime/engine/placement/models.hpp"
+#include "runtime/engine/record/program_trace.hpp"
 #include "runtime/engine/record/recorder.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/tasks.hpp"
@@ -36,6 +37,7 @@ class Runtime {
   Runtime& operator=(const Runtime&) = delete;
 
   const EngineOptions options;
+  ProgramTrace program_trace;
   std::optional<Session> session;
   const std::shared_ptr<HostPool> pool;  // Shared with the arrays.
   HostPool pageable{false};

@@ -10,11 +10,13 @@
 namespace ewald {
 namespace {
 
-std::atomic<std::size_t> most_events = SIZE_MAX;
+constexpr std::size_t max_uncollected_copies = 128;  // Each holds two CUDA events.
+
+std::atomic<std::size_t> max_events = SIZE_MAX;
 
 }  // namespace
 
-void limit_trace(std::size_t events) { most_events = events; }
+void limit_trace(std::size_t events) { max_events = events; }
 
 }  // namespace ewald
 
@@ -65,7 +67,7 @@ void Recorder::add_task(Task task) {
 void Recorder::add_item(const ItemTimes& item) {
   if (!tracing_) return;
   const std::lock_guard lock(mutex_);
-  if (statistics_.trace.size() < most_events) statistics_.items.push_back(item);
+  if (statistics_.trace.size() < max_events) statistics_.items.push_back(item);
 }
 
 void Recorder::add_copy(const Copy& copy, double seconds) {
@@ -78,7 +80,7 @@ void Recorder::add_copy(const Copy& copy, StreamTimer timer) {
   const std::lock_guard lock(mutex_);
   count_bytes(copy);
   copies_under_way_.emplace_back(copy, timer);
-  if (copies_under_way_.size() > 128) collect_finished_copies();
+  if (copies_under_way_.size() > max_uncollected_copies) collect_finished_copies();
 }
 
 Statistics Recorder::take() {
@@ -109,7 +111,7 @@ void Recorder::trace(TraceEvent event) {
   double& end = lane_ends_[event.lane];
   event.start = std::max(event.start, end);
   end = event.start + event.seconds;
-  if (statistics_.trace.size() < most_events) statistics_.trace.push_back(std::move(event));
+  if (statistics_.trace.size() < max_events) statistics_.trace.push_back(std::move(event));
 }
 
 }  // namespace ewald::detail
