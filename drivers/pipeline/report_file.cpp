@@ -94,7 +94,8 @@ void write_report(std::ostream& out, const cli::Run& run, const ExperimentFile& 
       "The run took {:.2f} s on {} CPU and {} GPU workers, under the policy {}. Its first {} tasks and copies:",
       timing.runs.back().seconds, timing.workers.cpu, timing.workers.cuda, timing.policy,
       timing.runs.back().statistics.trace.size()));
-  page.add(report::timeline({report::Timeline{"ewald-pipeline", timing.runs.back().statistics.trace}}));
+  const Statistics& recorded = timing.runs.back().statistics;
+  page.add(report::timeline({{.name = "ewald-pipeline", .events = recorded.trace, .items = recorded.items}}));
   page.write(out);
 }
 

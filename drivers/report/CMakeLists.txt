@@ -5,7 +5,7 @@ foreach(asset page.css timeline.js)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${asset})
 endforeach()
 
-ewald_library(ewald_report SOURCES charts.cpp page.cpp text.cpp timeline.cpp PRIVATE fmt::fmt)
+ewald_library(ewald_report SOURCES charts.cpp dependencies.cpp page.cpp text.cpp timeline.cpp PRIVATE fmt::fmt)
 target_include_directories(ewald_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 ewald_library(ewald_bragg_html SOURCES html_output.cpp PUBLIC ewald_bragg ewald_expt ewald_output_file ewald_report
   PRIVATE fmt::fmt)

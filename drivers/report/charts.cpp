@@ -74,8 +74,6 @@ std::string box(double x1, double y1, double x2, double y2) {
                      std::min(y1, y2), std::abs(x2 - x1), std::abs(y2 - y1));
 }
 
-std::string colour(std::size_t index) { return fmt::format("var(--c{})", index % 10); }
-
 std::string x_axis(const Axis& axis, const Scale& x, double left, double top, double bottom) {
   std::string svg = text("middle", (left + right) / 2, bottom + 36, html_text(axis.label));
   for (const double tick : x.ticks()) {
@@ -112,12 +110,21 @@ std::string draw(const Curve& curve, const Scale& x, const Scale& y) {
 
 }  // namespace
 
+std::string series_colour(std::size_t index) {
+  constexpr std::size_t in_style_sheet = 10;
+  constexpr double golden_angle = 137.508;  // Keeps any number of hues far apart.
+  if (index < in_style_sheet) return fmt::format("var(--c{})", index);
+  return fmt::format("hsl({:.1f},65%,{}%)", std::fmod(golden_angle * static_cast<double>(index), 360),
+                     index % 2 == 0 ? 34 : 48);
+}
+
 Html bar_chart(const std::string& title, const Axis& axis, const std::vector<Bar>& bars) {
   constexpr double pitch = 22;
   std::vector<double> values;
   std::size_t letters = 0;
   for (const Bar& bar : bars) {
     values.insert(values.end(), {bar.value, bar.mark.value_or(0)});
+    if (bar.interval) values.push_back(bar.interval->second);
     letters = std::max(letters, bar.label.size());
   }
   const double left = std::clamp(7.0 * static_cast<double>(letters) + 12, 30.0, width / 2);
@@ -126,10 +133,13 @@ Html bar_chart(const std::string& title, const Axis& axis, const std::vector<Bar
   std::string svg = x_axis(axis, x, left, 0, bottom);
   double top = 0;
   for (const Bar& bar : bars) {
-    svg += fmt::format("<g fill=\"{}\"><title>{}: {}</title>", colour(0), html_text(bar.label), x.text_of(bar.value));
+    svg += fmt::format("<g fill=\"{}\"><title>{}: {}</title>", series_colour(0), html_text(bar.label),
+                       x.text_of(bar.value));
     svg += text("end", left - 8, top + 15, html_text(bar.label));
     if (x.shows(bar.value)) svg += box(x.base(), top + 4, x(bar.value), top + pitch - 4);
     if (bar.mark && x.shows(*bar.mark)) svg += line("mark", x(*bar.mark), top + 1, x(*bar.mark), top + pitch - 1);
+    if (bar.interval && x.shows(bar.interval->second))
+      svg += line("interval", x(bar.interval->first), top + pitch / 2, x(bar.interval->second), top + pitch / 2);
     svg += "</g>";
     top += pitch;
   }
@@ -159,9 +169,10 @@ Html xy_chart(const Chart& chart) {
   std::string legend;
   for (std::size_t i = 0; i < chart.curves.size(); ++i) {
     const std::string name = html_text(chart.curves[i].name);
-    svg += fmt::format(R"(<g fill="currentColor" style="color:{}"><title>{}</title>{}</g>)", colour(i), name,
+    const std::string colour = series_colour(chart.curves[i].colour.value_or(i));
+    svg += fmt::format(R"(<g fill="currentColor" style="color:{}"><title>{}</title>{}</g>)", colour, name,
                        draw(chart.curves[i], x, y));
-    if (!name.empty()) legend += fmt::format(R"(<span><i style="background:{}"></i>{}</span>)", colour(i), name);
+    if (!name.empty()) legend += fmt::format(R"(<span><i style="background:{}"></i>{}</span>)", colour, name);
   }
   return figure(chart.title, bottom, svg, legend);
 }

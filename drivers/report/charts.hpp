@@ -3,11 +3,15 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "drivers/report/page.hpp"
 
 namespace ewald::report {
+
+/// A CSS colour. No two indices have the same.
+std::string series_colour(std::size_t index);
 
 struct Axis {
   std::string label;
@@ -19,7 +23,8 @@ struct Axis {
 struct Bar {
   std::string label;
   double value = 0;
-  std::optional<double> mark{};  // A stroke across the bar, for a bound or a reference.
+  std::optional<double> mark{};                         // A stroke across the bar, for a bound or a reference.
+  std::optional<std::pair<double, double>> interval{};  // An error bar.
 };
 
 /// Horizontal bars from zero. The axis's `logarithmic` is ignored.
@@ -30,6 +35,7 @@ struct Curve {
   std::string name;                                             // For the legend, unless it is empty.
   std::vector<double> x, y;
   Style style = Style::line_and_points;
+  std::optional<std::size_t> colour{};  // For series_colour; by default its place among the curves.
 };
 
 struct Chart {

@@ -1,4 +1,5 @@
-// Draws the timeline that this script stands in; timeline.cpp writes its data. Times are in µs.
+// Draws the timeline that this script stands in; timeline.cpp writes its data. An event is its start and length in µs,
+// and then by its lane's kind: work has [name, item, bytes], items [item, µs waited before], and ready [count].
 (() => {
   const root = document.currentScript.parentElement;
   const part = (selector) => root.querySelector(selector);
@@ -7,7 +8,6 @@
   const [axisHeight, laneHeight, shortestView] = [22, 20, 1];
   const hint = 'Scroll to zoom, drag to move, and point at a task for its details. Keys: + − ← →';
   const isCopy = ([, , , item]) => item === 0;
-  const colourOf = (codelet) => `--c${codelet % 10}`;
   let run, from, span, dragged = null;
 
   function duration(time, precision = Math.abs(time) / 100) {
@@ -22,7 +22,7 @@
 
   function legendEntry(name, colour) {
     const entry = element('span', name);
-    entry.prepend(Object.assign(element('i', ''), {style: `background: var(${colour})`}));
+    entry.prepend(Object.assign(element('i', ''), {style: `background: ${colour}`}));
     return entry;
   }
 
@@ -32,8 +32,8 @@
     canvas.width = width * devicePixelRatio;
     canvas.height = height * devicePixelRatio;
     const pen = canvas.getContext('2d'), style = getComputedStyle(root);
-    const colours = data.codelets.map((_, codelet) => style.getPropertyValue(colourOf(codelet)));
-    const [faint, rule, panel] = ['--faint', '--rule', '--panel'].map((name) => style.getPropertyValue(name));
+    const colours = data.colours.map((colour) => colour.replace(/var\((.*)\)/, (_, name) => style.getPropertyValue(name)));
+    const [ink, faint, rule, panel] = ['--ink', '--faint', '--rule', '--panel'].map((name) => style.getPropertyValue(name));
     const x = (time) => (time - from) / span * width;
     const fill = (colour, ...box) => { pen.fillStyle = colour; pen.fillRect(...box); };
     const write = (colour, ...text) => { pen.fillStyle = colour; pen.fillText(...text); };
@@ -48,13 +48,21 @@
     }
     run.lanes.forEach((lane, row) => {
       const top = axisHeight + row * laneHeight + 2;
+      const tall = laneHeight - 4;
+      const peak = lane.kind === 'ready' ? lane.events.reduce((max, [, , count]) => Math.max(max, count), 1) : 1;
       for (const event of lane.events) {
         const [start, length, name] = event;
         if (start > from + span) break;
         if (start + length < from) continue;
         const left = Math.max(0, x(start)), wide = Math.min(width, x(start + length)) - left;
-        fill(isCopy(event) ? faint : colours[name], left, top, wide > 4 ? wide - 1 : Math.max(wide, 0.3), laneHeight - 4);
-        const label = (isCopy(event) ? data.buffers : data.codelets)[name];
+        if (lane.kind === 'ready') {
+          const level = Math.max(2, tall * event[2] / peak);
+          fill(faint, left, top + tall - level, wide, level);
+          continue;
+        }
+        const [colour, label] = lane.kind === 'items' ? [ink, `item ${event[2]}`] :
+            isCopy(event) ? [faint, data.buffers[name]] : [colours[name], data.codelets[name]];
+        fill(colour, left, top, wide > 4 ? wide - 1 : Math.max(wide, 0.3), tall);
         if (wide > 30 && pen.measureText(label).width < wide - 8) write(panel, label, left + 4, top + 12);
       }
     });
@@ -76,21 +84,28 @@
 
   function choose() {
     run = data.runs[part('select').selectedIndex];
-    run.lanes.sort((a, b) => a.name.localeCompare(b.name, 'en', {numeric: true}));
+    const place = (lane) => ['items', 'ready', 'work'].indexOf(lane.kind);
+    run.lanes.sort((a, b) => place(a) - place(b) || a.name.localeCompare(b.name, 'en', {numeric: true}));
     part('.lanes').replaceChildren(...run.lanes.map((lane) => element('div', lane.name)));
     view(0, run.length);
   }
 
   const shareOf = (pointer) => (pointer.clientX - canvas.getBoundingClientRect().left) / canvas.clientWidth;
 
+  function details(lane, event) {
+    const [, , first, second, third] = event;
+    if (lane.kind === 'ready') return `${first} ${first === 1 ? 'task' : 'tasks'}`;
+    if (lane.kind === 'items') return `item ${first}, after waiting ${duration(second)}`;
+    return isCopy(event) ? `${data.buffers[first]}, ${third} bytes` : `${data.codelets[first]}, item ${second}`;
+  }
+
   function describe(pointer) {
     const lane = run.lanes[Math.floor((pointer.clientY - canvas.getBoundingClientRect().top - axisHeight) / laneHeight)];
     const time = from + shareOf(pointer) * span, pixel = span / canvas.clientWidth;
     const event = lane?.events.find(([start, length]) => start - pixel <= time && time <= start + length + pixel);
     if (!event) return hint;
-    const [start, length, name, item, bytes] = event;
-    const what = isCopy(event) ? `${data.buffers[name]}, ${bytes} bytes` : `${data.codelets[name]}, item ${item}`;
-    return `${lane.name}: ${what}, ${duration(length)} from ${duration(start, pixel)}`;
+    const [start, length] = event;
+    return `${lane.name}: ${details(lane, event)}, ${duration(length)} from ${duration(start, pixel)}`;
   }
 
   canvas.addEventListener('wheel', (wheel) => {
@@ -113,7 +128,7 @@
   addEventListener('resize', draw);
 
   part('.detail').textContent = hint;
-  part('.legend').append(...data.codelets.map((name, codelet) => legendEntry(name, colourOf(codelet))));
-  if (data.buffers.length > 0) part('.legend').append(legendEntry('copies', '--faint'));
+  part('.legend').append(...data.codelets.map((name, codelet) => legendEntry(name, data.colours[codelet])));
+  if (data.buffers.length > 0) part('.legend').append(legendEntry('copies', 'var(--faint)'));
   choose();
 })();

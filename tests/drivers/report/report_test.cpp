@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <random>
+#include <set>
 #include <sstream>
 
 #include "drivers/report/charts.hpp"
@@ -114,8 +115,62 @@ TEST(Charts, LeaveOutWhatTheyCannotShow) {
 
 TEST(Timeline, KeepsTheStartOfALongRun) {
   std::vector<TraceEvent> events;
-  for (std::size_t i = most_timeline_events + 7; i-- > 0;) events.push_back({"cpu 0", "a", 1e-3 * i, 1e-3, 1});
+  for (std::size_t i = max_timeline_events + 7; i-- > 0;) events.push_back({"cpu 0", "a", 1e-3 * i, 1e-3, 1});
   EXPECT_THAT(timeline({{"", events, 0, 100}}).markup, HasSubstr(R"("length":50000000.0,"left_out":7,)"));
+}
+
+Json data_of(const Html& timeline) {
+  const std::size_t start = timeline.markup.find("{\"codelets\"");
+  return Json::parse(timeline.markup.substr(start, timeline.markup.find("</script>") - start));
+}
+
+TEST(Timeline, GivesEachCodeletAColourOfItsOwnInEveryRun) {
+  std::vector<TraceEvent> events;
+  events.reserve(40);
+  for (int i = 0; i < 40; ++i) events.push_back({"cpu 0", std::to_string(99 - i), 1.0 * i, 1, 1});
+  const std::vector<Timeline> runs{{"all", events}, {"last", std::span(events).last(1)}};
+  const Json data = data_of(timeline(runs));
+  EXPECT_EQ(data["colours"].get<std::set<std::string>>().size(), 40U);
+  EXPECT_EQ(data["runs"][0]["lanes"][0]["events"][39][2], data["runs"][1]["lanes"][0]["events"][0][2]);
+  EXPECT_EQ(data["codelets"], Json(codelets_in(runs)));
+  EXPECT_THAT(xy_chart({"", {}, {}, {{.x = {1}, .y = {1}, .colour = 23}}}).markup,
+              HasSubstr(data["colours"][23].get<std::string>()));
+}
+
+/// On one worker: a task, and three that read its output. The last is submitted while the second runs.
+std::vector<TraceEvent> fork_on_one_worker() {
+  std::vector<TraceEvent> tasks;
+  for (std::uint64_t i = 0; i < 4; ++i) {
+    const BufferUse buffer{1, "x", 8, i == 0 ? Access::write : Access::read};
+    tasks.push_back({"cpu 0", "a", 1.0 * i, 1, 1, 0, {.number = i + 1, .time = i == 3 ? 1.5 : 0, .buffers = {buffer}}});
+  }
+  return tasks;
+}
+
+TEST(Timeline, ShowsTheSubmittingThreadsAndTheReadyTasks) {
+  std::vector<TraceEvent> tasks = fork_on_one_worker();
+  std::ranges::reverse(tasks);
+  const std::vector<ItemTimes> items{{1, 0, 0, 1.5}, {2, 0, 1, 2}, {3, 0.25, 3, 4}};
+  const Json lanes = data_of(timeline({{"", tasks, 0, 4, {}, items}}))["runs"][0]["lanes"];
+  ASSERT_EQ(lanes.size(), 4U);
+  EXPECT_EQ(lanes[0]["events"], Json::parse("[[0, 1.5e6, 1, 0], [3e6, 1e6, 3, 0.25e6]]"));
+  EXPECT_EQ(lanes[1]["name"], "submitting 2");
+  EXPECT_EQ(lanes[2]["events"], Json::parse("[[1e6, 0.5e6, 1], [1.5e6, 0.5e6, 2], [2e6, 1e6, 1]]"));
+}
+
+TEST(Browser, DescribesTheSubmittingThreadAndTheReadyTasks) {
+  EWALD_SKIP_WITHOUT_BROWSER();
+  const std::vector<TraceEvent> tasks = fork_on_one_worker();
+  const std::vector<ItemTimes> items{{1, 0.25, 0, 2}};
+  const std::string html = text_of(Page("").add(timeline({{"", tasks, 0, 4, {}, items}})));
+  EXPECT_THAT(testing::evaluate_in_browser(html, R"(
+    const box = $('canvas').getBoundingClientRect();
+    return [0, 1, 2].map((lane) => {
+      const place = {clientX: box.left + 0.45 * box.width, clientY: box.top + 32 + 20 * lane};
+      $('canvas').dispatchEvent(new PointerEvent('pointermove', place));
+      return $('.detail').textContent;
+    });)"),
+              ::testing::ContainsRegex("submitting: item 1, after waiting 250 ms.*ready .0 to 2.: 2 tasks.*cpu 0: a"));
 }
 
 TEST(Browser, ShowsTextAsText) {
