@@ -68,6 +68,27 @@ if(NOT StarPU_LIBDIR IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   string(APPEND package_setup "ewald_import(PkgConfig::StarPU libstarpu-1.4.so)\n")
 endif()
 
+# ewald-policy.pc, for scheduling policies. They take StarPU's functions from the program that loads them. As system
+# headers, CUDA's do not warn of their own deprecated types.
+set(policy_folders ${StarPU_INCLUDE_DIRS})
+list(REMOVE_ITEM policy_folders ${CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES})
+list(TRANSFORM policy_folders PREPEND "-isystem ")
+list(JOIN policy_folders " " policy_flags)
+if(NOT StarPU_LIBDIR IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+  install(DIRECTORY ${StarPU_INCLUDEDIR}/starpu DESTINATION ${bundle}/include)
+  string(REPLACE ${StarPU_INCLUDEDIR}/starpu "\${pcfiledir}/../../${bundle}/include/starpu" installed_policy_flags
+         "${policy_flags}")
+else()
+  set(installed_policy_flags "${policy_flags}")
+endif()
+function(ewald_describe_policy_flags file flags)
+  file(WRITE ${file} "Name: ewald-policy\nDescription: Builds a scheduling policy for Ewald\n"
+                     "Version: ${PROJECT_VERSION}\nCflags: ${flags}\n")
+endfunction()
+ewald_describe_policy_flags(${PROJECT_BINARY_DIR}/lib/pkgconfig/ewald-policy.pc "${policy_flags}")
+ewald_describe_policy_flags(${PROJECT_BINARY_DIR}/ewald-policy.pc "${installed_policy_flags}")
+install(FILES ${PROJECT_BINARY_DIR}/ewald-policy.pc DESTINATION lib/pkgconfig)
+
 if(NOT hwy_LIBDIR IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   file(GLOB highway_libraries ${hwy_LIBDIR}/libhwy.*)
   install(FILES ${highway_libraries} DESTINATION ${bundle}/lib)
