@@ -1,10 +1,17 @@
 ewald_library(ewald_tune
-  SOURCES analysis.cpp calibrate.cpp commands.cpp diagnosis.cpp doctor.cpp fxt.cpp graph.cpp outcome.cpp overhead.cpp
-          process.cpp samples.cpp simulate.cpp spin.cu sweep.cpp sweep_report.cpp sweep_state.cpp
-          watched_files.cpp
+  SOURCES analysis.cpp calibrate.cpp commands.cpp diagnosis.cpp doctor.cpp fxt.cpp graph.cpp joins.cpp overhead.cpp
+          process.cpp samples.cpp setting.cpp simulate.cpp spin.cu
+          sweep/design.cpp sweep/outcome.cpp sweep/ranking.cpp sweep/state.cpp sweep/sweep.cpp sweep/tables.cpp
+          sweep/timed_command.cpp sweep/watched_files.cpp
   PUBLIC ewald_cli ewald_compare ewald_recordings ewald_report
   PRIVATE ewald_grid_files ewald_simd ewald_spelling fmt::fmt)
 ewald_executable(ewald-tune SOURCES main.cpp PRIVATE ewald_spelling ewald_tune fmt::fmt)
+
+ewald_library(ewald_taskbench SOURCES taskbench/point.cpp taskbench/point.cu taskbench/task_graph.cpp
+  PUBLIC ewald_engine)
+ewald_executable(ewald-taskbench SOURCES taskbench/main.cpp PRIVATE ewald_cli ewald_spelling ewald_taskbench fmt::fmt)
+target_compile_options(ewald-taskbench PRIVATE -O1)
+
 # ewald-tune runs them.
 add_dependencies(ewald-tune ewald-grid ewald-integrate ewald-simulate)
 if(TARGET ewald-replay)

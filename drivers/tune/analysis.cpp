@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <optional>
 #include <unordered_map>
 
-#include "runtime/io/runs/trace_file.hpp"
-
+#include "drivers/report/dependencies.hpp"
 #include "runtime/engine/feeders.hpp"
+#include "runtime/io/runs/trace_file.hpp"
 
 namespace ewald::tune {
 namespace {
@@ -64,53 +63,46 @@ double submission_seconds(const cli::TimedRun& run, const Workers& workers) {
 
 }  // namespace
 
-std::vector<Dependency> dependencies_of(std::span<const TraceEvent> tasks) {
-  struct History {
-    std::optional<std::size_t> writer;
-    std::vector<std::size_t> readers;  // Since that write.
-  };
-  std::unordered_map<std::uint64_t, History> histories;
-  std::vector<Dependency> dependencies;
-  for (std::size_t task = 0; task < tasks.size(); ++task) {
-    for (const BufferUse& buffer : tasks[task].submission.buffers) {
-      if (buffer.access == Access::scratch) continue;
-      History& history = histories[buffer.id];
-      const auto follow = [&](std::size_t earlier, bool carries_data) {
-        if (earlier != task) dependencies.push_back({earlier, task, &buffer, carries_data});
-      };
-      if (history.writer) follow(*history.writer, buffer.access != Access::write);
-      if (buffer.access == Access::read) {
-        history.readers.push_back(task);
-        continue;
-      }
-      for (const std::size_t reader : history.readers) follow(reader, false);
-      history = {task, {}};
-    }
-  }
-  return dependencies;
-}
-
-Bounds bounds_of(std::span<const TraceEvent> tasks, const Workers& workers) {
+CriticalPath critical_path_of(std::span<const TraceEvent> tasks, const Phases& phases) {
   if (tasks.empty()) return {};
-  const std::vector<Dependency> dependencies = dependencies_of(tasks);
-  std::vector<double> ends(tasks.size());
-  std::vector<std::size_t> before(tasks.size(), tasks.size());
+  const std::size_t none = tasks.size() + phases.joins.size();
+  std::vector<double> ends(none);
+  std::vector<std::size_t> before(none, none);
+  const auto follow = [&](std::size_t node, std::size_t earlier) {
+    if (ends[earlier] <= ends[node]) return;
+    ends[node] = ends[earlier];
+    before[node] = earlier;
+  };
+  const std::vector<report::Dependency> dependencies = report::dependencies_of(tasks);
   auto next = dependencies.begin();
+  std::unordered_map<std::uint64_t, std::size_t> last_of_item;
+  std::size_t joined = 0;
   for (std::size_t task = 0; task < tasks.size(); ++task) {
-    for (; next != dependencies.end() && next->to == task; ++next) {
-      if (ends[next->from] <= ends[task]) continue;
-      ends[task] = ends[next->from];
-      before[task] = next->from;
+    const std::size_t phase = phases.of(tasks[task]);
+    for (; joined < phase; ++joined) {
+      const std::size_t join = tasks.size() + joined;
+      if (joined > 0) follow(join, join - 1);
+      for (const std::uint64_t item : phases.joins[joined].awaited) {
+        if (last_of_item.contains(item)) follow(join, last_of_item[item]);
+      }
+      ends[join] += phases.joins[joined].host_seconds;
     }
+    if (phase > 0) follow(task, tasks.size() + phase - 1);
+    for (; next != dependencies.end() && next->to == task; ++next) follow(task, next->from);
     const Times times = times_of(tasks[task]);
     ends[task] += std::min(times.cpu, times.cuda);
+    std::size_t& last = last_of_item.try_emplace(tasks[task].item, task).first->second;
+    if (ends[task] > ends[last]) last = task;
   }
   const auto last = std::ranges::max_element(ends);
-  Bounds bounds{*last, work_bound(tasks, workers)};
-  for (std::size_t task = last - ends.begin(); task < tasks.size(); task = before[task]) {
-    bounds.critical_tasks.push_back(task);
-  }
-  return bounds;
+  CriticalPath path{*last};
+  for (std::size_t node = last - ends.begin(); node != none; node = before[node]) path.nodes.push_back(node);
+  return path;
+}
+
+Bounds bounds_of(const cli::TimedRun& run, const Workers& workers) {
+  const std::span<const TraceEvent> tasks = io::tasks_of(run);
+  return {critical_path_of(tasks, phases_of(tasks, run.statistics.items)).seconds, work_bound(tasks, workers)};
 }
 
 Load load_of(const cli::TimedRun& run, const Workers& workers) {
@@ -118,9 +110,14 @@ Load load_of(const cli::TimedRun& run, const Workers& workers) {
   double on_cores = 0, on_gpus = 0;
   std::map<std::string, double> links;
   for (const TraceEvent& event : run.statistics.trace) {
-    (!io::is_task(event)     ? links[event.lane]
-     : io::ran_on_gpu(event) ? on_gpus
-                             : on_cores) += event.seconds / run.seconds;
+    const double share = event.seconds / run.seconds;
+    if (!io::is_task(event)) {
+      links[event.lane] += share;
+    } else if (io::ran_on_gpu(event)) {
+      on_gpus += share;
+    } else {
+      on_cores += share;
+    }
   }
   const double busy = (on_gpus + (workers.cpu > 0 ? on_cores : 0)) / std::max(1, workers.cpu + workers.cuda);
   Load load{.idle = std::max(0.0, 1 - busy),
@@ -138,7 +135,7 @@ std::string limit_of(const cli::TimedRun& run, const Workers& workers) {
       {load.cores, "work on cores"},
       {load.busiest_link, "a link"},
       {load.submission, "submission"},
-      {bounds_of(io::tasks_of(run), workers).critical_path / run.seconds, "critical path"}};
+      {bounds_of(run, workers).critical_path / run.seconds, "critical path"}};
   return std::ranges::max_element(limits, {}, &std::pair<double, const char*>::first)->second;
 }
 

@@ -1,4 +1,4 @@
-// What a recorded run says of itself: its dependencies, its bounds, and what was busy.
+// What a recorded run says of itself: its bounds, and what was busy.
 #pragma once
 
 #include <span>
@@ -6,28 +6,26 @@
 #include <vector>
 
 #include "drivers/cli/report.hpp"
+#include "drivers/tune/joins.hpp"
 
 namespace ewald::tune {
-
-struct Dependency {
-  std::size_t from, to;  // Indices of tasks.
-  const BufferUse* buffer;
-  bool carries_data;  // Otherwise `to` overwrites what `from` used.
-};
-
-/// As StarPU derives them from the order of submission and the accesses; sorted by `to`.
-std::vector<Dependency> dependencies_of(std::span<const TraceEvent> tasks);
 
 /// No schedule of these tasks on these workers is shorter, even if copies and the runtime cost nothing. A task takes
 /// its measured time on the kind of worker that ran it, and its predicted time on the other, if it may run there.
 struct Bounds {
   double critical_path = 0;
   double work = 0;
-  std::vector<std::size_t> critical_tasks;
 
   double larger() const { return std::max(critical_path, work); }
 };
-Bounds bounds_of(std::span<const TraceEvent> tasks, const Workers& workers);
+Bounds bounds_of(const cli::TimedRun& run, const Workers& workers);
+
+/// The longest chain of dependent tasks, with the host's work at the joins between them.
+struct CriticalPath {
+  double seconds = 0;
+  std::vector<std::size_t> nodes;  // From the end. Join i has the index tasks.size() + i.
+};
+CriticalPath critical_path_of(std::span<const TraceEvent> tasks, const Phases& phases);
 
 /// Shares of a run's time.
 struct Load {

@@ -33,11 +33,23 @@ std::string recorded_trace(const Options& options, const Scratch& scratch, int r
   }
   if (!options.recording.empty()) return options.recording;
   Words command = located(options.command);
-  std::string trace = take_option(command, "--trace").value_or(scratch / "recording.json");
-  const std::string repeat = take_option(command, "--repeat").value_or(std::to_string(runs));
-  execute({command + Words{"--trace", trace, "--repeat", repeat}});
-  if (!fs::exists(trace)) throw InputError(options.command[0] + " wrote no trace; is it one of Ewald's drivers?");
+  std::string trace = scratch / "recording.json";
+  if (options.own_program) {
+    execute({command, {{"EWALD_TRACE", trace}}});
+  } else {
+    trace = take_option(command, "--trace").value_or(trace);
+    const std::string repeat = take_option(command, "--repeat").value_or(std::to_string(runs));
+    execute({command + Words{"--trace", trace, "--repeat", repeat}});
+  }
+  require_trace(options, trace);
   return trace;
+}
+
+void require_trace(const Options& options, const fs::path& trace) {
+  if (fs::exists(trace)) return;
+  throw InputError(options.command[0] + " wrote no trace; " +
+                   (options.own_program ? "it must submit work to an ewald::Engine, and destroy that before it ends"
+                                        : "if it is not one of Ewald's drivers, give --own"));
 }
 
 void check_outputs(const Options& options, const std::vector<std::pair<std::string, FileKind>>& outputs,

@@ -12,18 +12,28 @@
 
 namespace ewald::tune {
 
+/// Something that a sweep varies, from NAME=VALUE,VALUE.
+struct Factor {
+  std::string name;
+  Words values;
+};
+
 /// The options of all commands; main.cpp says which takes which. An empty list leaves the choice to the command.
 struct Options {
   Words command;          // What follows `--`.
   std::string recording;  // A trace, in its place.
   Words sched;
   std::vector<int> cpus, gpus, grain;  // A grain of 0 is the engine's own.
-  std::optional<int> repeat;
-  int warm_up = 1;
+  std::vector<int> ranks;
+  std::vector<Factor> variables, arguments, jobs;
+  std::string launcher = "mpirun -n";
+  std::optional<int> repeat, warm_up, rounds;
+  std::optional<double> budget, margin;
   int items = 0;
   double tolerance = 1e-9;
   double timeout = 0;
   std::string csv, html, save, node, trace, output;
+  bool own_program = false;  // The command takes no driver's options, but only the engine's variables.
   bool fresh = false;
   bool reset = false;
   bool rank_per_gpu = false;
@@ -43,6 +53,9 @@ int fxt(const Options& options);
 
 /// The user's trace, or one that the user's command records into `scratch` in `runs` runs.
 std::string recorded_trace(const Options& options, const Scratch& scratch, int runs);
+
+/// Throws InputError if the command has not written this file.
+void require_trace(const Options& options, const std::filesystem::path& trace);
 
 /// Refuses outputs that cannot be written, or are the same file as each other, as an input, or as a word of the
 /// command.

@@ -7,9 +7,9 @@
 namespace ewald::tune {
 namespace {
 
-constexpr double slowest_usual_link = 8e9;        // PCIe 3 with all 16 lanes gives 12 GB/s.
-constexpr double least_share_of_best_link = 0.6;  // Half the lanes give 0.5.
-constexpr double most_usual_factor = 100;
+constexpr double slowest_usual_link = 8e9;      // PCIe 3 with all 16 lanes gives 12 GB/s.
+constexpr double min_share_of_best_link = 0.6;  // Half the lanes give 0.5.
+constexpr double max_usual_factor = 100;
 constexpr char recalibration[] = "run 'ewald-tune calibrate --reset', then 'ewald-tune calibrate'";
 
 void check_workers(const Observations& seen, std::vector<Finding>& findings) {
@@ -66,7 +66,7 @@ void check_links(const std::vector<MachineDescription::Link>& links, std::vector
           is_gpu(link.to) ? other.from == link.from && is_gpu(other.to) : other.to == link.to && is_gpu(other.from);
       if (is_alike) best = std::max(best, other.bytes_per_second);
     }
-    const bool lags = link.bytes_per_second < least_share_of_best_link * best;
+    const bool lags = link.bytes_per_second < min_share_of_best_link * best;
     if (!lags && link.bytes_per_second >= slowest_usual_link) continue;
     findings.push_back(
         {fmt::format("The link from {} to {} gives only {:.1f} GB/s{}", link.from, link.to,
@@ -102,7 +102,7 @@ std::vector<Finding> diagnose_models(const std::vector<StoredModels>& models) {
       findings.push_back({fmt::format("{} is not used: {}", stored.file.string(), stored.problem), recalibration});
     }
     for (const auto& [codelet, factor] : stored.factors) {
-      if (factor < most_usual_factor && factor > 1 / most_usual_factor) continue;
+      if (factor < max_usual_factor && factor > 1 / max_usual_factor) continue;
       findings.push_back({fmt::format("{} looks poisoned: it has {} take {:g} times its built-in estimate",
                                       stored.file.string(), codelet, factor),
                           recalibration});

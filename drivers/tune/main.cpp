@@ -26,6 +26,7 @@ struct Command {
 };
 
 const std::vector<Command>& commands() {
+  constexpr char own[] = "the command is a program of your own that links Ewald";
   static const std::vector<Command> all{
       {"sweep",
        sweep,
@@ -35,8 +36,17 @@ const std::vector<Command>& commands() {
         {"cpus", "numbers of CPU workers"},
         {"gpus", "numbers of GPU workers"},
         {"grain", "leaves in a task; auto is the engine's choice"},
-        {"repeat", "timed runs of each setting (default 5)"},
+        {"ranks", "numbers of MPI ranks"},
+        {"launcher", "what comes before that number (default 'mpirun -n')"},
+        {"env", "values of an environment variable"},
+        {"arg", "values for {NAME} in the command"},
+        {"job", "the same, with a ranking and a result for each value"},
+        {"own", own},
+        {"repeat", "timed runs in each process (default 5)"},
         {"warmup", "runs before those (default 1)"},
+        {"rounds", "the most rounds in which two settings are compared (default 30)"},
+        {"budget", "seconds after which no round starts (default 60, but three rounds in any case)"},
+        {"margin", "settings that differ by less than this share are tied (default 0.02)"},
         {"tolerance", "for results to match, relative to their largest value (default 1e-9)"},
         {"timeout", "seconds after which a setting counts as failed"},
         {"csv", "write a row for each setting; an interrupted sweep resumes from it"},
@@ -57,6 +67,7 @@ const std::vector<Command>& commands() {
         {"sched", "policies (default: the recorded one; from cores to GPUs, ewald)"},
         {"cpus", "numbers of CPU workers"},
         {"gpus", "numbers of GPU workers (default: the node's)"},
+        {"own", own},
         {"rank-per-gpu", "a process for each GPU and its part of the cores, as under mpirun"},
         {"csv", "write a row for each prediction"},
         {"html", "write the report"},
@@ -65,7 +76,9 @@ const std::vector<Command>& commands() {
        graph,
        "TRACE | -- COMMAND...",
        "writes a run's task graph as DOT",
-       {{"output,o", "the file to write (default: standard output)"}, {"items", "only the first N items"}}},
+       {{"output,o", "the file to write (default: standard output)"},
+        {"items", "only the first N items"},
+        {"own", own}}},
       {"overhead",
        overhead,
        "",
@@ -99,10 +112,10 @@ Words list_in(const std::string& option, std::string text) {
   return list;
 }
 
-int count_in(const std::string& option, const std::string& text, int least) {
+int count_in(const std::string& option, const std::string& text, int min) {
   const double value = parse_real(trimmed(text)).value_or(-1);
-  if (value >= least && value <= 1e9 && value == std::floor(value)) return static_cast<int>(value);
-  throw InputError(fmt::format("--{} has '{}', but takes whole numbers from {}", option, text, least));
+  if (value >= min && value <= 1e9 && value == std::floor(value)) return static_cast<int>(value);
+  throw InputError(fmt::format("--{} has '{}', but takes whole numbers from {}", option, text, min));
 }
 
 double amount_in(const std::string& option, const std::string& text) {
@@ -111,35 +124,66 @@ double amount_in(const std::string& option, const std::string& text) {
   throw InputError(fmt::format("--{} is '{}', but must be a number from 0", option, text));
 }
 
+/// Semicolons separate the values if there are any, so that a value may hold commas.
+Factor factor_in(const std::string& option, const std::string& text) {
+  const std::size_t equals = text.find('=');
+  Factor factor{std::string(trimmed(std::string_view(text).substr(0, equals))), {}};
+  if (equals == std::string::npos || factor.name.empty())
+    throw InputError(fmt::format("--{} is '{}', but must be NAME=VALUE,VALUE,...", option, text));
+  const char separator = text.find(';') == std::string::npos ? ',' : ';';
+  std::istringstream values(text.substr(equals + 1));
+  for (std::string each; std::getline(values, each, separator);) {
+    const std::string value(trimmed(each));
+    if (std::ranges::count(factor.values, value) == 0) factor.values.push_back(value);
+  }
+  if (factor.values.empty()) throw InputError(fmt::format("--{} gives {} no value", option, factor.name));
+  return factor;
+}
+
 po::value_semantic* bind(const std::string& option, Options& options) {
   const auto value = [](const char* kind, std::function<void(const std::string&)> store) {
     return po::value<std::string>()->value_name(kind)->notifier(std::move(store));
   };
-  const auto counts = [&](std::vector<int>& list) {
-    return value("N,...", [&list, option](const std::string& text) {
+  const auto counts = [&](std::vector<int>& list, int min = 0) {
+    return value("N,...", [&list, option, min](const std::string& text) {
       for (const std::string& word : list_in(option, text)) {
-        const int count = option == "grain" && folded(word) == "auto" ? 0 : count_in(option, word, 0);
+        const int count = option == "grain" && folded(word) == "auto" ? 0 : count_in(option, word, min);
         if (std::ranges::count(list, count) == 0) list.push_back(count);
       }
     });
   };
-  const auto count = [&](auto& target, int least) {
-    return value("N", [&target, option, least](const std::string& text) { target = count_in(option, text, least); });
+  const auto count = [&](auto& target, int min) {
+    return value("N", [&target, option, min](const std::string& text) { target = count_in(option, text, min); });
+  };
+  const auto amount = [&](auto& target) {
+    return value("X", [&target, option](const std::string& text) { target = amount_in(option, text); });
+  };
+  const auto factors = [&](std::vector<Factor>& list) {
+    return po::value<Words>()->value_name("NAME=VALUE,...")->notifier([&list, option](const Words& texts) {
+      for (const std::string& text : texts) list.push_back(factor_in(option, text));
+    });
   };
   if (option == "sched") return value("NAME,...", [&](const auto& text) { options.sched = list_in("sched", text); });
   if (option == "cpus") return counts(options.cpus);
   if (option == "gpus") return counts(options.gpus);
   if (option == "grain") return counts(options.grain);
+  if (option == "ranks") return counts(options.ranks, 1);
+  if (option == "launcher") return po::value(&options.launcher)->value_name("WORDS");
+  if (option == "env") return factors(options.variables);
+  if (option == "arg") return factors(options.arguments);
+  if (option == "job") return factors(options.jobs);
+  if (option == "own") return po::bool_switch(&options.own_program);
+  if (option == "rounds") return count(options.rounds, 1);
   if (option == "repeat") return count(options.repeat, 1);
   if (option == "warmup") return count(options.warm_up, 0);
   if (option == "items") return count(options.items, 1);
   if (option == "fresh") return po::bool_switch(&options.fresh);
   if (option == "reset") return po::bool_switch(&options.reset);
   if (option == "rank-per-gpu") return po::bool_switch(&options.rank_per_gpu);
-  if (option == "tolerance" || option == "timeout") {
-    double& target = option == "timeout" ? options.timeout : options.tolerance;
-    return value("X", [&target, option](const std::string& text) { target = amount_in(option, text); });
-  }
+  if (option == "tolerance") return amount(options.tolerance);
+  if (option == "timeout") return amount(options.timeout);
+  if (option == "budget") return amount(options.budget);
+  if (option == "margin") return amount(options.margin);
   const std::map<std::string, std::string*> files{{"csv", &options.csv},     {"html", &options.html},
                                                   {"save", &options.save},   {"node", &options.node},
                                                   {"trace", &options.trace}, {"output,o", &options.output}};
@@ -169,6 +213,7 @@ int run_command(const Command& command, const Words& words) {
     return 0;
   }
   po::notify(values);
+  if (options.margin >= 1) throw InputError("--margin is a share below 1, as in 0.05 for 5 %");
 
   Words others = po::collect_unrecognized(parsed.options, po::include_positional);
   if (command.arguments.starts_with("TRACE") && others.size() == 1) options.recording = std::exchange(others, {})[0];

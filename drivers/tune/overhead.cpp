@@ -12,7 +12,7 @@
 #include "drivers/report/page.hpp"
 #include "drivers/report/text.hpp"
 #include "drivers/tune/commands.hpp"
-#include "drivers/tune/outcome.hpp"
+#include "drivers/tune/setting.hpp"
 #include "drivers/tune/spin.hpp"
 #include "runtime/engine/item.hpp"
 #include "runtime/engine/machine.hpp"
@@ -21,9 +21,10 @@ namespace ewald::tune {
 namespace {
 
 constexpr int chains_for_each_worker = 8;
-constexpr std::int64_t most_steps = 1 << 19;  // A millisecond or two.
-constexpr std::int64_t fewest_steps = 1 << 6;
+constexpr std::int64_t max_steps = 1 << 19;  // A millisecond or two.
+constexpr std::int64_t min_steps = 1 << 6;
 constexpr int attempts = 3;
+constexpr double min_share = 0.15;  // Of the best throughput. Shorter tasks are not tried.
 
 /// Chains of tasks, each of which updates its chain's buffer.
 double seconds_for(Engine& engine, std::int64_t steps, int chains, int rounds) {
@@ -42,8 +43,8 @@ std::vector<ThroughputPoint> measure(Engine& engine) {
   const int workers = engine.workers().cpu + engine.workers().cuda;
   std::vector<std::pair<double, double>> rates;  // Steps in a task, and steps a second on each worker.
   double peak = 0;
-  for (std::int64_t steps = most_steps; steps >= fewest_steps; steps /= 2) {
-    const int rounds = static_cast<int>(std::min<std::int64_t>(4 * most_steps / steps, 100));
+  for (std::int64_t steps = max_steps; steps >= min_steps; steps /= 2) {
+    const int rounds = static_cast<int>(std::min<std::int64_t>(4 * max_steps / steps, 100));
     double seconds = HUGE_VAL;
     for (int attempt = 0; attempt < attempts; ++attempt) {
       seconds = std::min(seconds, seconds_for(engine, steps, chains_for_each_worker * workers, rounds));
@@ -51,7 +52,7 @@ std::vector<ThroughputPoint> measure(Engine& engine) {
     const double rate = static_cast<double>(steps) * chains_for_each_worker * rounds / seconds;
     rates.emplace_back(steps, rate);
     peak = std::max(peak, rate);
-    if (rate < 0.15 * peak) break;
+    if (rate < min_share * peak) break;
   }
   std::vector<ThroughputPoint> points;
   points.reserve(rates.size());

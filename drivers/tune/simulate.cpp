@@ -8,8 +8,9 @@
 #include "drivers/report/charts.hpp"
 #include "drivers/report/text.hpp"
 #include "drivers/report/timeline.hpp"
+#include "drivers/tune/analysis.hpp"
 #include "drivers/tune/commands.hpp"
-#include "drivers/tune/outcome.hpp"
+#include "drivers/tune/setting.hpp"
 #include "runtime/io/runs/node_file.hpp"
 #include "runtime/io/runs/trace_file.hpp"
 
@@ -19,7 +20,7 @@ namespace {
 using report::duration;
 using report::percent;
 
-constexpr std::size_t most_predictions = 200;
+constexpr std::size_t max_predictions = 200;
 
 struct Prediction {
   Setting setting;
@@ -62,7 +63,7 @@ std::vector<Setting> settings_of(const Options& options, const cli::Report& reco
     }
   }
   if (settings.empty()) throw InputError("a simulation needs at least one worker");
-  if (settings.size() > most_predictions) throw InputError(fmt::format("give at most {} settings", most_predictions));
+  if (settings.size() > max_predictions) throw InputError(fmt::format("give at most {} settings", max_predictions));
   return settings;
 }
 
@@ -104,7 +105,7 @@ report::Table table_of(const std::deque<Prediction>& predictions) {
     rows.push_back({each.setting.sched, std::to_string(each.cpus()), std::to_string(each.gpus()),
                     duration(each.run().seconds), each.efficiency ? percent(*each.efficiency) : "", percent(load.gpus),
                     percent(load.cores), percent(load.busiest_link), percent(load.submission),
-                    percent(bounds_of(io::tasks_of(each.run()), workers).critical_path / each.run().seconds),
+                    percent(bounds_of(each.run(), workers).critical_path / each.run().seconds),
                     report::size(static_cast<double>(each.bytes_moved)), limit_of(each.run(), workers)});
   }
   return rows;
@@ -119,7 +120,7 @@ void write_csv(std::ostream& out, const std::deque<Prediction>& predictions) {
     out << fmt::format("{},{},{},{:.6g},{},{:.4f},{:.4f},{:.4f},{:.4f},{:.6g},{},{},1\n",
                        report::csv_cell(each.setting.sched), each.cpus(), each.gpus(), each.run().seconds,
                        each.efficiency ? fmt::format("{:.4f}", *each.efficiency) : "", load.gpus, load.cores,
-                       load.busiest_link, load.submission, bounds_of(io::tasks_of(each.run()), workers).critical_path,
+                       load.busiest_link, load.submission, bounds_of(each.run(), workers).critical_path,
                        each.bytes_moved, limit_of(each.run(), workers));
   }
 }
@@ -131,8 +132,9 @@ void write_html(std::ostream& out, const std::deque<Prediction>& predictions, co
   std::vector<report::Timeline> timelines;
   for (const Prediction& each : predictions) {
     bars.push_back({each.setting.label(), each.run().seconds});
+    const Statistics& events = each.run().statistics;
     timelines.push_back(
-        {each.setting.label(), each.run().statistics.trace, 0, each.run().seconds, worker_lanes(each.report.workers)});
+        {each.setting.label(), events.trace, 0, each.run().seconds, worker_lanes(each.report.workers), events.items});
   }
   page.add(report::table(table_of(predictions)))
       .add(report::bar_chart("Simulated time", {.format = duration}, bars))
@@ -152,7 +154,7 @@ Words notes_on(const cli::Report& recorded, const std::vector<Setting>& settings
         "The recording had no GPU: its tasks are cut for cores, and their GPU times are rough estimates.");
   }
   if (recorded.runs.size() == 1)
-    notes.emplace_back("Its only run includes warming up; record with --repeat 3 to leave that out.");
+    notes.emplace_back("Its only run includes warming up, which a driver's --repeat 3 leaves out.");
   return notes;
 }
 

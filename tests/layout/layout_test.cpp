@@ -62,7 +62,7 @@ bool is_public(const fs::path& header) {
 /// The engine reads the system's files and its own store, and so do these parts of the drivers.
 bool opens_only_own_files(const fs::path& file) {
   static const std::set<fs::path> tools{"drivers/cli/report.cpp", "drivers/tune/doctor.cpp", "drivers/tune/process.cpp",
-                                        "drivers/tune/sweep_state.cpp"};
+                                        "drivers/tune/sweep/state.cpp"};
   return Part(file).is_engine() || tools.contains(file);
 }
 
@@ -71,10 +71,11 @@ std::optional<std::string> breach(const fs::path& file, const fs::path& header) 
   static const std::set<fs::path> file_libraries{"fstream", "fcntl.h", "hdf5.h", "runtime/io/hdf5.hpp",
                                                  "png.h",   "zlib.h",  "bzlib.h"};
   static const std::set<std::string> engine_interface{
-      "array.hpp",       "arrivals.hpp",       "buffer.hpp",    "engine.hpp",     "future.hpp",     "input.hpp",
-      "item.hpp",        "machine.hpp",        "reduction.hpp", "replay.hpp",     "statistics.hpp", "transfer.hpp",
-      "trace_limit.hpp", "stored_models.hpp",  "small_job.hpp", "series.hpp",     "ranks.hpp",      "host_task.hpp",
-      "feeders.hpp",     "ordered_stream.hpp", "message.hpp",   "over_ranks.hpp", "prefer_gpus.hpp"};
+      "array.hpp",      "arrivals.hpp",   "buffer.hpp",      "engine.hpp",        "future.hpp",
+      "input.hpp",      "item.hpp",       "machine.hpp",     "reduction.hpp",     "replay.hpp",
+      "statistics.hpp", "transfer.hpp",   "trace_limit.hpp", "stored_models.hpp", "small_job.hpp",
+      "series.hpp",     "ranks.hpp",      "host_task.hpp",   "feeders.hpp",       "ordered_stream.hpp",
+      "message.hpp",    "over_ranks.hpp", "prefer_gpus.hpp", "trace_writer.hpp"};
   const Part from(file), to(header);
   if (header.string().find("..") != std::string::npos) return "paths start at the root";
   if (to.layer.starts_with("starpu") && !from.is_engine()) return "only runtime/engine includes StarPU";

@@ -4,7 +4,7 @@ ewald_executable(example-damp SOURCES ${example}/main.cpp ${example}/damp.cpp ${
 target_include_directories(example-damp PRIVATE ${example})
 
 ewald_test(packaging SOURCES bench_test.cpp cache_test.cpp pack_test.cpp packaging_test.cpp)
-add_dependencies(test-packaging example-damp ewald-integrate ewald-merge ewald-pipeline)
+add_dependencies(test-packaging example-damp ewald-integrate ewald-merge ewald-pipeline ewald-tune)
 if(EWALD_INSTALL)
   add_dependencies(test-packaging ewald_libraries)
 endif()

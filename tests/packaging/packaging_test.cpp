@@ -115,6 +115,27 @@ TEST(InstalledLibrary, TheManualsExampleWritesTheBytesOfThePrograms) {
   }
 }
 
+TEST(InstalledLibrary, BuildsAPolicyWithoutWarningsAndLetsAProgramBeSweptWithIt) {
+  if (!fs::exists(build_path("EwaldConfig.cmake"))) GTEST_SKIP() << "this needs the build folder";
+  if (setting("CMAKE_CXX_FLAGS").find("-fsanitize") != std::string::npos)
+    GTEST_SKIP() << "the archives need a sanitizer";
+  const TemporaryFolder folder;
+  const fs::path prefix = folder / "prefix";
+  const fs::path examples = prefix / "share/ewald/docs/examples";
+  const std::string policy = folder / "libby_item.so";
+  ASSERT_TRUE(succeeds({"cmake", "--install", build_path(""), "--prefix", prefix, "--component", "library"}));
+  for (const fs::path& tree : {build_path(""), prefix}) {
+    ASSERT_TRUE(succeeds({"env", "PKG_CONFIG_PATH=" + (tree / "lib/pkgconfig").string(), "sh", "-c",
+                          R"(cc -Wall -Wextra -Werror -shared -fPIC "$0" $(pkg-config --cflags ewald-policy) -o "$1")",
+                          examples / "by_item.c", policy}));
+  }
+  EXPECT_THAT(read_text(prefix / "lib/pkgconfig/ewald-policy.pc"), Not(HasSubstr("/.cache/")));
+  ASSERT_TRUE(builds(examples / "codelet", "damp", folder, options_to_find(prefix)));
+  ASSERT_TRUE(succeeds({build_path("bin/ewald-tune"), "sweep", "--own", "--sched", "lws," + policy, "--gpus", "0",
+                        "--rounds", "1", "--csv", folder / "rows.csv", "--", folder / "out/damp"}));
+  EXPECT_THAT(read_text(folder / "rows.csv"), HasSubstr("\nby_item,"));
+}
+
 TEST(InstalledLibrary, TheManualShowsTheExampleAsItIs) {
   EXPECT_THAT(read_text(source_path("docs/api.md")),
               HasSubstr(read_text(source_path("docs/examples/integrate/main.cpp"))));

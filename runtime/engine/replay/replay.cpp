@@ -175,6 +175,8 @@ class Replay {
 
   Item& open(Thread& thread, const ScriptedItem& scripted) {
     Item& item = items_.emplace_back(Item{*this, {scripted.recorded->item}});
+    item.times.in_series = scripted.recorded->in_series;
+    item.times.awaited = scripted.awaited;
     const double asked = now();
     for (const std::uint64_t awaited : scripted.awaited) thread.wait_until([&] { return !running_.contains(awaited); });
     if (scripted.recorded->in_series) {

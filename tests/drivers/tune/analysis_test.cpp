@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "drivers/report/dependencies.hpp"
 #include "drivers/tune/diagnosis.hpp"
 #include "drivers/tune/overhead.hpp"
 #include "runtime/io/hdf5.hpp"
@@ -16,12 +17,18 @@ namespace {
 using enum Access;
 using ::testing::ElementsAre;
 
+Bounds bounds_of(const std::vector<TraceEvent>& tasks, const Workers& workers) {
+  cli::TimedRun run;
+  run.statistics.trace = tasks;
+  return tune::bounds_of(run, workers);
+}
+
 TEST(Dependencies, FollowTheAccesses) {
   const std::vector<TraceEvent> tasks{
       task("cpu 0", 1, {uses(1, write), uses(9, scratch)}), task("cpu 0", 1, {uses(1, read), uses(9, scratch)}),
       task("cpu 0", 1, {uses(1, read)}), task("cpu 0", 1, {uses(1, update)}), task("cpu 0", 1, {uses(1, write)})};
   Words found;
-  for (const Dependency& each : dependencies_of(tasks)) {
+  for (const report::Dependency& each : report::dependencies_of(tasks)) {
     found.push_back(fmt::format("{}{}{}", each.from, each.carries_data ? ">" : "~", each.to));
   }
   EXPECT_THAT(found, ElementsAre("0>1", "0>2", "0>3", "1~3", "2~3", "3~4"));
@@ -34,7 +41,7 @@ TEST(Bounds, AreThePathAndTheWorkOfADiamond) {
   const Bounds bounds = bounds_of(tasks, {.cpu = 2});
   EXPECT_DOUBLE_EQ(bounds.critical_path, 9);
   EXPECT_DOUBLE_EQ(bounds.work, 5.5);
-  EXPECT_THAT(bounds.critical_tasks, ElementsAre(3, 2, 0));
+  EXPECT_THAT(critical_path_of(tasks, {}).nodes, ElementsAre(3, 2, 0));
   EXPECT_DOUBLE_EQ(bounds.larger(), 9);
   EXPECT_DOUBLE_EQ(bounds_of(tasks, {.cpu = 1}).larger(), 11);
 }
@@ -46,6 +53,42 @@ TEST(Bounds, GiveCoresWhatGainsLeastFromAGpu) {
   tasks[0].submission.predicted_cpu = 400;
   tasks[1].submission.predicted_cpu = 20;
   EXPECT_DOUBLE_EQ(bounds_of(tasks, {2, 1}).work, 6);  // Half of the second: 8 - 2 = (2 + 10) / 2.
+}
+
+/// Each item has one task, which runs from its opening to its end.
+void add_item(cli::TimedRun& run, double opened, double ended, bool in_series, std::vector<std::uint64_t> awaited,
+              bool only_reads = false) {
+  const std::uint64_t number = run.statistics.items.size() + 1;
+  run.statistics.items.push_back({number, 0, opened, opened, ended, in_series, 0, std::move(awaited)});
+  run.statistics.trace.push_back(task(only_reads ? "cpu 0" : "cuda 0", ended - opened));
+  run.statistics.trace.back().item = number;
+}
+
+TEST(Joins, LieAroundAStreamButNotWithinIt) {
+  cli::TimedRun run;
+  add_item(run, 0, 10, false, {});
+  add_item(run, 11, 13, true, {});  // Another thread waited for the first item.
+  add_item(run, 14, 17, true, {2});
+  add_item(run, 18, 19, false, {3}, true);
+  add_item(run, 20, 22, true, {4});
+  add_item(run, 26, 31, false, {1});
+  const Phases phases = phases_of(run.statistics.trace, run.statistics.items);
+  ASSERT_EQ(phases.joins.size(), 2U);
+  EXPECT_THAT(phases.joins[0].awaited, ElementsAre(1));
+  EXPECT_THAT(phases.joins[1].awaited, ElementsAre(2, 3, 4, 5));
+  const CriticalPath path = critical_path_of(run.statistics.trace, phases);
+  EXPECT_DOUBLE_EQ(path.seconds, 10 + 1 + 3 + 4 + 5);
+  EXPECT_THAT(path.nodes, ElementsAre(5, 7, 2, 6, 0));
+}
+
+TEST(Joins, HoldOnlyWhatTheProgramWaitedFor) {
+  cli::TimedRun run;
+  add_item(run, 0, 2, false, {});
+  add_item(run, 3, 4, false, {});  // The first had ended, but only by chance.
+  EXPECT_DOUBLE_EQ(tune::bounds_of(run, {1, 1}).critical_path, 2);
+  add_item(run, 5, 8, false, {2});
+  add_item(run, 5, 9, false, {});
+  EXPECT_DOUBLE_EQ(tune::bounds_of(run, {1, 1}).critical_path, 1 + 1 + 4);
 }
 
 TEST(Load, TellsTheSubmittingThreadsWorkFromItsWaits) {

@@ -33,6 +33,17 @@ TEST_F(Graph, HasEveryTaskAndDependencyOfACommand) {
   EXPECT_EQ(occurrences(succeed(Words{"graph", "--items", "1"} + two), "subgraph"), 1U);
 }
 
+TEST_F(Graph, OfThePipelineHasBothJoinsOnItsCriticalPath) {
+  const std::string dot =
+      succeed({"graph", "--", "ewald-pipeline", testing::source_path("docs/examples/experiment.toml"), "--frames", "4",
+               "--cpus", "2", "-q"});
+  for (const std::string join : {"join before a stream", "join after a stream"}) {
+    ASSERT_EQ(occurrences(dot, join), 1U) << join;
+    const std::size_t start = dot.find(join);
+    EXPECT_THAT(dot.substr(start, dot.find("];", start) - start), HasSubstr("penwidth"));
+  }
+}
+
 TEST_F(Graph, KeepsNamesAsTextInGraphviz) {
   if (testing::run_program({"dot", "-V"}).status != 0) GTEST_SKIP() << "Graphviz is not installed";
   cli::Report report{"program", "lws", {.cpu = 1}, 2, {{1}}};

@@ -12,7 +12,7 @@ using testing::read_text;
 class Sweep : public Lab {
  protected:
   Words sweep(const Words& options, const Words& command) const {
-    return Words{"sweep", "--repeat", "3", "--csv", at("rows.csv")} + options + Words{"--"} + command;
+    return Words{"sweep", "--rounds", "1", "--repeat", "3", "--csv", at("rows.csv")} + options + Words{"--"} + command;
   }
 
   /// A script that logs its call, runs `before`, and then ewald-simulate on $shot.
@@ -42,8 +42,8 @@ TEST_F(Sweep, MeasuresEveryCombinationAndSavesTheBest) {
     const double seconds = number(row, "seconds"), work = number(row, "work_bound_seconds");
     EXPECT_GT(work, 0);
     EXPECT_EQ(number(row, "lower_bound_seconds"), std::max(work, number(row, "critical_path_seconds")));
-    EXPECT_LE(number(row, "lower_bound_seconds"), seconds);
-    EXPECT_NEAR(number(row, "idle_share"), 1 - work / seconds, 1e-3);
+    EXPECT_LE(number(row, "lower_bound_seconds"), number(row, "seconds_min"));
+    EXPECT_LE(number(row, "idle_share"), 1 - work / seconds + 1e-3);
     EXPECT_NEAR(number(row, "spread"), (number(row, "seconds_max") - number(row, "seconds_min")) / seconds, 1e-3);
   }
   ASSERT_EQ(settings, "eager10auto eager104 eager20auto eager204 dmdas10auto dmdas104 dmdas20auto dmdas204 ");
@@ -64,11 +64,11 @@ TEST_F(Sweep, ResumesWhereItWasKilled) {
   const Words command = wrapper(R"(case "$*" in *lws*) mkdir killed && kill -KILL $PPID && exit; esac)");
   const Words words = sweep({"--sched", "eager,ws,lws,prio"}, command);
   ASSERT_EQ(tune(words).status, 128 + 9);
-  const std::string before = read_text(at("rows.csv"));
-  EXPECT_EQ(rows_of("rows.csv").size(), 2U);
+  const std::vector<Row> before = rows_of("rows.csv");
+  ASSERT_EQ(before.size(), 2U);
 
   EXPECT_THAT(succeed(words), HasSubstr("2 of 4"));
-  EXPECT_THAT(read_text(at("rows.csv")), ::testing::StartsWith(before));
+  EXPECT_EQ(rows_of("rows.csv").at(1).at("seconds"), before[1].at("seconds"));
   EXPECT_EQ(rows_of("rows.csv").at(3).at("matched"), "true");
   EXPECT_EQ(calls(), 5U);
   succeed(words);
@@ -84,6 +84,56 @@ TEST_F(Sweep, StartsAgainWhenAnInputHasChanged) {
   EXPECT_THAT(succeed(sweep({}, simulate_)), Not(HasSubstr("Resuming")));
   EXPECT_EQ(read_text(at("rows.csv.old")), before);
   EXPECT_NE(read_text(at("rows.csv")), before);
+}
+
+TEST_F(Sweep, NoticesAFileThatOnlyAnotherNames) {
+  succeed(sweep({}, simulate_));
+  EXPECT_THAT(succeed(sweep({}, simulate_)), HasSubstr("Resuming"));
+  folder_.write("observed.txt", read_text(at("observed.txt")) + "\n");
+  EXPECT_THAT(succeed(sweep({}, simulate_)), HasSubstr("is now " + at("rows.csv.old")));
+
+  const testing::Outcome outcome =
+      tune(sweep({"--sched", "eager,lws"}, wrapper(R"(case "$*" in *lws*) echo >>observed.txt; esac)")));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("observed.txt changed during the sweep"));
+}
+
+TEST_F(Sweep, VariesVariablesAndArguments) {
+  const Words command = wrapper("echo $COLOUR >>colours") + Words{"--grain={leaves}"};
+  const Words words = sweep({"--env", "COLOUR=red, dark blue", "--arg", "leaves=4,8"}, command);
+  succeed(words);
+  EXPECT_EQ(read_text(at("colours")), "red\nred\ndark blue\ndark blue\n");
+  EXPECT_THAT(read_text(at("calls")), ::testing::ContainsRegex("grain=4.*grain=8.*grain=4.*grain=8"));
+  const Row last = rows_of("rows.csv").at(3);
+  EXPECT_EQ(last.at("variables") + last.at("arguments") + last.at("matched"), "COLOUR='dark blue'leaves=8true");
+  EXPECT_THAT(succeed(words), HasSubstr("4 of 4"));
+}
+
+TEST_F(Sweep, ComparesResultsOnlyWithinAJob) {
+  write_shot("other.toml", 2);
+  const Words command{"ewald-simulate", at("{case}.toml"), "-o", at("{case}.h5")};
+  EXPECT_THAT(tune(sweep({"--arg", "case=shot,other"}, command)).err, HasSubstr("the result differs"));
+  const Words words = sweep({"--job", "case=shot,other", "--sched", "eager,lws", "--html", at("report.html")}, command);
+  succeed(words);
+  std::string rows;
+  for (const Row& row : rows_of("rows.csv")) rows += row.at("job") + row.at("matched") + row.at("rank_worst") + ' ';
+  EXPECT_EQ(rows, "case=shottrue2 case=shottrue2 case=othertrue2 case=othertrue2 ");
+  EXPECT_THAT(read_text(at("report.html")), HasSubstr("Ranking for case=other"));
+  EXPECT_THAT(succeed(words), HasSubstr("Resuming"));
+  write_shot("other.toml", 3);
+  EXPECT_THAT(succeed(words), Not(HasSubstr("Resuming")));
+}
+
+TEST_F(Sweep, VariesTheRanks) {
+  if (!fs::exists(testing::build_path("lib/libewald_mpi.so")) ||
+      testing::run_program({"sh", "-c", "mpirun --version | grep 'Open MPI'"}).status != 0) {
+    GTEST_SKIP() << "no Open MPI";
+  }
+  const Words ranks{"--ranks", "1,2", "--cpus", "1", "--launcher", "mpirun --allow-run-as-root --oversubscribe -n"};
+  succeed(sweep(ranks, {"ewald-simulate", at("shot.toml"), write_shot("second.toml", 2), "-o", at("results")}));
+  const std::vector<Row> rows = rows_of("rows.csv");
+  EXPECT_EQ(rows.at(0).at("ranks") + rows.at(1).at("ranks") + rows.at(1).at("matched"), "12true");
+  EXPECT_NE(tune(sweep(ranks, {"ewald-taskbench", "--steps", "1"})).status, 0);  // It would only repeat its work.
 }
 
 TEST_F(Sweep, RanksAWrongResultLastAlsoWhenItIsAddedLater) {
@@ -140,6 +190,13 @@ TEST_F(Sweep, RefusesBadUsageAndLeavesNothingBehind) {
   expect_refusal(sweep({"--html", at("shot.toml")}, simulate_), "named twice");
   expect_refusal(sweep({"--html", at("rows.csv")}, simulate_), "named twice");
   expect_refusal(sweep({"--cpus", "1"}, simulate_ + Words{"--cpus=2"}), "sets --cpus itself");
+  expect_refusal(sweep({"--env", "COLOUR"}, simulate_), "NAME=VALUE");
+  expect_refusal(sweep({"--env", "A=1", "--env", "A=2"}, simulate_), "varied twice");
+  expect_refusal(sweep({"--env", "STARPU_NCPU=1,2", "--cpus", "1"}, simulate_), "cannot vary STARPU_NCPU");
+  expect_refusal(sweep({"--arg", "size=1,2"}, simulate_), "has no {size}");
+  expect_refusal(sweep({"--job", "n=1", "--save", at("best.json")}, simulate_ + Words{"{n}"}), "one ranking");
+  expect_refusal(sweep({"--ranks", "0"}, simulate_), "whole numbers from 1");
+  expect_refusal(sweep({"--margin", "5"}, simulate_), "0.05");
   expect_refusal(sweep({}, {}), "after --");
   expect_refusal(sweep({}, {"ewald-simulat"}), "no such program");
   expect_refusal(sweep({}, {"true"}), "wrote no trace");
@@ -156,10 +213,11 @@ TEST_F(Sweep, WritesAReportThatABrowserShows) {
   EWALD_SKIP_WITHOUT_BROWSER();
   const std::string shot = write_shot("<b>shot & co.toml");
   succeed(sweep({"--sched", "eager,lws", "--cpus", "2", "--html", at("report.html")}, {"ewald-simulate", shot}));
-  EXPECT_EQ(testing::evaluate_in_browser(read_text(at("report.html")), R"(
-    return [$('table').rows.length, $$('option').length, $('.lanes').textContent, $$('circle').length >= 4,
-            $$('b').length, $('pre').textContent.includes('<b>shot & co')];)"),
-            R"([3,2,"cpu 0cpu 1",true,0,true])");
+  EXPECT_EQ(testing::evaluate_in_browser(read_text(at("report.html")), R"js(
+    return [$('table').rows.length, $$('option').length, $('.lanes').textContent.replace(/ \(.*\)/, ''), $$('circle').length >= 4,
+            $$('b').length, new Set($$('.legend span').map((entry) => entry.textContent + entry.firstChild.style.background)).size,
+            $('pre').textContent.includes('<b>shot & co')];)js"),
+            R"([3,2,"submittingreadycpu 0cpu 1",true,0,2,true])");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "drivers/tune/watched_files.hpp"
+#include "drivers/tune/sweep/watched_files.hpp"
 
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -8,6 +8,12 @@
 namespace ewald::tune {
 
 namespace fs = std::filesystem;
+
+std::string stamp_of(const fs::path& file) {
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
 
 WatchedFiles::WatchedFiles(const Words& command) {
   for (const std::string& word : command) {
@@ -21,14 +27,12 @@ WatchedFiles::WatchedFiles(const Words& command) {
 }
 
 void WatchedFiles::add(const fs::path& file) {
-  struct stat status {};
-  if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || file.filename().string().starts_with(".ewald-") ||
-      file.string().starts_with("/dev/std")) {
-    return;
-  }
-  stamps_[fs::absolute(file).lexically_normal()] =
-      fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  const std::string stamp = stamp_of(file);
+  if (stamp.empty() || file.filename().string().starts_with(".ewald-") || file.string().starts_with("/dev/std")) return;
+  stamps_[fs::absolute(file).lexically_normal()] = stamp;
 }
+
+Words WatchedFiles::files() const { return written_since(WatchedFiles(Words{})); }
 
 Words WatchedFiles::written_since(const WatchedFiles& before) const {
   Words written;
