@@ -62,7 +62,7 @@ class Surveyor {
     Item item(engine_);
     item.split(SummarizeSurvey::cost({tiling_}), 1);
     item.submit<SummarizeSurvey>({tiling_}, histories_, readings_,
-                                 engine_.temporary<float>(added_.size(), "survey_flux"),
+                                 engine_.temporary<float>(max_surveyed_frames, "survey_flux"),
                                  item.output(levels, "survey_levels"), item.output(peaks, "survey_peaks"));
     item.finish().get();
     for (Future<void>& added : added_) added.get();
@@ -86,6 +86,16 @@ class Surveyor {
     }
   }
 
+  /// The noise of a frame that comes several times does not average out, and would pass for rings.
+  bool repeats_another(const StoredImage& image) {
+    if (image.bytes.empty()) return false;
+    const Array<std::uint8_t> packed = image.bytes.slice(image.packing.start, image.packing.size);
+    const auto is_same = [&](const Array<std::uint8_t>& other) { return std::ranges::equal(packed, other); };
+    if (std::ranges::any_of(seen_, is_same)) return true;
+    seen_.push_back(packed);
+    return false;
+  }
+
   void add(const Frame& frame, const Buffer<const std::int32_t>& pixels) {
     constexpr std::size_t max_pixels_for_small_tiles = 7'000'000;  // Larger detectors have smaller pixels.
     const SurveyGeometry geometry = geometry_of(frame.beam, *frame.detector);
@@ -100,13 +110,14 @@ class Surveyor {
     } else if (!geometry_.matches(geometry)) {
       return;
     }
+    const bool is_repeat = repeats_another(frame.image);
     Item item(engine_);
     item.split(SurveyFrame::cost({tiling_}) * tiling_.bands(), tiling_.bands());
     for (int band = 0; band < tiling_.bands(); ++band) {
       const Buffer<float> readings = engine_.temporary<float>(tiling_.band_probes(), "survey_readings");
       if (added_.empty()) item.submit<StartSurvey>({tiling_}, histories_[band]);
       item.submit<SurveyFrame>({tiling_, band}, pixels, histories_[band], readings);
-      readings_.emplace_back(readings);
+      if (!is_repeat) readings_.emplace_back(readings);
     }
     added_.push_back(item.finish());
   }
@@ -147,6 +158,7 @@ class Surveyor {
 
   Engine& engine_;
   Integrator integrator_;
+  std::vector<Array<std::uint8_t>> seen_;
   Frame first_;
   SurveyGeometry geometry_;
   Tiling tiling_;

@@ -93,6 +93,13 @@ TEST_F(SurveyTest, MasksNothingOnCleanFramesOfAnyBackground) {
   EXPECT_TRUE(survey().mask.empty()) << "a halo about a beam that is not where the header says";
 }
 
+TEST_F(SurveyTest, TakesNoNoiseOfARepeatedFrameForADefect) {
+  expose([](double, double, double q) { return 3 * solvent(q); });
+  add_spots(30);
+  images_.assign(24, synthetic::Image(images_[0]));
+  EXPECT_TRUE(survey().mask.empty());
+}
+
 TEST_F(SurveyTest, MasksABeamStopAndAnObliqueArm) {
   const auto beyond_edge = [](double x, double y) {
     return std::min(std::hypot(x - 3, y + 2) - 20, x + y > 0 ? std::abs(x - y) / std::sqrt(2) - 7 : INFINITY);
