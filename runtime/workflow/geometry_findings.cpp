@@ -65,6 +65,8 @@ model::Verdict findings_of(const bragg::SweepResult& sweep, const model::Experim
   const Vec3 axis = sweep.experiment.sweep.axis;
   const std::string text = fmt::format("{:.3f},{:.3f},{:.3f}", axis.x, axis.y, axis.z);
   if (sweep.fit->is_axis_refined) verdict.note("The spots show the rotation axis to be " + text);
+  if (const double step = sweep.experiment.sweep.step; step != header.sweep.step)
+    verdict.note(fmt::format("The spots show a frame's width to be {:.4g}°, not {:g}°", step, header.sweep.step));
   if (sweep.fit->slips) verdict.note("The crystal slips, so its orientation is followed in short steps");
   if (const std::size_t others = sweep.fit->other_crystals.size(); others > 0) {
     verdict.note(fmt::format("Of {} lattices the first is integrated, without its {} reflections that another overlaps",

@@ -139,6 +139,9 @@ class Integration::Passes {
     settings.normalizes_flux = given.normalizes_flux;
     if (!series.has_axis && !given.axis) settings.likely_axes = {{1, 0, 0}, {-1, 0, 0}, {0, 1, 0}, {0, -1, 0}};
     model::Experiment experiment = with_geometry(series);
+    constexpr double max_axis_change = 1 * degree;
+    if (experiment.crystal && given.axis && length(*given.axis - experiment.sweep.axis) > max_axis_change)
+      throw InputError(series.describe(0) + ": its crystal was indexed about another axis than the one that is given");
     apply(given, experiment);
     experiment.identifier = fmt::format("ewald-sweep-{}", number + 1);
     const model::ImageName image = series.name(0).image;

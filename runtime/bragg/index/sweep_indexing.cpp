@@ -3,6 +3,7 @@
 
 #include "codelets/bragg/index/index_search.hpp"
 #include "runtime/bragg/geometry/header_search.hpp"
+#include "runtime/bragg/geometry/scan_search.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/spots/chains.hpp"
 
@@ -95,7 +96,9 @@ class SweepIndexer {
 
   std::optional<SweepFit> run(model::Experiment& experiment) {
     best_ = choose_axis({{}, known_.cell});
+    correct_scan();
     if (at_rest_.distance.sigma > 0) correct_header();
+    if (shift_ != Vec3{}) correct_scan();
     if (!best_) return {};
     check_axis(*best_);
     GeometryFit fit = best_->fit;
@@ -170,6 +173,24 @@ class SweepIndexer {
     return {engine_, known_, {&pattern, 1}};
   }
 
+  /// About a wrong axis or with a wrong step, a stretch of the sweep still fits.
+  void correct_scan() {
+    if (best_ && quality_of(best_->fit) > min_quality_at_rest) return;
+    model::Experiment given = about(best_ ? best_->fit.experiments[0].sweep.axis : axes_[0]);
+    given.detector = std::make_shared<const model::Detector>(DetectorMove{{}, shift_}.apply(*given.detector));
+    for (const model::Sweep& scan : find_other_scans(engine_, known_, given, chains_)) {
+      const double step = std::exchange(header_.sweep.step, scan.step);
+      std::optional<IndexingOutcome> outcome = attempt(scan.axis, {shift_, known_.cell}, spots_);
+      if (!outcome || (best_ && !fits_better(outcome->fit, best_->fit))) {
+        header_.sweep.step = step;
+        continue;
+      }
+      best_ = std::move(outcome);
+      is_axis_refined_ = is_axis_refined_ || std::ranges::count(axes_, scan.axis) == 0;
+      axes_ = {scan.axis};
+    }
+  }
+
   void correct_header() {
     const HeaderSearch judge = search_about(axes_[0]);
     for (const Vec3& axis : axes_) {
@@ -194,7 +215,7 @@ class SweepIndexer {
     }
     if (header_.sweep.frames == 1 || range() > scan_interval_deg || quality_of(outcome.fit) > min_quality_of_axis)
       return;
-    std::optional<IndexingOutcome> opposite = attempt(-axes_[0], {shift_, known_.cell}, spots_);
+    std::optional<IndexingOutcome> opposite = attempt(Vec3{} - axes_[0], {shift_, known_.cell}, spots_);
     if (opposite && fits_better(opposite->fit, outcome.fit)) {
       outcome = std::move(*opposite);
       is_axis_refined_ = true;

@@ -138,6 +138,22 @@ TEST(GivenAxis, IsCorrectedIfAShortSweepContradictsIt) {
   }
 }
 
+TEST(GivenScan, IsCorrectedInAnyAxisSignAndWidth) {
+  const Vec3 x{1, 0, 0}, oblique = unit({2, -1, 0});
+  for (const int frames : {12, 80}) {
+    for (const auto& [axis, step] : {std::pair{x, -0.5}, {x, 1.0}, {x, 0.05}, {-x, 0.35}, {oblique, 0.5}}) {
+      SCOPED_TRACE(::testing::Message() << frames << " frames of " << step << " about " << axis.x);
+      Wedge wedge(x, frames, 0.5, 5);
+      wedge.experiment.sweep.axis = axis;
+      wedge.experiment.sweep.step = step;
+      const SweepFit fit = wedge.index();
+      EXPECT_GT(fit.kept, 0.9 * fit.chains);
+      EXPECT_FALSE(fit.slips);
+      EXPECT_LT(length(wedge.experiment.sweep.step * wedge.experiment.sweep.axis - 0.5 * x), 0.01);
+    }
+  }
+}
+
 TEST(CrystalsOfASweep, OneThatSlipsIsFollowed) {
   const SweepFit steady = Wedge({1, 0, 0}, 100, 0.25, 4).index();
   const SweepFit slipping = Wedge({1, 0, 0}, 100, 0.25, 4, 4, 0.3 * degree * Vec3{1, 1, 1}).index();
