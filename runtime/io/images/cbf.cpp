@@ -7,11 +7,10 @@
 #include <boost/archive/iterators/binary_from_base64.hpp>
 #include <boost/archive/iterators/transform_width.hpp>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 
 #include "codelets/bragg/frames/decode_rules.hpp"
-#include "runtime/io/still_step.hpp"
+#include "runtime/io/images/pilatus_header.hpp"
 #include "runtime/io/text/spelling.hpp"
 
 namespace ewald::io {
@@ -48,23 +47,7 @@ struct Lines {
     return rest.substr(0, rest.find_first_of("\r\n"));
   }
 
-  /// The n-th number in that.
-  std::optional<double> number(std::string_view key, int n = 0) const {
-    const std::string_view line = find(key).value_or("");
-    for (const char* at = line.data(); at != line.data() + line.size();) {
-      double value = 0;
-      const auto [end, error] = std::from_chars(at, line.data() + line.size(), value);
-      if (error == std::errc{} && n-- == 0) return value;
-      at = std::max(end, at + 1);
-    }
-    return std::nullopt;
-  }
-
-  /// From metres, unless the line says mm.
-  std::optional<double> millimetres(std::string_view key, int n = 0) const {
-    const std::optional<double> value = number(key, n);
-    return value && find(key)->find("mm") == npos ? 1000 * *value : value;
-  }
+  std::optional<double> number(std::string_view key) const { return nth_number(find(key).value_or("")); }
 
   std::string_view text;
 };
@@ -105,6 +88,7 @@ CbfSection parse_section(std::string_view file, std::size_t first, std::size_t m
   const Lines mime{file.substr(first, marker - first)};
   CbfSection section{.compression = compression_of(mime)};
   section.is_flat = section.compression > Compression::byte_offset && holds(mime.text, "\"flat\"");
+  section.has_uncorrelated_layers = holds(mime.text, "\"uncorrelated_sections\"");
   const std::string_view type = mime.find("X-Binary-Element-Type:").value_or("");
   section.is_real = holds(type, "-bit real");
   section.is_signed = !holds(type, "unsigned");
@@ -122,7 +106,10 @@ CbfSection parse_section(std::string_view file, std::size_t first, std::size_t m
     return static_cast<std::size_t>(value);
   };
   section.width = static_cast<int>(count("X-Binary-Size-Fastest-Dimension:", 1 << 16));
-  section.height = static_cast<int>(count("X-Binary-Size-Second-Dimension:", 1 << 16));
+  if (constexpr std::string_view key = "X-Binary-Size-Third-Dimension:"; mime.number(key) > 1)
+    section.layers = static_cast<int>(count(key, 1 << 12));
+  section.height =
+      section.layers * static_cast<int>(count("X-Binary-Size-Second-Dimension:", (1 << 16) / section.layers));
   const std::size_t pixels = count("X-Binary-Number-of-Elements:", bragg::most_pixels);
   section.bytes = {marker + cbf_binary_marker.size(), count("X-Binary-Size:", 1 << 30)};
   const std::string_view md5 = trimmed(mime.find("Content-MD5:").value_or(""));
@@ -159,51 +146,54 @@ bool suits_codelet(const CbfSection& section) {
   return section.compression == Compression::byte_offset && section.element_bits == 32 && !section.is_real;
 }
 
+/// The sections, below one another.
+PlainImage cut_out(const PlainImage& arrays, const ImgCif& tables) {
+  PlainImage image{tables.detector.image_width(), tables.detector.image_height()};
+  for (std::size_t i = 0; i < tables.section_corners.size(); ++i) {
+    const auto [x, y] = tables.section_corners[i];
+    const model::Panel& panel = tables.detector.panels[i];
+    if (panel.width != image.width || x + panel.width > arrays.width || y + panel.height > arrays.height ||
+        image.pixels.size() > arrays.pixels.size())
+      throw InputError("its sections must have one width, and lie within its arrays");
+    for (std::ptrdiff_t row = y; row < y + panel.height; ++row) {
+      const auto first = arrays.pixels.begin() + row * arrays.width + x;
+      image.pixels.insert(image.pixels.end(), first, first + panel.width);
+    }
+  }
+  return image;
+}
+
 class CbfHeader final : public ImageHeader {
  public:
   CbfHeader(std::string_view start, std::size_t marker)
-      : text_(start.substr(0, marker)), first_(parse_section(start, 0, marker)) {}
+      : text_(start.substr(0, marker)), lines_(text_), first_(parse_section(start, 0, marker)) {}
 
   HeaderGeometry geometry(const GeometryOverrides& overrides) const override {
-    const Lines lines{text_};
     HeaderGeometry geometry;
-    std::optional<double> wavelength = lines.number("# Wavelength");
+    std::optional<double> wavelength = lines_.wavelength();
     if (const std::optional<ImgCif>& own = tables()) {
       geometry = {own->beam, own->detector};
       if (own->wavelength) wavelength = own->wavelength;
     } else {
-      geometry.detector.panels = {flat_detector().place(overrides)};
+      geometry.detector.panels = {lines_.flat_detector(first_.width, first_.height).place(overrides)};
     }
     geometry.beam.wavelength = usable_wavelength(wavelength, overrides);
-    // A beamline that does not set it leaves 0.
-    if (const double fraction = lines.number("# Polarization").value_or(0); fraction > 0 && fraction <= 1)
-      geometry.beam.polarization_fraction = fraction;
-    for (model::Panel& panel : geometry.detector.panels) describe_sensor(panel, geometry.beam.wavelength);
+    geometry.beam.polarization_fraction = lines_.polarization().value_or(geometry.beam.polarization_fraction);
+    for (model::Panel& panel : geometry.detector.panels) {
+      describe_sensor(panel, geometry.beam.wavelength);
+      if (!tables_) require_plausible_lengths(panel);
+    }
     return geometry;
   }
 
   HeaderScan scan() const override {
-    if (const std::optional<ImgCif>& own = tables(); own && own->scan) return *own->scan;
-    const Lines lines{text_};
-    const auto angle = [&](const std::string& key) {
-      constexpr double unset = -9999;
-      const std::optional<double> value = lines.number(key);
-      return value != unset && std::isfinite(value.value_or(0)) ? value : std::nullopt;
-    };
-    const std::optional<double> increment = angle("# Angle_increment");
-    model::Sweep sweep{
-        .frames = 1, .start = angle("# Start_angle").value_or(NAN), .step = step_or_zero(increment.value_or(0))};
-    for (const std::string circle : {"Omega", "Phi", "Chi"}) {
-      if (sweep.step != 0 || (increment && !holds(lines.find("# Oscillation_axis").value_or(""), circle))) continue;
-      sweep.step = step_or_zero(angle("# " + circle + "_increment").value_or(0));
-      if (sweep.step != 0) sweep.start = angle("# " + circle + " ").value_or(NAN);
-    }
-    return {sweep};
+    const std::optional<ImgCif>& own = tables();
+    return own && own->scan ? *own->scan : HeaderScan{lines_.scan()};
   }
 
   std::optional<bragg::StoredImage> packed(std::string_view file) const override {
     const std::size_t end = require_whole(file, first_);
-    if (!suits_codelet(first_) || file.find(cbf_binary_marker, end) != npos) return std::nullopt;
+    if (!suits_codelet(first_) || has_sections() || file.find(cbf_binary_marker, end) != npos) return std::nullopt;
     return bragg::StoredImage{
         .packing = {bragg::Encoding::byte_offset, 4, true, static_cast<std::uint32_t>(first_.bytes.start),
                     static_cast<std::uint32_t>(first_.bytes.size)},
@@ -228,7 +218,7 @@ class CbfHeader final : public ImageHeader {
       image.pixels.insert(image.pixels.end(), pixels.begin(), pixels.end());
       image.height += section.height;
       const std::size_t marker = file.find(cbf_binary_marker, end);
-      if (marker == npos) return image;
+      if (marker == npos) return has_sections() ? cut_out(image, *tables_) : image;
       section = parse_section(file, end, marker);
     }
   }
@@ -240,47 +230,27 @@ class CbfHeader final : public ImageHeader {
     try {
       tables_ = parse_img_cif(text_);
     } catch (const InputError&) {
-      if (!holds(text_, "# Beam_xy")) throw;
+      if (!lines_.has_beam_centre()) throw;
     }
     return tables_;
   }
 
-  FlatDetector flat_detector() const {
-    const Lines lines{text_};
-    if (lines.find("# Detector:").value_or("").find("12M") != npos)
-      throw InputError("a Pilatus 12M is curved; give the geometry with --experiment");
-    FlatDetector flat{.distance = lines.millimetres("# Detector_distance"),
-                      .two_theta = lines.number("# Detector_2theta").value_or(0)};
-    flat.panel.width = first_.width;
-    flat.panel.height = first_.height;
-    flat.panel.pixel_fast = lines.millimetres("# Pixel_size", 0).value_or(0);
-    flat.panel.pixel_slow = lines.millimetres("# Pixel_size", 1).value_or(0);
-    if (!(flat.panel.pixel_fast > 0 && flat.panel.pixel_slow > 0))
-      throw InputError("the header has no usable Pixel_size; give the geometry with --experiment");
-    if (const std::optional<double> y = lines.number("# Beam_xy", 1))
-      flat.beam_centre = {*lines.number("# Beam_xy"), *y};
-    return flat;
+  bool has_sections() const {
+    return text_.find("_array_structure_list_section.") != npos && tables() && !tables_->section_corners.empty();
   }
 
   void describe_sensor(model::Panel& panel, double wavelength) const {
-    const Lines lines{text_};
-    if (lines.find("# Count_cutoff")) {
-      panel.trusted_max = lines.number("# Count_cutoff").value_or(0);
-      if (!(panel.trusted_max > 0)) throw InputError("the header has no usable Count_cutoff; give --experiment");
-    }
+    constexpr double thickness_of_cspad = 0.5;  // Hart et al. 2012, Proc. SPIE 8504, 85040C.
+    if (tables_ && tables_->is_cspad) set_sensor(panel, "Si", thickness_of_cspad, wavelength);
+    lines_.describe_sensor(panel, wavelength);
     if (!first_.is_real && first_.element_bits < 32) {  // Its two largest values are overloads or flags.
       const double max_value = std::exp2(first_.element_bits - (first_.is_signed ? 1 : 0)) - 3;
       panel.trusted_max = std::min(panel.trusted_max, max_value);
     }
-    constexpr std::string_view sensor = " sensor, thickness";
-    const std::size_t end = text_.find(sensor);
-    if (end == npos || !(lines.number(sensor) > 0)) return;
-    const std::size_t first = text_.find_last_of("# \n", end - 1) + 1;
-    panel.thickness = *lines.millimetres(sensor);
-    set_sensor(panel, printable(lines.text.substr(first, end - first)), wavelength);
   }
 
   std::string text_;
+  PilatusHeader lines_;
   CbfSection first_;
   mutable std::optional<ImgCif> tables_;
 };

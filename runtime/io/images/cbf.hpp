@@ -24,8 +24,10 @@ struct CbfSection {
   } bytes;
   decltype(bragg::StoredImage::md5) md5{};
   int width = 0, height = 0;
+  int layers = 1;  // Its third dimension, which the height includes.
   Compression compression = Compression::none;
   bool is_flat = false;  // Packed as one long row.
+  bool has_uncorrelated_layers = false;
   int element_bits = 32;
   bool is_signed = true, is_real = false;
 };
@@ -39,6 +41,9 @@ struct ImgCif {
   model::Beam beam;  // All but that.
   model::Detector detector;
   std::optional<HeaderScan> scan;
+  /// If the panels are sections of the arrays: where each lies, with all arrays and their layers below one another.
+  std::vector<std::array<int, 2>> section_corners{};
+  bool is_cspad = false;
 };
 
 /// From the text before the first array. Throws InputError.

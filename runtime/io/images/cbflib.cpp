@@ -22,7 +22,8 @@ Function* find(const char* name) {
 
 unsigned compression_of(const CbfSection& section) {
   constexpr unsigned codes[] = {CBF_NONE, CBF_BYTE_OFFSET, CBF_PACKED, CBF_PACKED_V2, CBF_CANONICAL};
-  return codes[static_cast<int>(section.compression)] | (section.is_flat ? CBF_FLAT_IMAGE : 0);
+  return codes[static_cast<int>(section.compression)] | (section.is_flat ? CBF_FLAT_IMAGE : 0) |
+         (section.has_uncorrelated_layers ? CBF_UNCORRELATED_SECTIONS : 0);
 }
 
 template <class T>
@@ -48,7 +49,8 @@ std::vector<std::int32_t> unpack(std::string_view bytes, const CbfSection& secti
                                                    compression, file.get()) != 0 ||
       EWALD_FROM_CBFLIB(cbf_decompress)(values.data(), sizeof(T), sign, count, &read, bytes.size(), compression,
                                         section.element_bits, sign, file.get(), section.is_real ? 1 : 0,
-                                        "little_endian", count, section.width, section.height, 1, 0) != 0 ||
+                                        "little_endian", count, section.width, section.height / section.layers,
+                                        section.layers, 0) != 0 ||
       read != count) {
     return {};
   }

@@ -18,6 +18,7 @@ class CrystalEvidence {
   bool confirms() const;
   /// They do not, although there are enough peaks to tell.
   bool refutes() const;
+  std::size_t indexed() const { return indexed_; }
 
  private:
   std::size_t peaks_ = 0, indexed_ = 0;

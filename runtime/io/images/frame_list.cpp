@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "runtime/bragg/bragg.hpp"
+#include "runtime/io/images/header_conventions.hpp"
 #include "runtime/io/images/image_file.hpp"
 #include "runtime/io/images/pixel_flags.hpp"
 #include "runtime/io/images/repeated_frames.hpp"
@@ -22,6 +23,11 @@ FrameList::FrameList(const std::vector<std::string>& names, Options options) : o
   if (listed_ && names.empty()) paths = listed_->image_files();
   if (paths.empty()) throw InputError("give the frames to process");
   files_ = open_frame_files(paths, options_.geometry, notes_);
+  if (!listed_ && settle_conventions(files_, options_.geometry, notes_)) {
+    for (FrameFile& file : files_) {
+      if (file.master && !file.master->geometry) file.master = FrameFile(file.path, options_.geometry).master;
+    }
+  }
   if (listed_) listed_->match(files_, options_.geometry, notes_);
 
   std::set<std::string> mends;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "codelets/core/error.hpp"
 #include "runtime/io/text/spelling.hpp"
@@ -41,6 +42,11 @@ void shift(model::Detector& detector, Vec3 by) {
 
 }  // namespace
 
+void GeometryOverrides::apply(model::Beam& beam) const {
+  beam.wavelength = wavelength.value_or(beam.wavelength);
+  if (is_on_its_side) beam.polarization_normal = {1, 0, 0};
+}
+
 void GeometryOverrides::apply(model::Detector& detector, const model::Beam& beam) const {
   const auto [x, y] = beam_centre.value_or(std::array{detector.image_width() / 2.0, detector.image_height() / 2.0});
   const model::Panel& panel = panel_at(detector, x, y);
@@ -56,32 +62,36 @@ void GeometryOverrides::apply(model::Detector& detector, const model::Beam& beam
     shift(detector, path * beam.direction - panel.position(x - panel.image_x, y - panel.image_y));
   }
   for (model::Panel& each : detector.panels) {
-    if (wavelength && each.parallax) set_sensor(each, each.material, *wavelength);
+    if (wavelength && each.parallax) set_sensor(each, each.material, each.thickness, *wavelength);
   }
 }
 
 model::Panel FlatDetector::place(const GeometryOverrides& overrides) const {
-  const bool has_distance = distance > 0 && std::isfinite(*distance);
-  if (!has_distance && !overrides.distance) throw InputError("the header has no usable distance; give --distance");
+  const double range = overrides.distance.value_or(distance.value_or(0));
+  if (!(range > 0 && std::isfinite(range))) throw InputError("the header has no usable distance; give --distance");
   const bool has_centre = beam_centre && std::isfinite((*beam_centre)[0] + (*beam_centre)[1]);
   if (!has_centre && !overrides.beam_centre)
     throw InputError("the header has no usable beam centre; give --beam-centre");
   const auto [x, y] = has_centre ? *beam_centre : *overrides.beam_centre;
   model::Panel placed = panel;
-  placed.origin = Vec3{0, 0, -(has_distance ? *distance : *overrides.distance)} - x * panel.pixel_fast * panel.fast -
-                  y * panel.pixel_slow * panel.slow;
+  placed.origin = {};
+  placed.origin = Vec3{0, 0, -range} - placed.position(x, y);
 
   constexpr double min_two_theta = 0.01;  // Degrees. Less is an encoder's reading at zero.
-  if (!(std::abs(two_theta) >= min_two_theta)) return placed;
+  if (!(std::abs(two_theta) >= min_two_theta) || overrides.arm == GeometryOverrides::Arm::is_not_there) return placed;
   const std::optional<Vec3> axis = overrides.two_theta_axis ? overrides.two_theta_axis : two_theta_axis;
   if (!axis) {
-    throw InputError(fmt::format(
-        "the detector's two_theta is {:g}°, but the header does not say about which axis; give --two-theta-axis",
-        two_theta));
+    throw InputError(
+        fmt::format("the detector's two_theta is {:g}°, but neither the header nor the background shows its axis; give "
+                    "--two-theta-axis",
+                    two_theta));
   }
   const Mat3 arm = rotation(two_theta * degree * unit(*axis));
   for (Vec3* vector : {&placed.origin, &placed.fast, &placed.slow}) *vector = arm * *vector;
-  return placed;
+  if (overrides.arm == GeometryOverrides::Arm::turns_beam_centre) return placed;
+  model::Detector detector{{placed}};
+  GeometryOverrides{.beam_centre = {{x, y}}}.apply(detector, {});
+  return detector.panels[0];
 }
 
 double usable_wavelength(std::optional<double> stated, const GeometryOverrides& overrides) {
@@ -90,7 +100,19 @@ double usable_wavelength(std::optional<double> stated, const GeometryOverrides& 
   return *overrides.wavelength;
 }
 
-void set_sensor(model::Panel& panel, std::string_view material, double wavelength) {
+void require_plausible_lengths(const model::Panel& panel) {
+  constexpr double max_pixel = 20, max_thickness = 20, max_distance = 40'000;  // mm
+  for (const auto& [name, size, most, remedy] :
+       {std::tuple{"pixel size", std::max(panel.pixel_fast, panel.pixel_slow), max_pixel, "--experiment"},
+        {"sensor thickness", panel.thickness, max_thickness, "--experiment"},
+        {"distance", panel.distance(), max_distance, "--distance"}}) {
+    if (size > most)
+      throw InputError(fmt::format("the {} is {:g} mm, so its unit must be wrong; give {}", name, size, remedy));
+  }
+}
+
+void set_sensor(model::Panel& panel, std::string_view material, double thickness, double wavelength) {
+  panel.thickness = thickness;
   const std::string name = folded(material);
   const Sensor* const sensor =
       std::ranges::find_if(sensors, [&](const Sensor& own) { return name == own.name || name == folded(own.formula); });

@@ -30,8 +30,16 @@ struct GeometryOverrides {
   std::optional<double> wavelength;  // Å
   /// For a header that gives only the angle of the detector's arm.
   std::optional<Vec3> two_theta_axis;
+  /// The header's beam centre is that with the arm at 0, or where the beam is now. Or its angle means nothing.
+  enum class Arm { turns_beam_centre, leaves_beam_centre, is_not_there } arm = Arm::turns_beam_centre;
+  /// For a header whose writers differ in it. The bits exchange x and y, count x from the end, and y likewise.
+  int centre_order = 0;
+  static constexpr int centre_orders = 8;
 
-  void apply(model::Beam& beam) const { beam.wavelength = wavelength.value_or(beam.wavelength); }
+  /// A detector that lies on its side has the beam's electric field along its slow axis.
+  bool is_on_its_side = false;
+
+  void apply(model::Beam& beam) const;
   void apply(model::Detector& detector, const model::Beam& beam) const;
 };
 
@@ -50,8 +58,11 @@ struct FlatDetector {
 /// The header's wavelength if it is usable, or else the override. Throws InputError without either.
 double usable_wavelength(std::optional<double> stated, const GeometryOverrides& overrides);
 
-/// Sets the material by its formula and, for a semiconductor, the attenuation and the parallax.
-void set_sensor(model::Panel& panel, std::string_view material, double wavelength);
+/// Throws InputError for a size that only a wrong unit explains.
+void require_plausible_lengths(const model::Panel& panel);
+
+/// Sets the material by its formula, the thickness in mm and, for a semiconductor, the attenuation and the parallax.
+void set_sensor(model::Panel& panel, std::string_view material, double thickness, double wavelength);
 
 /// Whether frames with these two would need models of their own.
 bool differ(const model::Detector& a, const model::Detector& b);

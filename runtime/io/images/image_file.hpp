@@ -25,6 +25,8 @@ class ImageHeader {
 
   /// The overrides only stand in for what the header lacks.
   virtual HeaderGeometry geometry(const GeometryOverrides& overrides) const = 0;
+  /// Whether its writers differ in the order and the origin of the beam centre's two numbers.
+  virtual bool has_open_centre_order() const { return false; }
   /// A start that is not given is NaN.
   virtual HeaderScan scan() const = 0;
 

@@ -164,32 +164,40 @@ model::Panel place_panel(const Index& fast, const Index& slow, Axes& axes) {
           .height = slow.size};
 }
 
-/// A panel for each array, in the order in which they are listed.
+void read_intensities(model::Panel& panel, const Row& row) {
+  if (const std::string linearity = row.text("linearity");
+      !linearity.empty() && !gemmi::iequal(linearity, "linear") && !gemmi::iequal(linearity, "raw")) {
+    throw InputError(fmt::format("the linearity '{:.40}' is not supported", linearity));
+  }
+  if (row.number("gain") > 0) panel.gain = row.number("gain");
+  if (row.number("overload") > 0) panel.trusted_max = row.number("overload") - 1;
+  if (row.number("undefined_value", -1) <= 0) panel.trusted_min = row.number("undefined_value", -1) + 1;
+  panel.trusted_min = row.number("underload", panel.trusted_min);
+}
+
+/// A panel for each array or section, in the order in which they are listed.
 model::Detector read_detector(cif::Block& block, Axes& axes) {
   constexpr std::size_t max_indices = 8192;
-  const std::vector<Row> indices = rows_of(block, "_array_structure_list."),
-                         axis_sets = rows_of(block, "_array_structure_list_axis."),
+  std::vector<Row> indices = rows_of(block, "_array_structure_list.");
+  const std::vector<Row> axis_sets = rows_of(block, "_array_structure_list_axis."),
                          intensities = rows_of(block, "_array_intensities.");
+  std::erase_if(indices, [](const Row& row) { return row.text("axis_set_id").empty(); });
   if (indices.size() % 2 != 0 || indices.size() > max_indices)
-    throw InputError("expected 1 to 4096 arrays of two dimensions");
+    throw InputError("expected 1 to 4096 arrays or sections of two dimensions");
+  const auto name_in = [](const Row& row) {
+    return row.text(row.text("array_section_id").empty() ? "array_id" : "array_section_id");
+  };
   model::Detector detector;
   for (std::size_t i = 0; i < indices.size(); i += 2) {
-    const std::string array = indices[i].text("array_id");
-    if (indices[i + 1].text("array_id") != array) throw InputError("expected 1 to 4096 arrays of two dimensions");
+    if (name_in(indices[i + 1]) != name_in(indices[i]))
+      throw InputError("expected 1 to 4096 arrays or sections of two dimensions");
     const bool is_fast_first = indices[i].number("precedence") < indices[i + 1].number("precedence");
     const Index first = read_index(indices[i], axis_sets), second = read_index(indices[i + 1], axis_sets);
     model::Panel& panel = detector.panels.emplace_back(is_fast_first ? place_panel(first, second, axes)
                                                                      : place_panel(second, first, axes));
-    panel.name = array;
+    panel.name = name_in(indices[i]);
     for (const Row& row : intensities) {
-      if (row.text("array_id") != array) continue;
-      if (const std::string linearity = row.text("linearity");
-          !linearity.empty() && !gemmi::iequal(linearity, "linear") && !gemmi::iequal(linearity, "raw")) {
-        throw InputError(fmt::format("the linearity '{:.40}' is not supported", linearity));
-      }
-      if (row.number("gain") > 0) panel.gain = row.number("gain");
-      if (row.number("overload") > 0) panel.trusted_max = row.number("overload") - 1;
-      if (row.number("undefined_value", -1) <= 0) panel.trusted_min = row.number("undefined_value", -1) + 1;
+      if (row.text("array_id") == indices[i].text("array_id")) read_intensities(panel, row);
     }
   }
   detector.stack_panels();
@@ -197,9 +205,51 @@ model::Detector read_detector(cif::Block& block, Axes& axes) {
   return detector;
 }
 
+/// A CSPAD has an array for each quadrant, a layer for each sensor, and a section for each chip.
+std::vector<std::array<int, 2>> read_section_corners(cif::Block& block, const model::Detector& detector) {
+  using Triple = std::array<double, 3>;
+  const auto index_in = [](const Row& row) { return static_cast<int>(std::clamp(row.number("index"), 1.0, 3.0)) - 1; };
+  std::vector<std::string> arrays;
+  std::map<std::string, Triple> sizes;
+  for (const Row& row : rows_of(block, "_array_structure_list.")) {
+    if (!row.text("array_section_id").empty()) continue;
+    const auto [size, is_new] = sizes.try_emplace(row.text("array_id"), Triple{1, 1, 1});
+    if (is_new) arrays.push_back(size->first);
+    size->second[index_in(row)] = row.number("dimension");
+  }
+  std::map<std::string, double> first_rows;
+  for (double rows = 0; const std::string& array : arrays)
+    first_rows[array] = std::exchange(rows, rows + sizes[array][1] * sizes[array][2]);
+
+  std::map<std::string, std::array<double, 2>> corners;
+  for (const Row& row : rows_of(block, "_array_structure_list_section.")) {
+    const std::string array = row.text("array_id");
+    if (!sizes.contains(array) || row.number("stride", 1) != 1 || row.number("end", HUGE_VAL) < row.number("start", 1))
+      throw InputError("a section must be of a listed array, and run forwards with a stride of 1");
+    std::array<double, 2>& corner =
+        corners.try_emplace(row.text("id"), std::array{0.0, first_rows[array]}).first->second;
+    const int index = index_in(row);
+    corner[std::min(index, 1)] += (row.number("start", 1) - 1) * (index == 2 ? sizes[array][1] : 1);
+  }
+  std::vector<std::array<int, 2>> listed;
+  for (std::size_t i = 0; i < detector.panels.size() && !corners.empty(); ++i) {
+    const auto found = corners.find(detector.panels[i].name);
+    if (found == corners.end() || !(std::ranges::min(found->second) >= 0 && std::ranges::max(found->second) < 1 << 28))
+      throw InputError(fmt::format("the section '{:.40}' has no place in an array", detector.panels[i].name));
+    listed.push_back({static_cast<int>(found->second[0]), static_cast<int>(found->second[1])});
+  }
+  return listed;
+}
+
 ImgCif read_block(cif::Block& block) {
   Axes axes(block);
   ImgCif tables{.detector = read_detector(block, axes), .scan = axes.scan()};
+  tables.section_corners = read_section_corners(block, tables.detector);
+  for (const Row& row : rows_of(block, "_diffrn_detector.")) tables.is_cspad = row.text("type") == "CS PAD";
+  for (const Row& row : rows_of(block, "_axis.")) {
+    if (gemmi::iequal(row.text("equipment"), "source") && length(row.vector("vector")) > 0)
+      tables.beam.direction = Vec3{} - unit(row.vector("vector"));
+  }
   if (const std::vector<Row> rows = rows_of(block, "_diffrn_radiation_wavelength."); !rows.empty())
     tables.wavelength = rows[0].number("wavelength");
   for (const Row& row : rows_of(block, "_diffrn_radiation.")) {

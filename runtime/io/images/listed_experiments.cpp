@@ -7,7 +7,6 @@
 
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/digests.hpp"
-#include "runtime/io/images/crystal_evidence.hpp"
 
 namespace ewald::io {
 namespace {
@@ -101,18 +100,21 @@ const ListedExperiments::ListedFile* ListedExperiments::find(const FrameFile& fi
   return is_presumed ? absent[0] : nullptr;
 }
 
-void ListedExperiments::test_presumed(std::span<const FrameFile> files, const std::vector<std::size_t>& presumed,
-                                      const GeometryOverrides& overrides, std::vector<std::string>& notes) {
+std::optional<CrystalEvidence> ListedExperiments::evidence_of(std::span<const FrameFile> files,
+                                                              const std::vector<std::size_t>& matched,
+                                                              const GeometryOverrides& overrides,
+                                                              std::size_t max_frames, bool stops_if_sure) const {
   std::vector<std::pair<std::size_t, std::size_t>> with_crystals;
-  for (const std::size_t file : presumed) {
+  for (const std::size_t file : matched) {
     for (const auto& [index, experiments] : matches_[file]->by_index) {
       if (experiments[0]->crystal) with_crystals.emplace_back(file, index);
     }
   }
-  constexpr std::size_t max_frames_tried = 16;  // Far apart, since a sweep's neighbours share their spots.
-  const std::size_t tries = std::min(with_crystals.size(), max_frames_tried);
+  if (with_crystals.empty()) return std::nullopt;
+  const std::size_t tries = std::min(with_crystals.size(), max_frames);
   CrystalEvidence evidence;
-  for (std::size_t i = 0; i < tries && !evidence.confirms(); ++i) {
+  // Far apart, since a sweep's neighbours share their spots.
+  for (std::size_t i = 0; i < tries && !(stops_if_sure && evidence.confirms()); ++i) {
     const auto [file, index] = with_crystals[i * with_crystals.size() / tries];
     const model::Experiment& listed = *matches_[file]->by_index.at(index)[0];
     model::Experiment own{listed.beam, nullptr, listed.sweep, listed.crystal};
@@ -123,14 +125,43 @@ void ListedExperiments::test_presumed(std::span<const FrameFile> files, const st
     const std::int64_t number = std::clamp<std::int64_t>(files[file].number_of(index), 0, INT32_MAX);
     evidence.add(own, files[file].pixels(index), static_cast<int>(number));
   }
-  if (evidence.refutes() || !std::exchange(has_noted_move_, true)) {
+  return evidence;
+}
+
+void ListedExperiments::test_presumed(std::span<const FrameFile> files, const std::vector<std::size_t>& presumed,
+                                      const GeometryOverrides& overrides, std::vector<std::string>& notes) {
+  constexpr std::size_t max_frames_tried = 32;
+  const std::optional<CrystalEvidence> evidence = evidence_of(files, presumed, overrides, max_frames_tried, true);
+  const bool is_taken = !evidence || evidence->confirms();
+  if (!is_taken || !std::exchange(has_noted_move_, true)) {
     notes.push_back(fmt::format(
         "{} names {}, which is not there; {} {}", list_.string(), matches_[presumed[0]]->path.string(),
         files[presumed[0]].path.string(),
-        evidence.refutes() ? "is of another run, since the crystals do not index its spots" : "is taken for it"));
+        is_taken              ? "is taken for it"
+        : evidence->refutes() ? "is of another run, since the crystals do not index its spots"
+                              : "has too few spots to show that it is the same; if it is, put its name in the list"));
   }
-  if (!evidence.refutes()) return;
+  if (is_taken) return;
   for (const std::size_t i : presumed) matches_[i] = nullptr;
+}
+
+/// A listed crystal is not refined, so it fits only the geometry that it was indexed in.
+void ListedExperiments::test_overrides(std::span<const FrameFile> files, const GeometryOverrides& overrides) const {
+  constexpr std::size_t frames_tried = 4;
+  constexpr double min_share_kept = 0.8;
+  if (!overrides.beam_centre && !overrides.distance && !overrides.wavelength) return;
+  std::vector<std::size_t> matched;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (matches_[i] != nullptr) matched.push_back(i);
+  }
+  const std::optional<CrystalEvidence> before = evidence_of(files, matched, {}, frames_tried, false),
+                                       after = evidence_of(files, matched, overrides, frames_tried, false);
+  if (before && after && before->confirms() && after->indexed() < min_share_kept * before->indexed()) {
+    throw InputError(fmt::format(
+        "{}: its crystals index {} spots in its own geometry, but {} in the given one; leave out --beam-centre, "
+        "--distance and --wavelength",
+        list_.string(), before->indexed(), after->indexed()));
+  }
 }
 
 /// DIALS names its panels after a master's modules, and does not record where their pixels lie.
@@ -190,6 +221,7 @@ void ListedExperiments::match(std::span<const FrameFile> files, const GeometryOv
       files, [](const FrameFile& file) { return file.master && !file.master->module_layout.empty(); });
   if (with_modules != files.end()) place_modules(with_modules->master->module_layout);
   for (const auto& [series, own] : presumed) test_presumed(files, own, overrides, notes);
+  test_overrides(files, overrides);
   choose_examples(files, overrides);
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/bragg/frame.hpp"
+#include "runtime/io/images/crystal_evidence.hpp"
 #include "runtime/io/images/frame_files.hpp"
 #include "runtime/model/experiment.hpp"
 
@@ -50,7 +51,12 @@ class ListedExperiments {
   const ListedFile* find(const FrameFile& file, bool has_namesakes, bool& is_presumed);
   /// `identity` is the file's, once it is known.
   bool is_copy(const FrameFile& file, std::optional<std::string>& identity, ListedFile& listed);
-  /// Undoes the matches of these files, which are of one series, if their spots contradict the crystals.
+  /// From some frames of these files. Nothing if they have no crystals.
+  std::optional<CrystalEvidence> evidence_of(std::span<const FrameFile> files, const std::vector<std::size_t>& matched,
+                                             const GeometryOverrides& overrides, std::size_t max_frames,
+                                             bool stops_if_sure) const;
+  void test_overrides(std::span<const FrameFile> files, const GeometryOverrides& overrides) const;
+  /// Undoes the matches of these files, which are of one series, unless their spots confirm the crystals.
   void test_presumed(std::span<const FrameFile> files, const std::vector<std::size_t>& presumed,
                      const GeometryOverrides& overrides, std::vector<std::string>& notes);
   void place_modules(const std::vector<model::Panel>& layout);

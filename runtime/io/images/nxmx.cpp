@@ -73,8 +73,11 @@ void NxmxFrames::read_scale(const NxmxMaster& master, int value_bits, bool is_fl
     master.fail(master.data, "floating-point pixels are rounded, so their scale must not be over 1");
 
   // Detectors flag gaps and bad pixels with the two largest values of their own bit depth, which the file's may exceed.
-  const std::optional<double> depth = value_bits > 32 ? master.detector_number({"bit_depth_image", "bit_depth_readout"})
-                                                      : master.detector_number({"bit_depth_image"});
+  // Sums of several readouts exceed their depth, but then the saturation value says so.
+  std::optional<double> depth = master.detector_number({"bit_depth_image"});
+  const std::optional<double> readout = master.detector_number({"bit_depth_readout"});
+  if (!depth && readout && (value_bits > 32 || master.saturation_value().value_or(INFINITY) < std::exp2(*readout)))
+    depth = readout;
   const double bits = std::min(is_signed_ ? value_bits - 1.0 : value_bits, depth >= 8 ? *depth : INFINITY);
   if (!is_float && bits < 31) scale_.max_value = std::exp2(bits) - 3;
   if (!is_float && bits >= 31) scale_.max_value = INT32_MAX - 2;

@@ -70,10 +70,20 @@ model::Panel read_flat_detector(const NxmxMaster& master, std::size_t frames, co
   }
 }
 
+std::vector<double> wavelengths_of_energies(const NxmxMaster& master) {
+  constexpr double angstroms_at_one_ev = 12398.41984;
+  const std::string name = master.beam + "/incident_energy";
+  const std::string units = master.has_attribute(name, "units") ? master.text_attribute(name, "units") : "";
+  if (units != "eV" && units != "keV") return {NAN};
+  std::vector<double> values = master.values(name);
+  for (double& value : values) value = angstroms_at_one_ev / (units == "eV" ? value : 1000 * value);
+  return values;
+}
+
 /// In Å: one for all frames, or one for each. A spectrum gives its mean.
 std::vector<double> read_wavelengths(const NxmxMaster& master) {
   const std::string name = master.beam + "/incident_wavelength";
-  if (!master.has_field(name)) return {NAN};
+  if (!master.has_field(name)) return wavelengths_of_energies(master);
   std::vector<double> wavelengths = master.values(name);
   const double in_angstroms = master.unit(name, "units", "angstrom") / 1e-7;
   for (double& wavelength : wavelengths) wavelength *= in_angstroms;
@@ -92,6 +102,8 @@ std::vector<double> read_wavelengths(const NxmxMaster& master) {
     }
     return means;
   }
+  if (const hdf5::Shape shape = master.shape(name); shape.size() > 1 && shape[0] > 1 && shape[0] < wavelengths.size())
+    master.fail(name, "these spectra have no weights; give --wavelength");
   return wavelengths;
 }
 
@@ -109,11 +121,34 @@ void read_polarization(const NxmxMaster& master, model::Beam& beam) {
   }
 }
 
+/// A panel of the whole image, with all but its place.
+model::Panel read_sensor(const NxmxMaster& master, int width, int height, double wavelength) {
+  model::Panel sensor{.width = width, .height = height};
+  const std::optional<std::string> material = master.detector_field({"sensor_material"}),
+                                   thickness = master.detector_field({"sensor_thickness"});
+  // Pixels that have the correction already must not get it again.
+  if (master.detector_number({"efficiency_correction_applied"}).value_or(0) == 0) {
+    set_sensor(sensor, material ? master.text(*material) : "", thickness ? master.measures(*thickness, "m")[0] : 0,
+               wavelength);
+  }
+  sensor.trusted_min = master.detector_number({"underload_value"}).value_or(0);
+  sensor.trusted_max = master.saturation_value().value_or(sensor.trusted_max);
+  return sensor;
+}
+
+/// For a single module. One that reaches past the image describes the whole detector of a region of interest.
+bool is_part_of_image(const NxmxMaster& master, const std::string& module, int width, int height) {
+  if (!master.has(module + "/data_origin") || !master.has(module + "/data_size")) return false;
+  const std::vector<double> first = master.values(module + "/data_origin"), size = master.values(module + "/data_size");
+  return first.size() == 2 && size.size() == 2 && first[0] + first[1] > 0 && first[0] + size[0] <= height &&
+         first[1] + size[1] <= width;
+}
+
 }  // namespace
 
 std::vector<model::Panel> read_module_layout(const NxmxMaster& master, int width, int height) {
   const std::vector<std::string> modules = master.modules();
-  if (modules.size() < 2) return {};
+  if (modules.empty() || (modules.size() == 1 && !is_part_of_image(master, modules[0], width, height))) return {};
   model::Detector layout;
   for (const std::string& module : modules) {
     const std::vector<int> first = master.read<int>(module + "/data_origin", 2),
@@ -165,7 +200,7 @@ Vec3 NxmxGeometry::Chain::origin_without_rotations() const {
 NxmxGeometry::Chain NxmxGeometry::read_module(const NxmxMaster& master, const std::string& module, std::size_t frames) {
   const std::string fast = module + "/fast_pixel_direction", slow = module + "/slow_pixel_direction";
   Chain chain{{.name = module.substr(module.rfind('/') + 1),
-               .origin = offset_of(master, fast),
+               .origin = offset_of(master, master.has_attribute(fast, "offset") ? fast : slow),
                .fast = unit(master.vector(fast)),
                .slow = unit(master.vector(slow)),
                .pixel_fast = master.measures(fast)[0],
@@ -180,6 +215,7 @@ NxmxGeometry::Chain NxmxGeometry::read_module(const NxmxMaster& master, const st
     if (names.size() < 2) std::ranges::copy(master.chain_of(master.detector), std::back_inserter(names));
   }
   for (const std::string& name : names) {
+    if (!master.is_motion(name)) continue;
     const bool is_rotation = master.is_rotation(name);
     const std::vector<double> values = positions_of(master, name, frames, is_rotation);
     const bool is_idle = values == std::vector{0.0};  // Its vector may be 0 too.
@@ -246,16 +282,7 @@ NxmxGeometry::NxmxGeometry(const NxmxMaster& master, std::size_t frames, int wid
   }
 
   const std::vector<model::Panel> layout = read_module_layout(master, width, height);
-  const std::optional<std::string> material = master.detector_field({"sensor_material"}),
-                                   thickness = master.detector_field({"sensor_thickness"});
-  model::Panel sensor{.width = width, .height = height};
-  if (thickness) sensor.thickness = master.measures(*thickness, "m")[0];
-  if (material) set_sensor(sensor, master.text(*material), beam_.wavelength);
-  sensor.trusted_min = master.detector_number({"underload_value"}).value_or(0);
-  sensor.trusted_max = master
-                           .detector_number({"saturation_value", "detectorSpecific/countrate_correction_count_cutoff",
-                                             "detectorSpecific/detectorModule_000/countrate_correction_count_cutoff"})
-                           .value_or(sensor.trusted_max);
+  const model::Panel sensor = read_sensor(master, width, height, beam_.wavelength);
   model::Detector detector;
   bool moves = false;
   for (std::size_t i = 0; i < chains_.size(); ++i) {
@@ -273,6 +300,7 @@ NxmxGeometry::NxmxGeometry(const NxmxMaster& master, std::size_t frames, int wid
     model::Detector corrected = detector;
     overrides.apply(corrected, beam_);
     corrected.validate();
+    require_plausible_lengths(corrected.panels[0]);
   } catch (const InputError& error) {
     master.fail(master.detector, error.what());
   }

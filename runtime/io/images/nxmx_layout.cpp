@@ -66,13 +66,16 @@ bool has_every_chunk(const Id& dataset, const Id& properties, const hdf5::Shape&
 }
 
 std::vector<std::string> dataset_names(const NxmxMaster& master) {
+  const std::string signal =
+      master.has_attribute(master.data, "signal") ? master.text_attribute(master.data, "signal") : "";
+  if (!signal.empty() && number_after("data_", signal) < 0 && master.has_link(master.data + "/" + signal))
+    return {master.data + "/" + signal};
   std::map<long, std::string> numbered;
-  for (const std::string& name : master.children(master.data)) {
+  for (const std::string& name : master.has(master.data) ? master.children(master.data) : std::vector<std::string>{}) {
     if (name == "data") return {master.data + "/data"};
     if (const long number = number_after("data_", name); number >= 0) numbered[number] = master.data + "/" + name;
   }
-  if (numbered.empty() && master.has_attribute(master.data, "signal"))
-    return {master.data + "/" + master.text_attribute(master.data, "signal")};
+  if (numbered.empty() && master.has(master.detector + "/data")) return {master.detector + "/data"};
   std::vector<std::string> names;
   long expected = numbered.contains(0) ? 0 : 1;
   for (const auto& [number, name] : numbered) {

@@ -8,6 +8,8 @@
 #include <fstream>
 #include <map>
 
+#include "runtime/io/text/spelling.hpp"
+
 namespace ewald::io {
 
 std::mutex& hdf5_mutex() {
@@ -69,10 +71,13 @@ void NxmxMaster::choose_channel() {
   if (!has(data + "/channel")) return;
   channels = texts(data + "/channel");
   if (channels.size() < 2 || !has_attribute(data, "default_slice")) return;
-  for (const std::string& name : texts_attribute(data, "default_slice")) {
+  const std::vector<std::string> slice = texts_attribute(data, "default_slice");
+  for (const std::string& name : slice) {
     if (const auto found = std::ranges::find(channels, name); found != channels.end())
       channel = found - channels.begin();
   }
+  const long index = slice.size() > 1 ? number_after("", slice[1]) : -1;
+  if (index >= 0 && index < std::ssize(channels)) channel = index;
 }
 
 bool NxmxMaster::has_field(const std::string& name) const {
@@ -104,6 +109,14 @@ std::optional<double> NxmxMaster::detector_number(std::initializer_list<const ch
   return field && size(*field) > 0 ? std::optional(values(*field)[0]) : std::nullopt;
 }
 
+std::optional<double> NxmxMaster::saturation_value() const {
+  for (const char* name : {"saturation_value", "detectorSpecific/countrate_correction_count_cutoff",
+                           "detectorSpecific/detectorModule_000/countrate_correction_count_cutoff"}) {
+    if (const std::optional<double> value = detector_number({name}); value > 0) return value;
+  }
+  return std::nullopt;
+}
+
 std::vector<std::string> NxmxMaster::modules() const {
   std::vector<std::string> found;
   if (!has(entry + "/definition") || !has(detector)) return found;
@@ -129,10 +142,11 @@ std::vector<double> NxmxMaster::measures(const std::string& dataset, std::string
 
 double NxmxMaster::unit(const std::string& object, const std::string& attribute, std::string_view otherwise) const {
   static const std::map<std::string, double> units{
-      {"m", 1e3},           {"meter", 1e3},       {"metre", 1e3},     {"cm", 10},         {"mm", 1},
-      {"millimeter", 1},    {"millimetre", 1},    {"um", 1e-3},       {"µm", 1e-3},       {"micron", 1e-3},
-      {"micrometer", 1e-3}, {"micrometre", 1e-3}, {"nm", 1e-6},       {"angstrom", 1e-7}, {"a", 1e-7},
-      {"Å", 1e-7},          {"deg", degree},      {"degree", degree}, {"rad", 1},         {"radian", 1}};
+      {"m", 1e3},           {"meter", 1e3},       {"metre", 1e3}, {"cm", 10},         {"mm", 1},
+      {"millimeter", 1},    {"millimetre", 1},    {"um", 1e-3},   {"µm", 1e-3},       {"micron", 1e-3},
+      {"micrometer", 1e-3}, {"micrometre", 1e-3}, {"nm", 1e-6},   {"angstrom", 1e-7}, {"a", 1e-7},
+      {"Å", 1e-7},          {"ang", 1e-7},        {"μm", 1e-3},   {"°", degree},      {"deg", degree},
+      {"degree", degree},   {"rad", 1},           {"radian", 1}};
   std::string name = has_attribute(object, attribute) ? text_attribute(object, attribute) : std::string(otherwise);
   std::transform(name.begin(), name.end(), name.begin(), [](unsigned char c) { return std::tolower(c); });
   if (name.size() > 3 && name.back() == 's') name.pop_back();
@@ -165,7 +179,14 @@ std::vector<std::string> NxmxMaster::chain_of(std::string object) const {
 }
 
 bool NxmxMaster::is_rotation(const std::string& step) const {
-  return has_attribute(step, "transformation_type") && text_attribute(step, "transformation_type") == "rotation";
+  if (has_attribute(step, "transformation_type"))
+    return folded(text_attribute(step, "transformation_type")) == "rotation";
+  const std::string units = has_attribute(step, "units") ? folded(text_attribute(step, "units")) : "";
+  return units.starts_with("deg") || units.starts_with("rad") || units == "°";
+}
+
+bool NxmxMaster::is_motion(const std::string& step) const {
+  return has_attribute(step, "transformation_type") || (has_attribute(step, "units") && !std::isnan(values(step)[0]));
 }
 
 }  // namespace ewald::io

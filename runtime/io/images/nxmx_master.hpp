@@ -50,6 +50,10 @@ class NxmxMaster : public hdf5::Reader {
   /// The transformations that a field or a group depends on, outwards.
   std::vector<std::string> chain_of(std::string object) const;
   bool is_rotation(const std::string& step) const;
+  /// Otherwise the step only names a direction, such as the beam's or gravity's.
+  bool is_motion(const std::string& step) const;
+  /// The highest value that counts, if the file gives one.
+  std::optional<double> saturation_value() const;
 
  private:
   std::vector<std::string> groups_of_class(const std::string& parent, std::string_view nx_class) const;
@@ -105,7 +109,8 @@ class NxmxGeometry {
   std::vector<std::string> notes_;
 };
 
-/// Where each module lies in the image: panels with only their names, sizes and offsets. Empty for a single one.
+/// Where each module lies in the image: panels with only their names, sizes and offsets. Empty for a single one
+/// that is the whole image.
 std::vector<model::Panel> read_module_layout(const NxmxMaster& master, int width, int height);
 
 /// The runs of frames, numbered from 1, whose angles follow each other. None for stills.

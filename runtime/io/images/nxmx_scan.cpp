@@ -32,9 +32,17 @@ double usual_step(const std::vector<double>& angles) {
   return *middle;
 }
 
+bool has_values(const NxmxMaster& master, const std::string& name) {
+  return master.has(name) && master.is_dataset(name) && master.size(name) > 0;
+}
+
+/// The oldest masters have no list of angles, but a start or only a width.
 Axis read_axis(const NxmxMaster& master, const std::string& name, std::size_t frames) {
   const double in_degrees = master.unit(name, "units", "deg") / degree;
-  Axis axis{name, {}, master.values(name)};
+  Axis axis{name, {}, {0}};
+  for (const std::string& field : {name + "_start", name}) {
+    if (has_values(master, field)) axis.angles = master.values(field);
+  }
   axis.angles.resize(std::min(axis.angles.size(), frames));
   for (double& angle : axis.angles) angle *= in_degrees;
   if (!std::ranges::all_of(axis.angles, [](double angle) { return std::isfinite(angle); }))
@@ -45,7 +53,8 @@ Axis read_axis(const NxmxMaster& master, const std::string& name, std::size_t fr
   std::optional<double> stated;
   for (const std::string_view ending : {"_end", "_range_average", "_increment_set", "_increment"}) {
     const std::string field = name + std::string(ending);
-    if (stated.value_or(0) != 0 || !master.has(field) || master.size(field) == 0) continue;
+    if (stated.value_or(0) != 0 || !has_values(master, field)) continue;
+    if (ending == "_end" && master.size(field) < axis.angles.size()) continue;  // That of the whole scan.
     const double value = master.values(field)[0] * in_degrees;
     stated = step_or_zero(ending == "_end" ? std::remainder(value - axis.angles[0], 360) : value);
   }
@@ -72,7 +81,7 @@ std::vector<Axis> read_axes(const NxmxMaster& master, std::size_t frames) {
     for (const char* circle : {"omega", "phi", "kappa", "chi"}) {
       const std::string name = fmt::format("{}/{}/{}", master.sample, group, circle);
       if (std::ranges::any_of(axes, turns)) return axes;
-      if (!master.has(name) || !master.is_dataset(name) || master.size(name) == 0) continue;
+      if (!master.has(fmt::format("{}/{}", master.sample, group))) break;
       if (Axis axis = read_axis(master, name, frames); turns(axis)) axes = {std::move(axis)};
     }
   }

@@ -13,6 +13,24 @@ namespace {
 
 using bragg::DamagedFrame;
 
+/// ADSC's headers seldom give it. Their models are known by their sizes, binned or not, and have DIALS's values.
+double usual_gain(const model::Panel& panel) {
+  struct Model {
+    int side;
+    double pixel, gain;
+  };
+  constexpr Model models[] = {{2304, 0.0816, 1.25}, {4096, 0.0512, 2.4}, {6144, 0.0512, 2.4}, {4168, 0.0324, 2.8}};
+  constexpr double tolerance = 0.01;
+  for (const Model& model : models) {
+    for (const int binning : {1, 2}) {
+      if (panel.width == panel.height && panel.width * binning == model.side &&
+          std::abs(panel.pixel_fast / (model.pixel * binning) - 1) < tolerance)
+        return model.gain;
+    }
+  }
+  return 1;
+}
+
 class SmvHeader final : public ImageHeader {
  public:
   explicit SmvHeader(std::string_view start) : text_(start.substr(0, start.find('}'))) {
@@ -27,6 +45,9 @@ class SmvHeader final : public ImageHeader {
     height_ = count("SIZE2", 1 << 14);
     if (values_.contains("TYPE") && values_["TYPE"] != "unsigned_short")
       throw InputError("its TYPE is not unsigned_short, which alone is supported");
+    if (values_.contains("RAXIS_COMPRESSION_RATIO") ||
+        (values_.contains("Data_type") && values_["Data_type"] != "unsigned short int"))
+      throw InputError("its Data_type is not plain unsigned short int, which alone is supported");
     if (values_["BYTE_ORDER"] != "little_endian" && values_["BYTE_ORDER"] != "big_endian")
       throw DamagedFrame("its BYTE_ORDER must be little_endian or big_endian");
   }
@@ -44,13 +65,15 @@ class SmvHeader final : public ImageHeader {
     for (const char* key : {"CCD_IMAGE_SATURATION", "SATURATED_VALUE"}) {
       if (number(key) > 1) panel.trusted_max = std::min(panel.trusted_max, *number(key) - 1);
     }
-    panel.pedestal = number("IMAGE_PEDESTAL").value_or(0);
-    panel.gain = number("GAIN").value_or(1);
-    // In mm and in MOSFLM's order, where x runs along the slow axis.
-    if (const auto x = number("BEAM_CENTER_X"), y = number("BEAM_CENTER_Y"); x && y)
-      flat.beam_centre = {*y / panel.pixel_fast, *x / panel.pixel_slow};
-    return {{.wavelength = usable_wavelength(number("WAVELENGTH"), overrides)}, {{flat.place(overrides)}}};
+    panel.pedestal = number("IMAGE_PEDESTAL").value_or(number("ADC_OFFSET").value_or(0));
+    panel.gain = number("GAIN").value_or(usual_gain(panel));
+    flat.beam_centre = beam_centre(panel.pixel_fast, overrides.centre_order);
+    const model::Panel placed = flat.place(overrides);
+    require_plausible_lengths(placed);
+    return {{.wavelength = usable_wavelength(number("WAVELENGTH"), overrides)}, {{placed}}};
   }
+
+  bool has_open_centre_order() const override { return true; }
 
   HeaderScan scan() const override {
     return {{.frames = 1,
@@ -69,6 +92,23 @@ class SmvHeader final : public ImageHeader {
   }
 
  private:
+  /// The keys are in mm. Their usual order is MOSFLM's and DENZO's, where x runs along the slow axis.
+  std::optional<std::array<double, 2>> beam_centre(double pixel, int order) const {
+    for (const auto& [x_key, y_key] : {std::pair{"DENZO_X_BEAM", "DENZO_Y_BEAM"},
+                                       {"DENZO_XBEAM", "DENZO_YBEAM"},
+                                       {"DENZO_BEAM_CENTER_X", "DENZO_BEAM_CENTER_Y"},
+                                       {"BEAM_CENTER_X", "BEAM_CENTER_Y"}}) {
+      const std::optional<double> x = number(x_key), y = number(y_key);
+      if (!x || !y) continue;
+      std::array centre{*y / pixel, *x / pixel};
+      if ((order & 1) != 0) std::swap(centre[0], centre[1]);
+      if ((order & 2) != 0) centre[0] = width_ - centre[0];
+      if ((order & 4) != 0) centre[1] = height_ - centre[1];
+      return centre;
+    }
+    return std::nullopt;
+  }
+
   std::optional<double> number(const std::string& key) const {
     const std::optional<double> value = values_.contains(key) ? parse_real(values_.at(key)) : std::nullopt;
     return std::isfinite(value.value_or(0)) ? value : std::nullopt;

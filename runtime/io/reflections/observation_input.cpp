@@ -96,6 +96,17 @@ void require_one_kind(std::span<const ObservationInput> inputs) {
   }
 }
 
+void require_angles(const Observations& all) {
+  auto crystal = all.table.crystals.begin();
+  const auto* angle = all.table.phi.begin();
+  for (const auto& source : all.sources) {
+    const auto* const first = angle;
+    for (std::size_t i = 0; i < source.entries; ++i) angle += crystal++->count;
+    if (first != angle && std::none_of(first, angle, [](double phi) { return std::isfinite(phi); }))
+      throw InputError(source.name + ": no phi is a number; a sweep needs its angles, and stills have no such column");
+  }
+}
+
 void read_columns(Engine& engine, std::span<const ObservationInput> inputs, model::ReflectionTable& table) {
   const auto any = [&](const auto& property) { return std::ranges::any_of(inputs, property); };
   const bool keeps_doubles = any(&ObservationInput::has_doubles) && !any(&ObservationInput::has_sweeps);
@@ -168,6 +179,7 @@ Observations read_observations(Engine& engine, std::span<ObservationInput> input
   }
   if (all.table.size() > bragg::most_observations) throw InputError("there are more than 2^31 observations");
   read_columns(engine, inputs, all.table);
+  if (!all.table.phi.empty()) require_angles(all);
   return all;
 }
 

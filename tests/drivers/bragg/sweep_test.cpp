@@ -320,6 +320,15 @@ TEST_F(OwnSweep, DoesWithoutExcludedFramesAndMayTurnBackwards) {
   EXPECT_LT(length(written.axis - Vec3{0, -1, 0}), 0.01);
 }
 
+TEST_F(OwnSweep, CorrectsAWrongScanUnlessItsCrystalIsGiven) {
+  succeed(integrate + frames_ + cell_ + limit_ + Words{"--csv", at("right.csv"), "--expt", at("r.expt")});
+  EXPECT_THAT(succeed(integrate + frames_ + cell_ + limit_ +
+                      Words{"--axis", "0,1,0", "--oscillation", "0.5", "--csv", at("r.csv")}),
+              ::testing::AllOf(HasSubstr("axis to be 0.000,-1.000,0.000"), HasSubstr("width to be 1°, not 0.5°")));
+  EXPECT_NEAR(column(at("r.csv"), "h").size(), column(at("right.csv"), "h").size(), 5);
+  expect_refusal(integrate + Words{"--experiment", at("r.expt"), "--axis", "0,1,0"}, {"indexed about another axis"});
+}
+
 TEST_F(OwnSweep, ResumesInItsSecondPass) {
   Words command = integrate + frames_ + cell_ + limit_ + Words{"--gpus", "0", "--cpus", "1", "--csv", at("r.csv")};
   succeed(command);
@@ -335,7 +344,10 @@ TEST_F(OwnSweep, ResumesInItsSecondPass) {
 }
 
 TEST_F(OwnSweep, NamesWhatIsWrong) {
-  expect_refusal(integrate + frames_ + cell_ + Words{"--axis", "1,0,0"}, {"x_003.cbf", "--axis"});
+  expect_refusal(integrate + frames_ + Words{"--cell", "37,37,53,90,90,90", "--space-group", "P422"},
+                 {"x_003.cbf", "--axis"});
+  const std::string no_angles = folder_.write("nan.csv", "frame,h,k,l,intensity,sigma,phi\n1,1,0,0,5,1,nan\n");
+  expect_refusal(merge + cell_ + Words{no_angles}, {"nan.csv", "no phi is a number"});
   folder_.write(frames_[1], read_text(frames_[1]).substr(0, 5000));
   const Outcome outcome = run_driver(on_cores(integrate + frames_ + cell_ + Words{"--csv", at("r.csv")}));
   EXPECT_EQ(outcome.status, 1);

@@ -129,6 +129,12 @@ TEST_F(Images, TakeTheCrystalOfAFileThatIsGoneOnlyIfItIndexesTheirSpots) {
   };
   EXPECT_EQ(crystals_with(own), 1U);
   EXPECT_EQ(crystals_with(other), 0U);
+
+  const model::Experiment present{
+      .beam = frame.beam, .detector = frame.detector, .crystal = own, .images = {{folder_ / "x_1.cbf"}}};
+  const std::filesystem::path list = folder_.write("list.expt", io::format_expt({present}));
+  EXPECT_NO_THROW(open({"x_1.cbf"}, {.experiment = list, .geometry = {.distance = 60.01}}));
+  EXPECT_THAT([&] { open({"x_1.cbf"}, {.experiment = list, .geometry = {.distance = 66}}); }, refused("own geometry"));
 }
 
 TEST_F(Images, OfSixteenBitsKeepTheirValuesButNotTheirFlags) {
@@ -170,6 +176,19 @@ TEST_F(Images, TurnAboutAnyCircleButNotByAPlaceholder) {
   EXPECT_EQ(read(write(1, "# Polarization 0.950")).beam.polarization_fraction, 0.95);
 }
 
+TEST_F(Images, MaySpellTheirLinesInAnyWayThatTheSpecificationAllows) {
+  const std::string usual = read_text(write(1, "# Detector_2theta -9999.0 deg."));
+  const bragg::Frame expected = read("x_001.cbf");
+  const std::string respelled =
+      replaced(replaced(replaced(usual, "# Wavelength ", "# Wavelength_spread 0.01 A\r\n#Wavelength: "), "# Beam_xy (",
+                        "# Comment: # Beam_xy 1 2\r\n#  Beam_xy = "),
+               "sensor, thickness", "sensor thickness:");
+  const bragg::Frame frame = read(folder_.write("x_001.cbf", respelled));
+  EXPECT_EQ(frame.beam, expected.beam);
+  EXPECT_EQ(*frame.detector, *expected.detector);
+  EXPECT_TRUE(frame.detector->panels[0].parallax);
+}
+
 TEST_F(Images, HaveTheirGapsMaskedIfThoseHoldZero) {
   synthetic::Image pixels(487 * 407, 1);
   const auto mask = [&] {
@@ -202,6 +221,90 @@ TEST_F(Images, MayBeFullImgCifWithSeveralPackedArrays) {
     EXPECT_LT(misfit(frame.detector->panels.at(1), {-2, -1, -80}, {0, 1, 0}, {1, 0, 0}), 1e-9);
     EXPECT_EQ(frame.beam.wavelength, 1.3);
   }
+}
+
+// CBFlib wrote this in the layout of a CSPAD: two arrays of two layers of 16 x 6 pixels, and each half of a layer a
+// section. The n-th section starts 2n mm along x.
+TEST_F(Images, MayBeSectionsOfLayeredArrays) {
+  const bragg::Frame frame = read(kept("cbf/sections.cbf"));
+  const std::vector<std::int32_t> pixels = io::unpack_rows(frame.image, frame.image.height);
+  ASSERT_EQ(pixels.size(), 8U * 8 * 6);
+  for (int i = 0; i < std::ssize(pixels); ++i) {
+    const int section = i / 48, stored = section / 2 * 96 + i % 48 / 8 * 16 + section % 2 * 8 + i % 8;
+    ASSERT_EQ(pixels[i], stored * stored % 1001 - 20) << i;
+  }
+  const model::Panel& panel = frame.detector->panels.at(5);
+  EXPECT_LT(misfit(panel, {10, 1, -80}), 1e-9);
+  EXPECT_EQ(std::tuple(panel.trusted_min, panel.gain, panel.thickness, panel.parallax), std::tuple(-50, 2, 0.5, true));
+}
+
+/// Frames with a solvent ring, whose headers do not say all.
+class Backgrounds : public Images {
+ protected:
+  static synthetic::Image ring_on(const model::Panel& panel) {
+    synthetic::Random random(5);
+    synthetic::Image pixels;
+    for (int y = 0; y < panel.height; ++y) {
+      for (int x = 0; x < panel.width; ++x) {
+        const Vec3 ray = unit(panel.position(x + 0.5, y + 0.5));
+        const double from_ring = (std::acos(-ray.z) / degree - 17) / 4;
+        const double mean = (2 + 6 * std::exp(-from_ring * from_ring)) * (1 - ray.x * ray.x);
+        pixels.push_back(std::poisson_distribution(mean * std::pow(dot(ray, panel.normal()), 3))(random));
+      }
+    }
+    return pixels;
+  }
+
+  const synthetic::Setup setup_ = synthetic::flat_setup(300, 260, 60);
+};
+
+TEST_F(Backgrounds, ShowTheAxisOfAnArm) {
+  const auto found_on = [&](const synthetic::Image& pixels, const std::string& angle = "20") {
+    const std::string line = "# Detector_2theta " + angle + " deg.\r\n# Angle";
+    return panel_of(folder_.write("x.cbf", replaced(synthetic::cbf_file(setup_, pixels), "# Angle", line)));
+  };
+  const model::Panel& square = setup_.detector.panels[0];
+  for (const Vec3& axis : {Vec3{1, 0, 0}, Vec3{-1, 0, 0}, Vec3{0, 1, 0}, Vec3{0, -1, 0}, Vec3{}}) {
+    const Mat3 arm = rotation(20 * degree * axis);
+    model::Panel turned = square;
+    for (Vec3* vector : {&turned.origin, &turned.fast, &turned.slow}) *vector = arm * *vector;
+    EXPECT_LT(misfit(found_on(ring_on(turned)), turned.origin, turned.fast, turned.slow), 1e-2);
+    EXPECT_EQ(read("x.cbf").beam.polarization_normal.y, 1);
+  }
+  const synthetic::Image flat(300 * 260, 3);
+  EXPECT_THAT([&] { found_on(flat); }, refused("--two-theta-axis"));
+  EXPECT_LT(misfit(found_on(flat, "0.2"), square.origin), 1e-2);
+}
+
+TEST_F(Backgrounds, ShowTheOrderOfAnSmvBeamCentre) {
+  const model::Panel truth{.origin = {-22, 19, -60}, .pixel_fast = 0.2, .pixel_slow = 0.2, .width = 260, .height = 260};
+  std::string pixels;
+  for (const int value : ring_on(truth)) pixels += {static_cast<char>(value + 40), '\0'};
+  for (const char* keys : {"BEAM_CENTER_X=19;\nBEAM_CENTER_Y=22", "BEAM_CENTER_X=22;\nBEAM_CENTER_Y=19",
+                           "BEAM_CENTER_X=22;\nBEAM_CENTER_Y=33", "BEAM_CENTER_X=33;\nBEAM_CENTER_Y=30",
+                           "BEAM_CENTER_X=1;\nBEAM_CENTER_Y=1;\nDENZO_XBEAM=19;\nDENZO_YBEAM=22"}) {
+    const std::string header = fmt::format(
+        "{{\nHEADER_BYTES=512;\nBYTE_ORDER=little_endian;\nSIZE1=260;\nSIZE2=260;\nPIXEL_SIZE=0.2;\nDISTANCE=60;\n"
+        "WAVELENGTH=1;\nADC_OFFSET=40;\n{};\n}}",
+        keys);
+    EXPECT_LT(misfit(panel_of(folder_.write("x.img", fmt::format("{:512}", header) + pixels)), truth.origin), 1e-9)
+        << keys;
+  }
+}
+
+TEST_F(Backgrounds, ShowTheArmOfARealDetectorWhoseTablesAreGone) {
+  EWALD_SKIP_WITHOUT("bragg/data/rotation");
+  const Outcome unpacked = run_program({"bzcat", shared_path("bragg/data/rotation/l-cyst_01_00001.cbf.bz2")});
+  const model::Panel full = panel_of(folder_.write("x.cbf", unpacked.out));
+  std::string mini = unpacked.out;
+  for (std::size_t at = 0; (at = mini.find("_array_structure_list_axis.", at)) < mini.find('\xD5');) mini[at++] = '#';
+  const bragg::Frame frame = read(folder_.write("x.cbf", mini));
+  const model::Panel& own = frame.detector->panels[0];
+  // The tables have the detector on its side, so only its angles to the beam compare.
+  EXPECT_NEAR(own.fast.z, full.fast.z, 1e-6);
+  EXPECT_NEAR(own.slow.z, full.slow.z, 1e-6);
+  EXPECT_NEAR(own.origin.z, full.origin.z, 0.1);
+  EXPECT_NEAR(std::abs(dot(frame.beam.polarization_normal, own.fast)), std::abs(full.fast.y), 1e-6);
 }
 
 TEST_F(Images, OfARealDetectorOnAnArmLieWhereDialsRefinedThem) {

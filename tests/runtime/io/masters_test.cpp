@@ -42,6 +42,23 @@ TEST_F(Masters, PlaceTheDetectorAlikeHoweverTheySayIt) {
             1e-9);
 }
 
+TEST_F(Masters, FollowTheStandardInItsRarerParts) {
+  EXPECT_LT(misfit(panel_of("untyped.h5"), origin_, {-1, 0, 0}, {0, 1, 0}), 1e-9);
+  const model::Panel region = panel_of("region.h5");
+  EXPECT_EQ(std::pair(region.image_y, region.height), std::pair(5, 15));
+  EXPECT_NEAR(read("energy.h5").beam.wavelength, 0.5, 1e-6);
+  EXPECT_THAT([&] { open({"spectra.h5"}); }, refused("no weights"));
+  EXPECT_EQ(open({"signal.h5"})->size(), 2U);
+  EXPECT_EQ(open({"data_of_detector.h5"})->size(), 6U);
+  EXPECT_EQ(panel_of("corrected.h5").mu, 0);
+}
+
+TEST_F(Masters, AreRefusedForALengthInTheWrongUnit) {
+  EXPECT_THAT([&] { open({"thickness_in_wrong_unit.h5"}); }, refused("sensor thickness is 450 mm"));
+  EXPECT_THAT([&] { open({"distance_in_wrong_unit.h5"}); }, refused("distance is 50000 mm"));
+  EXPECT_LT(misfit(panel_of("distance_in_wrong_unit.h5", {.geometry = {.distance = 50}}), origin_), 1e-9);
+}
+
 TEST_F(Masters, TurnTheDetectorOnItsArmOrAskForItsAxis) {
   const double c = std::sqrt(0.75), s = 0.5;
   const Vec3 origin{-1.2, 0.7 * c + 50 * s, 0.7 * s - 50 * c}, slow{0, -c, -s};
@@ -68,6 +85,9 @@ TEST_F(Masters, GiveTheirScaleSensorAndPolarization) {
 TEST_F(Masters, NeverTrustTheirFlagsOrOverloads) {
   EXPECT_EQ(panel_of("plain.h5", {.trusted_range = {{0, 65535}}}).trusted_max, 65533);
   EXPECT_EQ(panel_of("module_cutoff.h5").trusted_max, 2500);
+  EXPECT_EQ(panel_of("widened.h5").trusted_max, 65533);
+  EXPECT_EQ(panel_of("summed.h5").trusted_max, 700000);
+  EXPECT_GT(panel_of("unset_saturation.h5").trusted_max, 1e9);
 }
 
 TEST_F(Masters, AddAMaskFileToTheirOwnMask) {
@@ -87,6 +107,8 @@ TEST_F(Masters, HaveASweepForEachRunOfAngles) {
   EXPECT_EQ(scans_of("screening.h5", {.image_range = {2, 3}}), (Scans{{2, 1, 45, 0.5}, {3, 1, 90, 0.5}}));
   EXPECT_EQ(scans_of("moving.h5"), (Scans{{1, 3, 0, 1}, {4, 3, 3, 1}}));
   EXPECT_EQ(scans_of("phi.h5"), (Scans{{1, 6, 5, -0.25}}));
+  EXPECT_EQ(scans_of("one_end.h5"), (Scans{{1, 6, 0, 1}}));
+  EXPECT_EQ(scans_of("width_alone.h5"), (Scans{{1, 6, 0, 0.25}}));
   EXPECT_EQ(scans_of("turned_stills.h5"), Scans{});
   EXPECT_EQ(scans_of("plain.h5", {.oscillation = {{0.5, 10}}, .image_range = {3, 9}}), (Scans{{3, 4, 11, 0.5}}));
 }
@@ -105,7 +127,9 @@ TEST_F(Masters, TakeTheCrystalsOfAListOnlyIfItIsTheirs) {
   EXPECT_NEAR(read("first/run.h5", options, 4).beam.wavelength, 1.04, 1e-12);
   EXPECT_THAT([&] { read("moving.h5", options, 4); }, refused("does not list it"));
   fs::rename(folder_ / "first", folder_ / "moved");
-  EXPECT_EQ(read("moved/run.h5", options, 1).crystals.size(), 1U);
+  const auto moved = open({"moved/run.h5"}, options);
+  EXPECT_EQ(moved->read(shared_engine(), 1).crystals.size(), 0U);
+  EXPECT_THAT(moved->notes(), ::testing::Contains(::testing::HasSubstr("too few spots")));
 }
 
 TEST_F(Masters, ShareFramesThatCountOnce) {

@@ -72,6 +72,15 @@ def write_geometries() -> None:
         put(file, DETECTOR + "goniometer/two_theta", [30.0] * FRAMES)
     with master("older_mirrored", nxmx=False) as file:
         put(file, DETECTOR + "geometry/orientation/value", [1.0, 0, 0, 0, -1, 0])
+    with master("untyped") as file:
+        step(file, DETECTOR + "transformations/turn", 180.0, "deg", (0, 0, 1))
+        step(file, SHIFT, 1.0, "mm", (-1.2, -0.7, 50), "turn")
+        put(file, DETECTOR + "transformations/gravity", np.nan, vector=(0, -1, 0), depends_on=".")
+        put(file, DETECTOR + "transformations/turn", 180.0, units="deg", vector=(0, 0, 1), depends_on="gravity")
+    with master("region") as file:
+        module(file, "module", SHIFT, range(5, 20))
+    with master("distance_in_wrong_unit", nxmx=False) as file:
+        put(file, DETECTOR + "distance", 50.0, units="m")
     with master("moving") as file:
         step(file, SHIFT, [1.0, 1, 1, 2, 2, 2], "mm", (1.2, 0.7, 50))
         scan(file, range(FRAMES), 1)
@@ -91,6 +100,26 @@ def write_fields() -> None:
         put(file, BEAM + "incident_polarization_stokes", [2, -1.6, 0, 0])
     with master("module_cutoff", nxmx=False) as file:
         put(file, DETECTOR + "detectorSpecific/detectorModule_000/countrate_correction_count_cutoff", 2500)
+    for name, saturation in (("widened", 65535), ("summed", 700000), ("unset_saturation", 0)):
+        with master(name) as file:
+            put(file, "/entry/data/data", file["/entry/data/data"][()].astype(np.int32))
+            put(file, DETECTOR + "bit_depth_readout", 16)
+            put(file, DETECTOR + "saturation_value", saturation)
+    for name, thickness in (("corrected", 0.45), ("thickness_in_wrong_unit", 450)):
+        with master(name) as file:
+            put(file, DETECTOR + "sensor_material", "Si")
+            put(file, DETECTOR + "sensor_thickness", thickness, units="mm")
+            put(file, DETECTOR + "efficiency_correction_applied", name == "corrected")
+    with master("energy") as file:
+        del file[BEAM + "incident_wavelength"]
+        put(file, BEAM + "incident_energy", 24.79684, units="keV")
+    with master("spectra") as file:
+        put(file, BEAM + "incident_wavelength", np.ones((FRAMES, 3)))
+    with master("signal") as file:
+        file["/entry/data/frames"] = file["/entry/data/data"][:2]
+        file["/entry/data"].attrs["signal"] = "frames"
+    with master("data_of_detector") as file:
+        file.move("/entry/data/data", DETECTOR + "data")
     with master("masked") as file:
         put(file, DETECTOR + "pixel_mask", np.eye(20, 30, dtype=np.uint32) << 16)
     with master("masked_below") as file:
@@ -114,6 +143,11 @@ def write_scans() -> None:
     ):
         with master(name) as file:
             scan(file, angles, width)
+    with master("one_end") as file:
+        scan(file, range(FRAMES), 1)
+        put(file, OMEGA + "_end", FRAMES)
+    with master("width_alone", nxmx=False) as file:
+        put(file, "/entry/sample/goniometer/omega_range_average", 0.25)
     with master("phi", nxmx=False) as file:
         put(file, "/entry/sample/goniometer/omega", [20.0] * FRAMES)
         put(file, "/entry/sample/goniometer/phi", 5 - 0.25 * np.arange(FRAMES))
