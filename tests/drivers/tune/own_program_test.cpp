@@ -1,7 +1,11 @@
 // A program that only links the engine, as the manual's example does.
 #include <filesystem>
 
+#include "codelets/core/error.hpp"
+#include "drivers/tune/taskbench/task_graph.hpp"
+#include "runtime/engine/environment.hpp"
 #include "tests/drivers/tune/lab.hpp"
+#include "tests/support/engines.hpp"
 
 namespace ewald::tune {
 namespace {
@@ -52,6 +56,20 @@ TEST_F(OwnProgram, IsReplayed) {
   if (!fs::exists(testing::build_path("libexec/ewald-replay"))) GTEST_SKIP() << "ewald-replay is not built";
   succeed({"simulate", "--own", "--gpus", "1", "--csv", at("rows.csv"), "--", program_});
   EXPECT_EQ(number(rows_of("rows.csv").at(0), "bytes_moved"), 3 * 100 * sizeof(float));
+}
+
+TEST_F(Lab, AProgramsTraceHasUnawaitedWorkAndIsNotReplacedByASecondEngine) {
+  testing::stop_engine();
+  detail::ScopedEnvironment environment;
+  environment.set("EWALD_TRACE", at("trace.json"));
+  const EngineOptions options{.cpus = 1, .gpus = 0};
+  {
+    Engine engine(options);
+    static_cast<void>(taskbench::submit(engine, {.width = 2, .steps = 3}));
+  }
+  EXPECT_THROW(Engine{options}, InputError);
+  const cli::Report report = io::read_trace(at("trace.json"));
+  EXPECT_EQ(io::tasks_of(report.runs.at(0)).size(), 6U);
 }
 
 // A driver takes its statistics after each run, as a program of one's own may.

@@ -9,7 +9,6 @@ namespace ewald::taskbench {
 namespace {
 
 using ::testing::HasSubstr;
-using tune::operator+;
 using tune::Words;
 using enum Pattern;
 
@@ -117,8 +116,9 @@ TEST_F(TaskBenchProgram, SubmitsTheGraphThatItsOptionsDescribe) {
 }
 
 TEST_F(TaskBenchProgram, RefusesBadOptions) {
-  const auto expect_bad = [](const Words& options, const std::string& mention) {
-    const testing::Outcome outcome = testing::run_driver(Words{"ewald-taskbench"} + options);
+  const auto expect_bad = [](Words words, const std::string& mention) {
+    words.insert(words.begin(), "ewald-taskbench");
+    const testing::Outcome outcome = testing::run_driver(words);
     EXPECT_EQ(outcome.status, 2);
     EXPECT_THAT(outcome.err, HasSubstr(mention));
   };
