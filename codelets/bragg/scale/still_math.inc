@@ -43,12 +43,15 @@ EWALD_INLINE Modelled<V> model_at(D d, const StillCurve& curve, const StillPlace
   const V secant = op::Sqrt(secant_squared), strain = size * sin_theta * secant;
   const V to_azimuth = one / op::Sqrt(across_squared + op::Set(d, 1e-20F));
   const V cosine = q[0] * to_azimuth, sine = q[1] * to_azimuth;
-  const V levers[5] = {op::Neg(sine * size), cosine * size, strain, strain * (cosine * cosine - sine * sine),
-                       strain * (cosine * sine + cosine * sine)};
+  const V cos_2chi = cosine * cosine - sine * sine, sin_2chi = cosine * sine + cosine * sine;
+  const V levers[5] = {op::Neg(sine * size), cosine * size, strain, strain * cos_2chi, strain * sin_2chi};
   V tau = place.dpsi * size;
   EWALD_UNROLL for (int k = 0; k < 5; ++k) tau = tau + op::Set(d, curve.values[P::turn_x + k]) * levers[k];
 
-  const V domain = op::Set(d, curve.variances[0]) * secant_squared, mosaic = op::Set(d, curve.variances[1]) * q2;
+  const V domain = op::Set(d, curve.variances[0]) * secant_squared;
+  const V u =
+      op::Set(d, curve.values[P::anisotropy_cos]) * cos_2chi + op::Set(d, curve.values[P::anisotropy_sin]) * sin_2chi;
+  const V mean_mosaic = op::Set(d, curve.variances[1]) * q2, mosaic = mean_mosaic * (one + u + half * u * u);
   const V bandwidth = op::Set(d, curve.variances[2]) * q2 * q2 * secant_squared;
   V peak = op::Zero(d), height = peak, of_tau = peak, of_variance[2];
   EWALD_UNROLL for (int group = 0; group < 2; ++group) {
@@ -67,7 +70,10 @@ EWALD_INLINE Modelled<V> model_at(D d, const StillCurve& curve, const StillPlace
   model.scale = model.scale * peak * secant;
   model.partiality = height / peak;
   model.rates[P::domain] = domain * of_both;
-  model.rates[P::mosaicity] = mosaic * (of_both + op::Set(d, curve.split) * of_split);
+  const V of_mosaic = of_both + op::Set(d, curve.split) * of_split, of_u = mean_mosaic * (one + u) * of_mosaic;
+  model.rates[P::mosaicity] = mosaic * of_mosaic;
+  model.rates[P::anisotropy_cos] = of_u * cos_2chi;
+  model.rates[P::anisotropy_sin] = of_u * sin_2chi;
   model.rates[P::bandwidth] = bandwidth * of_both;
   model.rates[P::tails] = mosaic * of_split * op::Set(d, curve.split_rate);
   EWALD_UNROLL for (int k = 0; k < 5; ++k) model.rates[P::turn_x + k] = of_tau * relative * levers[k];

@@ -31,6 +31,10 @@ struct StillCrystal {
     // Absorption differs from one side of the beam to the other. These are the slopes of ln K with q across it, in Å.
     absorption_x,
     absorption_y,
+    // A beam diverges more one way than the other. The mosaic variance is 1 + u + u² / 2 times its mean, where u has
+    // these factors of cos 2χ and sin 2χ.
+    anisotropy_cos,
+    anisotropy_sin,
     parameters
   };
   static constexpr int triangle = parameters * (parameters + 1) / 2;

@@ -232,7 +232,7 @@ EWALD_TEAM void refine_scale(const Team& team, const RefineScales::Params& param
                              const AddUp& add_up) {
   constexpr int n = StillCrystal::parameters;
   // The model is far from linear beyond these.
-  constexpr double max_steps[n] = {1, 20, 1, 1, 1, 2, 2e-3, 2e-3, 4e-3, 4e-3, 4e-3, 2, 2};
+  constexpr double max_steps[n] = {1, 20, 1, 1, 1, 2, 2e-3, 2e-3, 4e-3, 4e-3, 4e-3, 2, 2, 0.5, 0.5};
   constexpr double linear_size = 0.1;  // Of those. After a smaller step, another would add next to nothing.
   // Sums in single precision can make a matrix of closely tied parameters indefinite.
   constexpr double damping = 1e-5;

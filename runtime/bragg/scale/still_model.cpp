@@ -31,7 +31,9 @@ constexpr std::array<Spread, P::parameters> spreads{{{1, 0.3, true},
                                                      {1e-3, 1e-4, false},
                                                      {1e-3, 1e-4, false},
                                                      {0.05, 0.005, false},
-                                                     {0.05, 0.005, false}}};
+                                                     {0.05, 0.005, false},
+                                                     {0.15, 0.02, false},
+                                                     {0.15, 0.02, false}}};
 
 double posterior_variance(const StillCrystal& crystal, int parameter) {
   double variance = 0;

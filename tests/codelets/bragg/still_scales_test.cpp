@@ -37,10 +37,12 @@ class StillScalesTest : public ObservationsTest {
                             std::tan(theta) * (v[P::stretch] + v[P::stretch_cos] * std::cos(2 * chi) +
                                                v[P::stretch_sin] * std::sin(2 * chi)));
     const double split = std::sqrt(0.9 / (1 + std::exp(-v[P::tails]))), distance = tau * std::cos(theta);
+    const double u = v[P::anisotropy_cos] * std::cos(2 * chi) + v[P::anisotropy_sin] * std::sin(2 * chi);
     double peak = 0, height = 0;
     for (const double group : {1 - split, 1 + split}) {
-      const double variance = std::exp(v[P::domain]) + std::exp(v[P::bandwidth]) * std::pow(q, 4) +
-                              group * std::exp(v[P::mosaicity]) * std::pow(q * std::cos(theta), 2);
+      const double variance =
+          std::exp(v[P::domain]) + std::exp(v[P::bandwidth]) * std::pow(q, 4) +
+          group * (1 + u + u * u / 2) * std::exp(v[P::mosaicity]) * std::pow(q * std::cos(theta), 2);
       peak += 0.5 / std::sqrt(variance);
       height += 0.5 / std::sqrt(variance) * std::exp(-distance * distance / 2 / variance);
     }
@@ -69,8 +71,8 @@ TEST_P(StillScalesTest, RecoversTheBeamAndTheFirstScaleFromATable) {
 
 TEST_P(StillScalesTest, AppliesTheModelAndItsUncertainty) {
   std::vector<StillCrystal> crystals = started();
-  constexpr float changes[P::parameters] = {0.3F,   5,     -0.2F,  0.4F,  0.1F, 1,    4e-4F,
-                                            -7e-4F, 1e-3F, -2e-3F, 5e-4F, 0.3F, -0.2F};
+  constexpr float changes[P::parameters] = {0.3F,  5,      -0.2F, 0.4F, 0.1F,  1,    4e-4F, -7e-4F,
+                                            1e-3F, -2e-3F, 5e-4F, 0.3F, -0.2F, 0.2F, -0.3F};
   for (std::size_t c = 0; c < crystals.size(); ++c) {
     for (int k = 0; k < P::parameters; ++k) crystals[c].values[k] += changes[k];
     // Each crystal has one uncertain parameter, so that every derivative is tried.
@@ -113,7 +115,7 @@ TEST_P(StillScalesTest, RefinesToTheTrueModel) {
                                               {others.begin() + 700, others.begin() + 701},
                                               {others.begin() + 701, others.end() - 9}};
   RefineScales::Params params{{reciprocal_, size_}, {1, 0.02F, 0.02F, 1, 1}, {}, 8, 1};
-  params.priors = {{}, {3, 20, 1, 1, 1, 1, 2e-3F, 2e-3F, 1e-3F, 1e-3F, 1e-3F, 0.1F, 0.1F}};
+  params.priors = {{}, {3, 20, 1, 1, 1, 1, 2e-3F, 2e-3F, 1e-3F, 1e-3F, 1e-3F, 0.1F, 0.1F, 0.1F, 0.1F}};
   std::copy(crystals[0].values + P::domain, crystals[0].values + P::tails, params.priors.means + P::domain);
   run<RefineScales>(params, ranks_, shares, crystals);
   for (std::size_t c = 0; c < crystals.size(); ++c) {
