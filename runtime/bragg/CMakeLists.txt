@@ -11,7 +11,7 @@ ewald_library(ewald_bragg
           geometry/detector_refinement.cpp geometry/equations.cpp geometry/header_search.cpp geometry/parameters.cpp
           geometry/refinement.cpp geometry/rigid_motion.cpp geometry/scan_search.cpp
 
-          integrate/mosaicity.cpp integrate/sweep.cpp integrate/sweep_prediction.cpp
+          integrate/mosaicity.cpp integrate/overlaps.cpp integrate/sweep.cpp integrate/sweep_prediction.cpp
 
           scale/dark_frames.cpp
           scale/error_model.cpp scale/faulty_frames.cpp scale/fit_deficit.cpp scale/flux.cpp scale/merge.cpp

@@ -10,6 +10,7 @@
 #include "runtime/bragg/detector_tables.hpp"
 #include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/index/indexer.hpp"
+#include "runtime/bragg/integrate/overlaps.hpp"
 #include "runtime/engine/item.hpp"
 #include "runtime/engine/transfer.hpp"
 
@@ -314,7 +315,18 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
       result.reflections = batch.reflections.slice(place * batch.capacity.reflections, state.reflections);
       result.measurements = batch.measurements.slice(place * batch.capacity.reflections, state.reflections);
     }
+    if (state.crystals > 1) clear_overlaps(result);
     return result;
+  }
+
+  void clear_overlaps(const FrameResult& result) const {
+    const std::vector<bool> is_overlapped = find_overlaps(result, settings_);
+    for (std::size_t i = 0; i < is_overlapped.size(); ++i) {
+      if (!is_overlapped[i]) continue;
+      Measurement& own = result.measurements[i];
+      own.i_sum = own.sigma_sum = own.var_bkg_sum = own.i_prf = own.sigma_prf = own.var_bkg_prf = NAN;
+      own.is_strong = false;
+    }
   }
 
   /// The caller's indexer may wait for the engine, so it cannot be a task. The frames that it indexes run again.

@@ -5,7 +5,6 @@
 #include <set>
 #include <utility>
 
-#include "runtime/bragg/index/sublattice.hpp"
 #include "runtime/engine/over_ranks.hpp"
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/reflections/frame_output.hpp"
@@ -121,12 +120,18 @@ class Integration::Passes {
     const std::optional<bragg::KnownCell>& known = job_.settings_.processing.known_cell;
     std::optional<bragg::SublatticeTest> sublattice;
     if (known) sublattice.emplace(known->space_group);
+    std::size_t shared_frames = 0;
     pass(Pass::stills, 0, *job_.stills_integrator_, series.source, [&](std::size_t index, const FrameResult& result) {
       if (outputs_.dataset) reflections_.add(series.name(index).number, result);
       if (result_.counts.indexed == 0 && !result.crystals.empty())  // The first crystal stands for all.
         result_.verdict.add(spacing_findings(result.crystals[0].crystal, result.beam, *result.detector));
       if (sublattice) sublattice->add(result);
+      shared_frames += result.crystals.size() > 1 ? 1 : 0;
     });
+    if (shared_frames > 0) {
+      result_.verdict.note(fmt::format("left out the reflections that another crystal overlaps, on {} frame{}",
+                                       shared_frames, shared_frames == 1 ? "" : "s"));
+    }
     if (sublattice) result_.verdict.add(sublattice->verdict());
   }
 

@@ -12,14 +12,17 @@ void share_plan(Engine& engine, Ranks& ranks, bragg::SweepResult& plan) {
   model::Experiment& experiment = plan.experiment;
   const std::vector<std::byte> geometry = share_from_first_rank(
       ranks, io::pack({.beam = experiment.beam, .detector = experiment.detector, .radii = plan.radii}));
-  const std::vector passages = share_from_first_rank(ranks, std::vector(plan.passages.begin(), plan.passages.end()));
+  for (Array<bragg::SweepPassage>* own : {&plan.passages, &plan.other_passages}) {
+    const std::vector passages = share_from_first_rank(ranks, std::vector(own->begin(), own->end()));
+    if (ranks.rank() == 0) continue;
+    *own = engine.array<bragg::SweepPassage>(passages.size());
+    std::ranges::copy(passages, own->begin());
+  }
   if (ranks.rank() == 0) return;
   const bragg::FrameResult first = io::unpack(engine, geometry);
   experiment.beam = first.beam;
   experiment.detector = first.detector;
   plan.radii = first.radii;
-  plan.passages = engine.array<bragg::SweepPassage>(passages.size());
-  std::ranges::copy(passages, plan.passages.begin());
 }
 
 }  // namespace

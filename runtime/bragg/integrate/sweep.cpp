@@ -6,6 +6,7 @@
 #include "codelets/bragg/scale/flux.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
+#include "runtime/bragg/integrate/overlaps.hpp"
 #include "runtime/bragg/scale/fit_deficit.hpp"
 #include "runtime/bragg/spots/chains.hpp"
 #include "runtime/bragg/tabulate.hpp"
@@ -17,8 +18,8 @@ namespace {
 /// Degrees, for a sweep that has no indexed spot to tell.
 constexpr double usual_mosaicity = 0.1;
 
-Reflection centre_of(const SweepPassage& own) {
-  return {own.x, own.y, own.d, 0, 1, own.rlp, own.h, own.k, own.l, own.panel};
+Reflection centre_of(const SweepPassage& own, int crystal = 0) {
+  return {own.x, own.y, own.d, 0, 1, own.rlp, own.h, own.k, own.l, own.panel, crystal};
 }
 
 /// Before merging, a fit is its own best estimate.
@@ -98,8 +99,7 @@ class SweepRun {
     if (!settings_.radii) result_.radii = radii_within(spacing, result_.radii);
     if (experiment().profile.mosaicity == 0) estimate_profile(linker);
     result_.passages = predict_sweep(engine_, experiment(), settings_.d_min);
-    if (!result_.fit) return;
-    for (const model::Crystal& other : result_.fit->other_crystals) leave_out_overlaps(other);
+    if (result_.fit) predict_others(result_.fit->other_crystals);
   }
 
   void measure() {
@@ -143,16 +143,16 @@ class SweepRun {
     });
   }
 
-  void leave_out_overlaps(const model::Crystal& crystal) {
-    constexpr double reach_in_discs = 1.25;  // Beyond it, only the other spot's tail is within a disc.
+  void predict_others(const std::vector<model::Crystal>& crystals) {
+    std::vector<SweepPassage> all;
     model::Experiment other = experiment();
-    other.crystal = crystal;
     other.drift = {};
-    const std::size_t before = result_.passages.size();
-    result_.passages =
-        without_overlaps(engine_, other.sweep, result_.passages.span(),
-                         predict_sweep(engine_, other, settings_.d_min).span(), reach_in_discs * result_.radii.disc);
-    result_.overlapped += before - result_.passages.size();
+    for (const model::Crystal& crystal : crystals) {
+      other.crystal = crystal;
+      std::ranges::copy(predict_sweep(engine_, other, settings_.d_min), std::back_inserter(all));
+    }
+    result_.other_passages = engine_.array<SweepPassage>(all.size());
+    std::ranges::copy(all, result_.other_passages.begin());
   }
 
   void estimate_profile(const ChainLinker& linker) {
@@ -168,10 +168,15 @@ class SweepRun {
   void integrate(const FrameContents& contents) {
     Settings settings = settings_;
     settings.radii = result_.radii;
+    if (!result_.other_passages.empty()) settings.overlap = true;
+    const FrameContents others(experiment().sweep, result_.other_passages);
     const auto add_centres = [&](std::size_t index, Frame& frame) {
-      contents.for_each(
-          index, [&centres = frame.centres.emplace()](std::size_t /*place*/, const SweepPassage& own,
-                                                      std::size_t /*partial*/) { centres.push_back(centre_of(own)); });
+      std::vector<Reflection>& centres = frame.centres.emplace();
+      for (const FrameContents* lattice : {&contents, &others}) {
+        lattice->for_each(index, [&](std::size_t /*place*/, const SweepPassage& own, std::size_t /*partial*/) {
+          centres.push_back(centre_of(own, lattice == &others ? 1 : 0));
+        });
+      }
     };
     stream(SweepStage::integration, settings, add_centres, [&](std::size_t index, const FrameResult& result) {
       if (result_.partials.empty()) {
@@ -179,12 +184,17 @@ class SweepRun {
         std::ranges::fill(result_.partials, Partial{});
       }
       if (!result.damage.empty()) return;
+      const std::vector<bool> is_overlapped = find_overlaps(result, settings);
       contents.for_each(index, [&](std::size_t place, const SweepPassage& own, std::size_t partial) {
         const Reflection* const centre = place < result.reflections.size() ? &result.reflections[place] : nullptr;
         if (centre == nullptr || centre->h != own.h || centre->k != own.k || centre->l != own.l || centre->x != own.x ||
             centre->y != own.y)
           throw ForeignResult("a frame's stored result is not of this sweep's reflections");
         const Measurement& m = result.measurements[place];
+        if (is_overlapped[place]) {
+          result_.overlapped += frame_of(experiment().sweep, own) == number_of(index) ? 1 : 0;
+          return;
+        }
         result_.partials[partial] = {m.i_sum,       m.var_bkg_sum, m.i_prf, m.sigma_prf,
                                      m.var_bkg_prf, m.background,  0,       m.is_saturated};
       });

@@ -44,7 +44,8 @@ struct SweepResult {
   Array<Combined> combined;
   Array<Partial> partials;
   FitDeficit fit_deficit;
-  std::size_t overlapped = 0;  // Passages that are left out, since another crystal's lie on them.
+  Array<SweepPassage> other_passages;  // Of further lattices. They are measured only to tell what they overlap.
+  std::size_t overlapped = 0;          // Passages that have lost the frame of their peak to those.
 
   /// What a passage's profile fit is expected to recover of its box sum.
   float fit_share(const SweepPassage& passage, const Combined& measured) const {
@@ -88,10 +89,6 @@ std::optional<SweepFit> index_sweep(Engine& engine, const SweepSettings& setting
 
 /// Prediction alone, for an experiment with a crystal and a mosaicity. Waits.
 Array<SweepPassage> predict_sweep(Engine& engine, const model::Experiment& experiment, double d_min);
-
-/// Those of the passages that none of `others` comes within `distance` pixels of, on a frame that has its peak.
-Array<SweepPassage> without_overlaps(Engine& engine, const model::Sweep& sweep, std::span<const SweepPassage> passages,
-                                     std::span<const SweepPassage> others, double distance);
 
 /// The share of a passage that lies on its frames.
 double predicted_partiality(const model::Experiment& experiment, const SweepPassage& passage);

@@ -96,39 +96,6 @@ Array<SweepPassage> predict_sweep(Engine& engine, const model::Experiment& exper
   return join(engine, parts);
 }
 
-Array<SweepPassage> without_overlaps(Engine& engine, const model::Sweep& sweep, std::span<const SweepPassage> passages,
-                                     std::span<const SweepPassage> others, double distance) {
-  const auto peak_frames = [&](const SweepPassage& passage) {
-    constexpr double peak_share_of_window = 0.4;  // A window is wider than 4 σ on either side.
-    const double reach = peak_share_of_window * (passage.frames() - 1) / 2;
-    const auto frame_at = [&](double z) {
-      return static_cast<int>(std::clamp(std::floor(z) + 1, 1.0 * passage.first_frame, 1.0 * passage.last_frame));
-    };
-    return std::pair(frame_at(passage.z - reach), frame_at(passage.z + reach));
-  };
-  std::vector<std::vector<const SweepPassage*>> on_frames(sweep.frames);
-  for (const SweepPassage& other : others) {
-    const auto [first, last] = peak_frames(other);
-    for (int frame = first; frame <= last; ++frame) on_frames[frame - sweep.first_frame].push_back(&other);
-  }
-  for (auto& on_frame : on_frames) std::ranges::sort(on_frame, {}, &SweepPassage::y);
-  const auto is_overlapped = [&](const SweepPassage& passage) {
-    const auto [first, last] = peak_frames(passage);
-    for (int frame = first; frame <= last; ++frame) {
-      const auto& on_frame = on_frames[frame - sweep.first_frame];
-      for (auto other = std::ranges::lower_bound(on_frame, passage.y - distance, {}, &SweepPassage::y);
-           other != on_frame.end() && (*other)->y <= passage.y + distance; ++other) {
-        if ((*other)->panel == passage.panel && std::hypot((*other)->x - passage.x, (*other)->y - passage.y) < distance)
-          return true;
-      }
-    }
-    return false;
-  };
-  Part kept{{}, engine.array<SweepPassage>(passages.size()), engine.array<std::uint32_t>(1)};
-  kept.count[0] = std::ranges::remove_copy_if(passages, kept.passages.data(), is_overlapped).out - kept.passages.data();
-  return join(engine, {kept});
-}
-
 double predicted_partiality(const model::Experiment& experiment, const SweepPassage& passage) {
   const double angle = rocking_angle(experiment.profile.mosaicity, experiment.profile.broadening, passage.d) * degree;
   return share_between(passage.first_frame - 1, passage.last_frame, passage.z,

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "runtime/bragg/bragg.hpp"
+#include "runtime/bragg/integrate/overlaps.hpp"
 #include "tests/codelets/bragg/synthetic_sweep.hpp"
 #include "tests/support/engines.hpp"
 
@@ -175,17 +176,66 @@ TEST(CrystalsOfASweep, ASecondOneIsFound) {
             0.1);
 }
 
-TEST(CrystalsOfASweep, OnlyReflectionsThatAnotherPeaksOnAreLeftOut) {
-  const auto passage = [](std::int16_t h, double x, int first_frame, int last_frame) {
-    return SweepPassage{x, 50, (first_frame - 1 + last_frame) / 2.0, 3, 1, 1, first_frame, last_frame, 0, h, 0, 0, 0};
+TEST(Overlaps, AreThoseThatABrightSpotOfAnotherCrystalReaches) {
+  struct Own {
+    double x;
+    float intensity;
+    int crystal;
   };
-  const std::vector passages{passage(1, 104, 10, 12), passage(2, 107, 10, 12), passage(3, 100, 19, 22)};
-  const Array<SweepPassage> kept =
-      without_overlaps(shared_engine(), {{1, 0, 0}, {}, 1, 30, 0, 1}, passages, std::vector{passage(0, 100, 1, 19)}, 6);
-  ASSERT_EQ(kept.size(), 2U);
-  EXPECT_EQ(kept[0].h, 2);
-  EXPECT_EQ(kept[1].h, 3);
-  EXPECT_EQ(kept[1].first_partial, 3U);
+  const std::vector<Own> all{{100, 500, 0},  {200, 500, 0},  {300, 500, 0}, {400, 500, 0},
+                             {404, 5000, 0}, {104, 5000, 1}, {204, 5, 1},   {309, 5000, 1}};
+  FrameResult frame{.reflections = shared_engine().array<Reflection>(all.size()),
+                    .measurements = shared_engine().array<Measurement>(all.size())};
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    frame.reflections[i] = {.x = all[i].x, .y = 50, .crystal = all[i].crystal};
+    frame.measurements[i] = {};
+    frame.measurements[i].i_prf = all[i].intensity;
+    frame.measurements[i].sigma_prf = std::sqrt(all[i].intensity + 20);
+    frame.measurements[i].background = 1;
+  }
+  EXPECT_EQ(find_overlaps(frame, {}), (std::vector{true, false, false, false, false, true, true, false}));
+}
+
+TEST(WrongCell, OfASweepIsRefinedFromThreePerCent) {
+  const Wedge recorded({1, 0, 0}, 60, 0.5, 5);
+  for (const model::UnitCell& given : {model::UnitCell{46.56, 59.17, 91.18}, model::UnitCell{48, 61, 96.82}}) {
+    model::Experiment experiment = recorded.experiment;
+    ASSERT_TRUE(index_sweep(shared_engine(), {{.known_cell = KnownCell{given, known.space_group}}}, experiment,
+                            recorded.chains));
+    const model::UnitCell found = experiment.crystal.value_or(model::Crystal{}).cell();
+    EXPECT_LT(length(Vec3{found.a / 48 - 1, found.b / 61 - 1, found.c / 94 - 1}), 0.005);
+  }
+}
+
+/// Of reflections with a mean of 5 sigma if the condition holds, and otherwise that share of it.
+model::Verdict verdict_on(const char* group, const std::function<bool(int, int, int)>& condition, double share) {
+  const model::SpaceGroup space_group = model::SpaceGroup::from_name(group);
+  synthetic::Random random(6);
+  SublatticeTest test(space_group);
+  for (std::int16_t h = -9; h <= 9; ++h) {
+    for (std::int16_t k = -9; k <= 9; ++k) {
+      for (std::int16_t l = -9; l <= 9; ++l) {
+        if (space_group.is_absent({h, k, l})) continue;
+        const double signal = (condition(h, k, l) ? 1 : share) * std::exponential_distribution(0.2)(random);
+        test.add({h, k, l}, std::normal_distribution(signal, 1.0)(random));
+      }
+    }
+  }
+  return test.verdict();
+}
+
+TEST(WrongCell, AMultipleIsToldFromAPseudoTranslation) {
+  const auto l_is_even = [](int /*h*/, int /*k*/, int l) { return l % 2 == 0; };
+  const auto is_third = [](int h, int k, int /*l*/) { return (h + 2 * k) % 3 == 0; };
+  for (const char* group : {"P212121", "C2"}) {
+    EXPECT_TRUE(verdict_on(group, l_is_even, 1).findings.empty());
+    EXPECT_TRUE(verdict_on(group, l_is_even, 0.2).findings.empty());
+    EXPECT_EQ(verdict_on(group, l_is_even, 0.04).grade(), model::Grade::doubtful);
+    EXPECT_EQ(verdict_on(group, l_is_even, 0).grade(), model::Grade::failed);
+  }
+  const model::Verdict third = verdict_on("P1", is_third, 0);
+  ASSERT_EQ(third.grade(), model::Grade::failed);
+  EXPECT_NE(third.findings[0].reason.find("h + 2k = 3n"), std::string::npos) << third.findings[0].reason;
 }
 
 TEST(SweepOfRandomSpots, HasNoLatticeHoweverDense) {
