@@ -170,6 +170,10 @@ int run_refinement(cli::Run& run, const Options& options) {
   Engine& engine = run.engine();
   shots.frames().inspect(engine);
   for (const std::string& note : shots.frames().notes()) run.say(note);
+  if (!options.no_auto_mask) {
+    for (const auto& finding : shots.mask_defects({engine, run.ranks()}, settings.masks).findings)
+      run.say(finding.reason);
+  }
 
   const Problem problem{
       .reference = reference,

@@ -120,6 +120,7 @@ structure factors. FRAMES are by default those that the experiments name. docs/r
   add("reflections", text(reflections, "FILE"), "amplitudes: also write the intensities as CSV");
   add("resume", cli::po::bool_switch(&resume), "go on from where the same command was interrupted");
   add("checkpoint-every", text(checkpoint_every, "SECONDS"), "(default 20)");
+  add("no-auto-mask", cli::po::bool_switch(&no_auto_mask), "do not look for hot pixels, shadows and ice rings");
   add("stills", cli::po::bool_switch(&stills), "take the frames as stills, although the experiments have a scan");
   add_to(program.options);
   return program;
@@ -223,7 +224,7 @@ std::uint64_t Options::fingerprint(Command command, const std::vector<std::files
        {columns, d_min, d_max, box_size, oversample, sensor_layers, mosaic_blocks, energies, read_noise, domain_size,
         mosaic_spread, bandwidth, cell, max_evaluations, free, groups})
     text += '|' + value;
-  return fingerprint_with(text, files);
+  return fingerprint_with(text + (no_auto_mask ? "|no-auto-mask" : ""), files);
 }
 
 }  // namespace ewald::refine

@@ -28,7 +28,7 @@ struct Options : cli::FrameOptions {
   std::string domain_size, mosaic_spread, bandwidth, cell;
   std::vector<std::string> fixed, restrained;
   std::string max_evaluations, free, groups, checkpoint_every;
-  bool anomalous = false, resume = false;
+  bool anomalous = false, resume = false, no_auto_mask = false;
   std::string output, expt, csv, reflections, html;
 };
 

@@ -47,6 +47,21 @@ std::span<const double> unpack(std::span<const double> record, Information::Shot
   return record.subspan(next);
 }
 
+constexpr int evaluations_to_come_near = 16;
+
+/// Misplaced panels would spoil the other values. Those are fitted only to learn how finely the peaks must be sampled.
+ShotFit fit_scale_alone(const CutShot& cut, Subject& subject) {
+  int oversample = cut.detector.oversample;
+  if (subject.workshop().problem.settings.oversample == 0) {
+    Subject trial = subject;
+    oversample = fit_shot(cut, trial, evaluations_to_come_near).oversample;
+  }
+  subject.model = subject.model.with_scale_alone();
+  ShotFit fit = fit_shot(cut, subject, 2);
+  fit.oversample = oversample;
+  return fit;
+}
+
 }  // namespace
 
 void add_terms(std::span<const double> terms, std::span<double> sums) {
@@ -65,8 +80,7 @@ JointFit::JointFit(Workshop& workshop, Ranks& ranks, bool trusts_panels)
       fit = problem.resumed.fits[shot];
     } else {
       Subject known = std::ranges::all_of(subject->boxes(), is_known) ? *subject : Subject(workshop, cut, is_known);
-      if (!trusts_panels) known.model = known.model.with_scale_alone();
-      fit = fit_shot(cut, known, trusts_panels ? 16 : 2);
+      fit = trusts_panels ? fit_shot(cut, known, evaluations_to_come_near) : fit_scale_alone(cut, known);
     }
     subject->set_oversample(fit.oversample);
     fit.boxes = static_cast<int>(subject->boxes().size());

@@ -8,6 +8,7 @@
 #include "runtime/io/cases/working_cell.hpp"
 #include "runtime/io/reflections/structure_factor_file.hpp"
 #include "runtime/model/median.hpp"
+#include "runtime/workflow/frame_survey.hpp"
 
 namespace ewald::refine {
 namespace {
@@ -49,8 +50,18 @@ std::string ShotList::describe(std::size_t shot) const {
   return frames_.describe(entry.frame) + (entry.place > 0 ? fmt::format(", crystal {}", entry.place + 1) : "");
 }
 
+model::Verdict ShotList::mask_defects(const workflow::Context& context, const bragg::Masks& given) {
+  workflow::FrameSeries series{
+      .source = {[this, &engine = context.engine](std::size_t index) { return frames_.read(engine, index); },
+                 frames_.size()}};
+  const workflow::SeriesSurvey survey = workflow::mask_surveyed_defects(context, given, series);
+  masked_ = series.source;
+  return survey.findings;
+}
+
 ShotFrame ShotList::read(Engine& engine, std::size_t shot) const {
-  bragg::Frame frame = frames_.read(engine, shots_[shot].frame);
+  const std::size_t index = shots_[shot].frame;
+  bragg::Frame frame = masked_.read ? masked_.read(index) : frames_.read(engine, index);
   frame.image.check();
   return {std::move(frame), shots_[shot].place};
 }

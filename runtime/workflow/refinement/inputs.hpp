@@ -9,6 +9,7 @@
 
 #include "runtime/io/images/frame_list.hpp"
 #include "runtime/refine/refine.hpp"
+#include "runtime/workflow/context.hpp"
 
 namespace ewald::refine {
 
@@ -28,6 +29,8 @@ class ShotList {
   /// From 0, among its frame's.
   std::size_t crystal_number(std::size_t shot) const { return shots_[shot].place; }
   std::string describe(std::size_t shot) const;
+  /// Looks for hot pixels, shadows and ice rings, which `read` then masks. Every rank calls it. Waits.
+  model::Verdict mask_defects(const workflow::Context& context, const bragg::Masks& given);
   ShotFrame read(Engine& engine, std::size_t shot) const;
 
   /// Throws InputError unless all shots have the same.
@@ -43,6 +46,7 @@ class ShotList {
   std::string file_;
   io::FrameList frames_;
   std::vector<Entry> shots_;
+  bragg::FrameSource masked_{};  // Without a reader if there was no survey.
 };
 
 /// Entry by entry.

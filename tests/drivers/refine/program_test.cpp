@@ -98,6 +98,22 @@ TEST_F(Refine, ShotsWritesEveryOutputAndNamesWhatDidNotConverge) {
   EXPECT_THAT(read_text(at("out.html")), ::testing::AllOf(HasSubstr("data:image/png"), HasSubstr("did not converge")));
 }
 
+TEST_F(Refine, MasksHotPixelsAndGeometryFindsWidthsFarFromItsStart) {
+  const Shots made(6, {{"d_min_A", "3"},
+                       {"size_px", "[440, 440]"},
+                       {"fluence_per_um2", "2e11"},
+                       {"domain_size_A", "1500"},
+                       {"mosaic_blocks", "2"},
+                       {"energies", "1"},
+                       {"saturation_photons", "1000000\n[defects]\nhot_pixels = 40"}});
+  const Outcome run = run_driver({"ewald-refine", "geometry", "--experiment", made / "truth.expt", "--reference",
+                                  made / "truth.mtz", "--energies", "1", "--mosaic-blocks", "2", "--domain-size", "400",
+                                  "--groups", "detector", "--csv", at("out.csv")});
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_THAT(run.err, HasSubstr(" hot pixels"));
+  EXPECT_NEAR(model::median_of(read_columns(at("out.csv")).at("domain_size_A")) / 1500, 1, 0.1);
+}
+
 TEST_F(Refine, GeometryWritesTheMovedDetector) {
   const model::Detector whole = *io::read_expt(shots() / "truth.expt")[0].detector;
   const auto moved = std::make_shared<const model::Detector>(quartered(whole, 1));
