@@ -151,12 +151,13 @@ fs::path prepare_link_models(const Topology& topology, int visible_gpus) {
                                         topology.numa_nodes, numa ? "memories" : "numa", visible_gpus);
   const char* const chosen = std::getenv("STARPU_PERF_MODEL_DIR");
   if (chosen != nullptr && *chosen != '\0' && LinkModels(fs::absolute(chosen), shape).prepare()) return chosen;
-  fs::path own;
-  for (const auto root : {models_root, temporary_models_root}) {
-    own = root() / (host_name() + '-' + shape);
-    if (LinkModels(own, shape).prepare()) return own;
+  std::vector<fs::path> roots = temporary_models_roots();
+  roots.insert(roots.begin(), models_root());
+  for (const fs::path& root : roots) {
+    fs::path own = root / (host_name() + '-' + shape);
+    if (is_usable_for_models(root) && LinkModels(own, shape).prepare()) return own;
   }
-  throw std::runtime_error(own.string() +
+  throw std::runtime_error(roots[0].string() +
                            ": StarPU could not measure this machine's links; is the disk or a GPU full?");
 }
 

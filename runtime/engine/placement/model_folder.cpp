@@ -9,24 +9,23 @@
 #include <string>
 
 namespace ewald::detail {
-namespace {
 
 namespace fs = std::filesystem;
 
-bool is_usable(const fs::path& folder) {
+bool is_usable_for_models(const fs::path& folder) {
   std::error_code ignored;
   fs::create_directories(folder, ignored);
   struct stat status {};
   return stat(folder.c_str(), &status) == 0 && status.st_uid == geteuid() && access(folder.c_str(), W_OK | X_OK) == 0;
 }
 
-}  // namespace
-
-fs::path temporary_models_root() {
+std::vector<fs::path> temporary_models_roots() {
+  std::vector<fs::path> roots;
   std::error_code ignored;
-  const fs::path base = fs::temp_directory_path(ignored), root = base / fmt::format("ewald-models-{}", geteuid());
-  if (!base.empty() && is_usable(root)) return fs::absolute(root);
-  throw std::runtime_error("no folder for StarPU's models can be written; name one in EWALD_CACHE");
+  for (const fs::path& base : {fs::temp_directory_path(ignored), fs::path("/dev/shm")}) {
+    if (!base.empty()) roots.push_back(fs::absolute(base) / fmt::format("ewald-models-{}", geteuid()));
+  }
+  return roots;
 }
 
 fs::path models_root() {
@@ -39,9 +38,12 @@ fs::path models_root() {
            {variable("XDG_CACHE_HOME"), "ewald/models"},
            {variable("HOME"), ".cache/ewald/models"},
        }}) {
-    if (!base.empty() && is_usable(base / below)) return fs::absolute(base / below);
+    if (!base.empty() && is_usable_for_models(base / below)) return fs::absolute(base / below);
   }
-  return temporary_models_root();
+  for (const fs::path& root : temporary_models_roots()) {
+    if (is_usable_for_models(root)) return root;
+  }
+  throw std::runtime_error("no folder for StarPU's models can be written; name one in EWALD_CACHE");
 }
 
 }  // namespace ewald::detail

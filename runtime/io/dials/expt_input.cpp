@@ -29,6 +29,8 @@ class Node {
   }
   bool has(const char* key) const { return value_->is_object() && value_->contains(key) && !(*value_)[key].is_null(); }
   Node operator[](const char* key) const {
+    if (value_->is_object() && value_->contains(key) && !has(key))
+      fail(std::string("the key '") + key + "' is null or not finite");
     if (!has(key)) fail(std::string("the key '") + key + "' is missing" + misspelling_of(key));
     return {(*value_)[key], place_.empty() ? key : place_ + "." + key};
   }

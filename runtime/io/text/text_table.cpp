@@ -208,8 +208,8 @@ class TableParser {
       const bool is_ignored = columns_.ignore_others || (columns_.is_needless != nullptr && columns_.is_needless(cell));
       if (!name && !cell.empty() && !is_ignored) {
         const std::string hint = suggestion(cell, columns_.known);
-        fail(fmt::format("unknown column '{}'{}", shown(cell),
-                         hint.empty() ? fmt::format("; the known ones are {}", fmt::join(columns_.known, " ")) : hint));
+        if (!hint.empty()) fail(fmt::format("unknown column '{}'{}", shown(cell), hint));
+        remarks_.emplace_back(column_of_cell_.size(), shown(cell));
       }
       if (name && table_.has(*name)) fail(fmt::format("the column '{}' is there twice", *name));
       column_of_cell_.push_back(name ? std::optional(table_.names_.size()) : std::nullopt);
@@ -221,12 +221,17 @@ class TableParser {
   void read_row(Cells& cells) {
     if (rows_++ == columns_.most_rows) fail(fmt::format("it is past the limit of {} rows", columns_.most_rows));
     const std::size_t expected = column_of_cell_.size();
-    const bool may_be_short = separator_ != blanks && (columns_.allow_missing || columns_.ignore_others);
+    const bool may_be_short =
+        separator_ != blanks && (columns_.allow_missing || columns_.ignore_others || !remarks_.empty());
     if (cells.size() > expected || (cells.size() < expected && !may_be_short)) {
       fail(fmt::format("it has {} values, but the header names {} columns{}", cells.size(), expected,
                        separator_ == ',' && cells.size() > expected ? "; a number with a comma needs quotes" : ""));
     }
     cells.resize(expected);
+    for (const auto& [i, name] : remarks_) {  // Numbers may be meant for a column that is optional.
+      if (!cells[i].empty() && cells[i].find_first_not_of("0123456789+-.,eEdD") == std::string_view::npos)
+        fail(fmt::format("unknown column '{}'; the known ones are {}", name, fmt::join(columns_.known, " ")));
+    }
     table_.lines_.push_back(static_cast<std::uint32_t>(line_));
     for (std::size_t i = 0; i < expected; ++i) {
       if (const auto column = column_of_cell_[i]) {
@@ -281,7 +286,8 @@ class TableParser {
   std::size_t line_ = 0;
   char separator_ = blanks;
   std::vector<std::optional<std::size_t>> column_of_cell_;
-  Mark point_, decimal_comma_, doubtful_comma_;  // The first of each.
+  std::vector<std::pair<std::size_t, std::string>> remarks_;  // Unknown columns, by their cells.
+  Mark point_, decimal_comma_, doubtful_comma_;               // The first of each.
 };
 
 TextTable::TextTable(std::filesystem::path path, const Columns& columns,

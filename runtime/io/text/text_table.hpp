@@ -21,7 +21,7 @@ class TextTable {
   struct Columns {
     std::vector<std::string> known;
     std::vector<std::string> numbered{};  // "scale_" stands for scale_0, scale_1 and so on.
-    bool ignore_others = false;           // Otherwise an unknown column is refused.
+    bool ignore_others = false;           // Otherwise an unknown column must hold no numbers.
     bool allow_missing = false;           // An empty cell, "NA" or "nan" reads as NaN. Otherwise they are refused.
     bool allow_no_rows = false;
     std::size_t most_rows = SIZE_MAX;

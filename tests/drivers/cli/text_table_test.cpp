@@ -37,6 +37,7 @@ TEST(TextTable, ReadsFilesAsPeopleSaveThem) {
            "sep=;\nH;Energy eV;\n1;9500,5;\n-2;0,250;\n;;\n",
            "\"h\", \"energy-ev\"\n\"1\", \"9500,5\"\n\"-2\", \"0,25\"\n",
            "Spectrum for h = 1, run 7\n2026\n\nh|energy_eV\n+1|9.5005D3\n\u22122.0|2.5d-1\n",
+           "h,Remarks,energy_eV,by\n1,2nd try,9500.5,me\n-2,,0.25\n",
            "# h energy_eV\n1.000e+00 9.5005e+03\n-2.000e+00 2.5e-01\n",
        }) {
     const TextTable table = table_of(text);
@@ -51,6 +52,7 @@ TEST(TextTable, NamesThePlaceAndCauseOfWhatItRefuses) {
            {"h energy_eV\n", "it has no rows"},
            {"1 2\n3 4\n", "no line names its columns"},
            {"h enrgy_eV\n1 2\n", "line 1: unknown column 'enrgy_eV'; did you mean 'energy_eV'?"},
+           {"h flux\n1 2\n", "unknown column 'flux'; the known ones are"},
            {"h H\n1 2\n", "'h' is there twice"},
            {"energy_eV\n1\n", "the column 'h' is missing"},
            {"h energy_eV\n1 2\n\n3\n", "line 4: it has 1 values"},

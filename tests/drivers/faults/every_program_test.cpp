@@ -131,6 +131,10 @@ TEST_P(EveryProgram, DoesWithoutAReadOnlyOrFullHome) {
       "mkdir -p home tmp; unset EWALD_CACHE XDG_CACHE_HOME STARPU_HOME; export HOME=$PWD/home TMPDIR=$PWD/tmp; ";
   expect_silent_success(run_with_mounts(at_home + "mount -t tmpfs -o ro none home && $job"));
   expect_silent_success(run_with_mounts(at_home + "mount -t tmpfs -o size=4k none home && echo >home/page && $job"));
+  expect_silent_success(
+      run_with_mounts(at_home +
+                      "mount -t tmpfs -o size=4k none home && echo >home/page && mount -t tmpfs none /dev/shm && "
+                      "export TMPDIR=$HOME && $job"));
 }
 
 TEST_P(EveryProgram, KeepsOlderOutputsAfterASignal) {
