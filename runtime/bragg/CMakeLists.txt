@@ -6,6 +6,7 @@ ewald_library(ewald_bragg
 
           spots/chains.cpp
 
+          index/autoindex.cpp index/lattice_search.cpp index/lattice_vectors.cpp
           index/indexer.cpp index/sublattice.cpp index/sweep_indexing.cpp
 
           geometry/detector_refinement.cpp geometry/equations.cpp geometry/header_search.cpp geometry/parameters.cpp
@@ -18,5 +19,5 @@ ewald_library(ewald_bragg
           scale/merging_statistics.cpp scale/residuals.cpp scale/sorted_terms.cpp scale/still_model.cpp
           scale/sweep_fit.cpp scale/sweep_model.cpp scale/unique_reflections.cpp
 
-          symmetry/ambiguity.cpp symmetry/equivalents.cpp symmetry/operation_scores.cpp symmetry/settings.cpp
+          symmetry/ambiguity.cpp symmetry/bravais.cpp symmetry/equivalents.cpp symmetry/operation_scores.cpp symmetry/settings.cpp
   PUBLIC ewald_bragg_codelets ewald_engine ewald_model PRIVATE Eigen3::Eigen fmt::fmt)

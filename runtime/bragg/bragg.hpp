@@ -5,6 +5,7 @@
 #include "runtime/bragg/geometry/detector_refinement.hpp"
 #include "runtime/bragg/geometry/refinement.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
+#include "runtime/bragg/index/autoindex.hpp"
 #include "runtime/bragg/index/sublattice.hpp"
 #include "runtime/bragg/integrate/sweep.hpp"
 #include "runtime/bragg/integrator.hpp"

@@ -55,7 +55,7 @@ constexpr Description descriptions[] = {
     {trace, "a trace (JSON)", json},
     {settings, "saved settings (JSON)", json},
     {node, "the description of a node (JSON)", json},
-    {summary, "a pipeline's summary (JSON)", json},
+    {summary, "a summary (JSON)", json},
 };
 
 /// How Ewald's text files start, without their blanks. A released version's line must stay.
@@ -75,6 +75,7 @@ constexpr std::pair<std::string_view, FileKind> text_starts[] = {
     {R"({"version":1,"sched":)", settings},
     {R"({"version":1,"cores":)", node},
     {R"({"version":1,"frames":)", summary},
+    {R"({"version":1,"bravais":)", summary},
     {"digraphewald{", graph},
     {"ewald-grid-dump", grid_dump},
     {"{HEADER_BYTES=", frames},

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "codelets/core/error.hpp"
+#include "runtime/model/lattice.hpp"
 
 namespace ewald::model {
 namespace {
@@ -193,6 +194,21 @@ std::vector<Mat3> SpaceGroup::alternative_indexings(const UnitCell& cell, double
     for (const Mat3& rotation : rotations()) covered.push_back(change * rotation);
   }
   return alternatives;
+}
+
+Mat3 to_niggli(const UnitCell& primitive) {
+  const auto [a, b, c, alpha, beta, gamma] = primitive;
+  gemmi::GruberVector metric(gemmi::UnitCell(a, b, c, alpha, beta, gamma), 'P', true);
+  metric.niggli_reduce(1e-7 * metric.A, 1000);
+  return proper(transposed(to_matrix(metric.change_of_basis->rot)));
+}
+
+std::vector<std::pair<Mat3, double>> twofold_rotations(const UnitCell& reduced, double max_obliquity) {
+  const auto [a, b, c, alpha, beta, gamma] = reduced;
+  std::vector<std::pair<Mat3, double>> rotations;
+  for (const auto& [op, obliquity] : gemmi::find_lattice_2fold_ops({a, b, c, alpha, beta, gamma}, max_obliquity))
+    rotations.emplace_back(to_matrix(op.rot), obliquity);
+  return rotations;
 }
 
 }  // namespace ewald::model

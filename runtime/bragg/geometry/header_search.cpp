@@ -51,8 +51,10 @@ std::vector<Vec3> differences_of(const ChainGeometry& geometry, std::span<const 
     }
   }
   const auto squared = [](Vec3 v) { return dot(v, v); };
-  std::ranges::stable_sort(all, {}, squared);
   const double limit = max_difference_in_cells / std::cbrt(determinant(target.primitive));
+  const auto is_long = [&](Vec3 v) { return squared(v) >= limit * limit; };
+  if (std::ssize(all) - std::ranges::count_if(all, is_long) >= Index::search_spots) std::erase_if(all, is_long);
+  std::ranges::stable_sort(all, {}, squared);
   const std::size_t within = std::ranges::lower_bound(all, limit * limit, {}, squared) - all.begin();
   std::vector<Vec3> sample(std::min<std::size_t>(all.size(), Index::search_spots));
   for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = all[i * std::max(within, sample.size()) / sample.size()];

@@ -5,6 +5,7 @@
 #include "runtime/bragg/geometry/header_search.hpp"
 #include "runtime/bragg/geometry/scan_search.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
+#include "runtime/bragg/index/crystal_search.hpp"
 #include "runtime/bragg/spots/chains.hpp"
 
 namespace ewald::bragg {
@@ -127,13 +128,7 @@ class SweepIndexer {
 
   model::Crystal search_crystal(const model::Experiment& experiment, const model::UnitCell& cell,
                                 std::span<const Chain> chains) const {
-    const IndexTarget target = to_target({cell, known_.space_group});
-    const ChainGeometry geometry(experiment.beam, *experiment.detector, experiment.sweep);
-    std::vector<Vec3> q;
-    for (const Chain& chain : strongest_spots(experiment, chains, Index::search_spots))
-      q.push_back(geometry.map(chain).q);
-    return {target.to_conventional * target.primitive * transposed(search_turn(engine_, target, q)),
-            known_.space_group};
+    return bragg::search_crystal(engine_, experiment, {cell, known_.space_group}, chains);
   }
 
   std::optional<IndexingOutcome> attempt(Vec3 axis, const IndexingStart& start,

@@ -9,3 +9,4 @@ ewald_library(ewald_observations
   PUBLIC ewald_expt ewald_frames
   PRIVATE ewald_compressed_file ewald_gemmi_writers ewald_spelling ewald_text_table fmt::fmt gemmi::headers
           msgpack::headers)
+ewald_library(ewald_spot_input SOURCES spot_input.cpp PUBLIC ewald_bragg ewald_expt PRIVATE ewald_text_table fmt::fmt)

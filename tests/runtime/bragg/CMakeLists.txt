@@ -5,3 +5,6 @@ ewald_test(merger SOURCES merge_test.cpp still_merge_test.cpp sweep_merge_test.c
 ewald_executable(bench-flux SOURCES flux_benchmark.cpp PRIVATE ewald_bragg_testing ewald_cli)
 ewald_test(geometry SOURCES geometry_test.cpp header_search_test.cpp
   PRIVATE ewald_bragg_testing ewald_expt ewald_text_table)
+ewald_test(autoindex SOURCES autoindex_test.cpp ../../codelets/bragg/periods_test.cpp ../../drivers/bragg/index_test.cpp
+  PRIVATE ewald_bragg_testing ewald_expt fmt::fmt nlohmann_json::nlohmann_json)
+add_dependencies(test-autoindex ewald-index)
