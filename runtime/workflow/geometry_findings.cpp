@@ -11,6 +11,7 @@ namespace {
 
 /// Every header is off by less.
 constexpr double min_noted_shift_px = 2, min_noted_distance_change = 0.01, min_noted_cell_change = 0.005;
+constexpr double min_explained_share = 0.4;  // Of a sweep's spots.
 
 void note_move(const model::Experiment& header, const model::Experiment& refined, model::Verdict& verdict) {
   const auto [x, y, distance] = header_error(header, refined);
@@ -71,6 +72,12 @@ model::Verdict findings_of(const bragg::SweepResult& sweep, const model::Experim
   if (const std::size_t others = sweep.fit->other_crystals.size(); others > 0) {
     verdict.note(fmt::format("Of {} lattices the first is integrated, without its {} reflections that another overlaps",
                              others + 1, sweep.overlapped));
+  }
+  // No further lattice is likely to explain more than the first.
+  const auto lattices = static_cast<double>(sweep.fit->other_crystals.size() + 1);
+  if (lattices * sweep.fit->kept < min_explained_share * sweep.fit->chains) {
+    verdict.doubt(
+        fmt::format("The integrated lattice explains only {} of {} spots", sweep.fit->kept, sweep.fit->chains));
   }
   if (sweep.fit->is_axis_assumed) {
     verdict.doubt(fmt::format(

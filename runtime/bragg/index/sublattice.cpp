@@ -6,14 +6,16 @@
 #include <cmath>
 #include <string>
 
+#include "runtime/bragg/integrate/overlaps.hpp"
+
 namespace ewald::bragg {
 namespace {
 
-constexpr double max_counted_sigmas = 3;  // So that a few stray spots cannot fill a class.
-constexpr double min_reflections = 50;    // On either side of a condition.
-constexpr double min_z_score_of_contrast = 8, max_z_score_of_nothing = 3;
-/// Of the signal within the condition. The tails of the neighbours give the first.
-constexpr double max_share_of_empty = 0.03, max_share_of_faint = 0.15;
+constexpr double min_reflections = 50;  // On either side of a condition.
+constexpr double min_z_score_of_contrast = 5, max_z_score_of_nothing = 3;
+/// Of the mean intensity within the condition. The tails of the neighbours give the first two.
+constexpr double max_share_of_empty = 0.005, max_share_of_crowded = 0.05, max_share_of_faint = 0.08;
+constexpr float min_uncrowded_disc = 3;  // Pixels. Only close spots make it smaller.
 
 Vec3 residues_of(int index, int modulus) {
   const int h = index / (modulus * modulus), k = index / modulus % modulus;
@@ -41,9 +43,8 @@ SublatticeTest::SublatticeTest(const model::SpaceGroup& group) : to_primitive_(g
     classes_[m].resize(std::size_t{1} * moduli[m] * moduli[m] * moduli[m]);
 }
 
-void SublatticeTest::add(model::Hkl hkl, double i_over_sigma) {
-  if (std::isnan(i_over_sigma)) return;
-  const double signal = std::clamp(i_over_sigma, -max_counted_sigmas, max_counted_sigmas);
+void SublatticeTest::add(model::Hkl hkl, double intensity) {
+  if (std::isnan(intensity)) return;
   const Vec3 primitive = rounded(to_primitive_ * hkl.vector());
   for (std::size_t m = 0; m < moduli.size(); ++m) {
     const int modulus = moduli[m];
@@ -52,31 +53,38 @@ void SublatticeTest::add(model::Hkl hkl, double i_over_sigma) {
       index = index * modulus + (static_cast<int>(primitive[i]) % modulus + modulus) % modulus;
     Sums& own = classes_[m][index];
     own.count += 1;
-    own.sum += signal;
-    own.squares += signal * signal;
+    own.sum += intensity;
+    own.squares += intensity * intensity;
   }
   ++count_;
 }
 
 void SublatticeTest::add(const FrameResult& still) {
   if (count_ >= enough) return;
+  is_crowded_ = is_crowded_ || (!still.crystals.empty() && still.radii.disc < min_uncrowded_disc);
+  // On a still, neighbours along the beam fall on nearly the same pixels.
+  std::vector<bool> has_neighbour(still.reflections.size());
+  for (const ClosePair& pair : find_close_pairs(still.reflections.span(), still.radii))
+    has_neighbour[pair.first] = has_neighbour[pair.second] = true;
   for (std::size_t i = 0; i < still.measurements.size(); ++i) {
     const Reflection& own = still.reflections[i];
-    add({own.h, own.k, own.l}, still.measurements[i].i_prf / still.measurements[i].sigma_prf);
+    if (!has_neighbour[i]) add({own.h, own.k, own.l}, still.measurements[i].i_prf);
   }
 }
 
 void SublatticeTest::add(const SweepResult& sweep) {
+  is_crowded_ = sweep.radii.disc < min_uncrowded_disc;
   const std::size_t stride = sweep.combined.size() / enough + 1;
   for (std::size_t i = 0; i < sweep.combined.size(); i += stride) {
     const SweepPassage& own = sweep.passages[i];
     const Combined& measured = sweep.combined[i];
-    if (measured.frames > 0) add({own.h, own.k, own.l}, measured.i_prf / measured.sigma_prf);
+    if (measured.frames > 0) add({own.h, own.k, own.l}, measured.i_prf);
   }
 }
 
 model::Verdict SublatticeTest::verdict() const {
   model::Verdict verdict;
+  const double max_share = is_crowded_ ? max_share_of_crowded : max_share_of_empty;
   double least_share = max_share_of_faint;
   for (std::size_t m = 0; m < moduli.size(); ++m) {
     const int modulus = moduli[m], classes = static_cast<int>(classes_[m].size());
@@ -99,7 +107,7 @@ model::Verdict SublatticeTest::verdict() const {
       least_share = weak / strong;
       const std::string text = condition_text(factors * to_primitive_, modulus);
       verdict = {};
-      if (weak <= std::max(max_share_of_empty * strong, max_z_score_of_nothing * error_of(outside))) {
+      if (weak <= std::max(max_share * strong, max_z_score_of_nothing * error_of(outside))) {
         verdict.fail(fmt::format(
             "only reflections with {} have intensity, so the cell is a multiple of the true one or lacks its centring",
             text));

@@ -18,7 +18,7 @@ class SublatticeTest {
   explicit SublatticeTest(const model::SpaceGroup& group);
 
   /// Passes over NaN.
-  void add(model::Hkl hkl, double i_over_sigma);
+  void add(model::Hkl hkl, double intensity);
   /// These take only as many reflections as the answer needs.
   void add(const FrameResult& still);
   void add(const SweepResult& sweep);
@@ -36,6 +36,7 @@ class SublatticeTest {
   Mat3 to_primitive_;
   std::array<std::vector<Sums>, moduli.size()> classes_;  // By the residues of the three primitive indices.
   std::size_t count_ = 0;
+  bool is_crowded_ = false;  // So that each disc has a part of its neighbours.
 };
 
 }  // namespace ewald::bragg

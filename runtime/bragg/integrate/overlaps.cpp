@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
 #include <numeric>
-#include <span>
 
 namespace ewald::bragg {
 namespace {
@@ -35,29 +33,32 @@ bool is_spoilt(const Measurement& own, const Measurement& neighbour, double dist
 
 }  // namespace
 
-std::vector<bool> find_overlaps(const FrameResult& frame, const Settings& settings) {
-  const std::span<const Reflection> reflections = frame.reflections.span();
-  const std::span<const Measurement> measurements = frame.measurements.span();
-  const Radii& radii = frame.radii;
-  std::vector<bool> spoilt(reflections.size());
-  if (reflections.empty() || reflections.front().crystal == reflections.back().crystal) return spoilt;
+std::vector<ClosePair> find_close_pairs(std::span<const Reflection> reflections, const Radii& radii) {
   const double reach = reach_in_discs * radii.disc;
   std::vector<std::uint32_t> by_y(reflections.size());
   std::iota(by_y.begin(), by_y.end(), 0);
   std::ranges::sort(by_y, {}, [&](std::uint32_t i) { return reflections[i].y; });
-  for (std::size_t first = 0; first < by_y.size(); ++first) {
-    const std::uint32_t i = by_y[first];
-    for (std::size_t second = first + 1; second < by_y.size(); ++second) {
-      const std::uint32_t j = by_y[second];
-      const double x = reflections[j].x - reflections[i].x, y = reflections[j].y - reflections[i].y;
-      if (y > reach) break;
-      if (std::abs(x) > reach || reflections[i].crystal == reflections[j].crystal ||
-          reflections[i].panel != reflections[j].panel)
-        continue;
-      const double distance = std::hypot(x, y);
-      if (is_spoilt(measurements[i], measurements[j], distance, radii, settings)) spoilt[i] = true;
-      if (is_spoilt(measurements[j], measurements[i], distance, radii, settings)) spoilt[j] = true;
+  std::vector<ClosePair> pairs;
+  for (auto first = by_y.begin(); first != by_y.end(); ++first) {
+    const Reflection& own = reflections[*first];
+    for (auto second = first + 1; second != by_y.end() && reflections[*second].y - own.y < reach; ++second) {
+      const Reflection& other = reflections[*second];
+      if (std::abs(other.x - own.x) >= reach || other.panel != own.panel) continue;
+      const double distance = std::hypot(other.x - own.x, other.y - own.y);
+      if (distance < reach) pairs.push_back({*first, *second, distance});
     }
+  }
+  return pairs;
+}
+
+std::vector<bool> find_overlaps(const FrameResult& frame, const Settings& settings) {
+  const std::span<const Reflection> reflections = frame.reflections.span();
+  std::vector<bool> spoilt(reflections.size());
+  if (reflections.empty() || reflections.front().crystal == reflections.back().crystal) return spoilt;
+  for (const auto [i, j, distance] : find_close_pairs(reflections, frame.radii)) {
+    if (reflections[i].crystal == reflections[j].crystal) continue;
+    if (is_spoilt(frame.measurements[i], frame.measurements[j], distance, frame.radii, settings)) spoilt[i] = true;
+    if (is_spoilt(frame.measurements[j], frame.measurements[i], distance, frame.radii, settings)) spoilt[j] = true;
   }
   return spoilt;
 }

@@ -103,7 +103,11 @@ TEST_F(Defects, CostLittleOnceProcessingHasFoundThem) {
   ASSERT_EQ(run(sweep_file(""), "sound", on_cores).status, 0);
   for (const auto& [defects, reason] :
        {std::pair{"beam_centre_error_px = [9, -6]\ndistance_error = 0.05\ncell_error = 0.01\n", "beam"},
-        {"hot_pixels = 20\nshadow_radius_mm = 3\narm_width_mm = 2\n", "shadow"}}) {
+        {"hot_pixels = 20\nshadow_radius_mm = 3\narm_width_mm = 2\n", "shadow"},
+        {"beam_centre_error_px = [3, 12]\nice_ring_photons = 15\n", "rings of ice"},
+        {"cell_error = -0.03\n", "cell is refined"},
+        {"further_lattices = 1\n", "Of 2 lattices"},
+        {"slip_deg = 1.5\nslip_frames = [30, 31]\n", "slips"}}) {
     const Outcome outcome = run(sweep_file(defects), "out", on_cores);
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_LT(figure("r_truth"), 1.5 * figure("r_truth", "sound/summary.json")) << defects;
@@ -111,8 +115,28 @@ TEST_F(Defects, CostLittleOnceProcessingHasFoundThem) {
   }
 }
 
+TEST_F(Defects, CostStillsLittle) {
+  const auto stills_file = [&](const std::string& defects) {
+    return folder_.write("stills.toml", "model = '" + example("helices.pdb") + R"('
+      frames = 60
+      d_min_A = 3
+      crystals = {size_um = 3, domain_size_A = 350, mosaic_blocks = 2}
+      beam = {energies = 1, divergence_mrad = 1.5, fluence_per_um2 = 2e10}
+      detector = {distance_mm = 65, pixel_size_mm = 0.172, size_px = [280, 280], saturation_photons = 1000000}
+      [defects]
+      )" + defects);
+  };
+  ASSERT_EQ(run(stills_file(""), "sound", on_cores).status, 0);
+  for (const char* defects :
+       {"absorption = 0.3\n", "further_lattices = 1\n", "beam_centre_error_px = [9, 8]\nice_ring_photons = 15\n"}) {
+    const Outcome outcome = run(stills_file(defects), "out", on_cores);
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_LT(figure("r_truth"), 1.5 * figure("r_truth", "sound/summary.json")) << defects;
+  }
+}
+
 TEST_F(Defects, AreRefusedOutsideTheirRanges) {
-  for (const char* key : {"dark_frames = [9, 3]", "cell_spread = 0.01", "halo_share = 1"}) {
+  for (const char* key : {"dark_frames = [9, 3]", "cell_spread = 0.01", "halo_share = 1", "slip_frames = [9, 3]"}) {
     const Outcome outcome = run(sweep_file(key), "out", on_cores);
     EXPECT_EQ(outcome.status, 2);
     EXPECT_THAT(outcome.err, HasSubstr(std::string(key, 10)));

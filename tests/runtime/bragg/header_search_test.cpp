@@ -207,7 +207,7 @@ TEST(WrongCell, OfASweepIsRefinedFromThreePerCent) {
   }
 }
 
-/// Of reflections with a mean of 5 sigma if the condition holds, and otherwise that share of it.
+/// Of reflections with a mean of 50 sigma if the condition holds, and otherwise that share of it.
 model::Verdict verdict_on(const char* group, const std::function<bool(int, int, int)>& condition, double share) {
   const model::SpaceGroup space_group = model::SpaceGroup::from_name(group);
   synthetic::Random random(6);
@@ -216,7 +216,7 @@ model::Verdict verdict_on(const char* group, const std::function<bool(int, int, 
     for (std::int16_t k = -9; k <= 9; ++k) {
       for (std::int16_t l = -9; l <= 9; ++l) {
         if (space_group.is_absent({h, k, l})) continue;
-        const double signal = (condition(h, k, l) ? 1 : share) * std::exponential_distribution(0.2)(random);
+        const double signal = (condition(h, k, l) ? 1 : share) * std::exponential_distribution(0.02)(random);
         test.add({h, k, l}, std::normal_distribution(signal, 1.0)(random));
       }
     }
@@ -230,7 +230,7 @@ TEST(WrongCell, AMultipleIsToldFromAPseudoTranslation) {
   for (const char* group : {"P212121", "C2"}) {
     EXPECT_TRUE(verdict_on(group, l_is_even, 1).findings.empty());
     EXPECT_TRUE(verdict_on(group, l_is_even, 0.2).findings.empty());
-    EXPECT_EQ(verdict_on(group, l_is_even, 0.04).grade(), model::Grade::doubtful);
+    EXPECT_EQ(verdict_on(group, l_is_even, 0.02).grade(), model::Grade::doubtful);
     EXPECT_EQ(verdict_on(group, l_is_even, 0).grade(), model::Grade::failed);
   }
   const model::Verdict third = verdict_on("P1", is_third, 0);
