@@ -12,6 +12,7 @@
 #include <map>
 #include <memory>
 #include <tuple>
+#include <vector>
 
 namespace ewald::detail {
 namespace {
@@ -23,6 +24,8 @@ constexpr double cost_of_leaving = 4;
 /// Predictions are rough, and a core that is late holds up the whole graph.
 constexpr double margin_for_cores = 1.25;
 constexpr int candidates_for_gpu = 16;
+/// In µs. While a GPU runs such a task, its driver has time to launch the next.
+constexpr double long_task = 100;
 
 template <class Visit>
 void for_each_buffer(starpu_task* task, const Visit& visit) {
@@ -128,6 +131,11 @@ class Queue {
     auto next = is_gpu ? next_for_gpu() : waiting_.begin();
     if (next == waiting_.end()) return nullptr;
     starpu_task* const task = next->second;
+    if (is_gpu) {
+      // The tasks that these make ready may be more urgent than any that wait now, and could not overtake them later.
+      if (std::ranges::count(long_tasks_, task->tag_id, &starpu_task::tag_id) >= 2 * workers) return nullptr;
+      if (task->predicted >= long_task) long_tasks_.push_back(task);
+    }
     waiting_.erase(next);
     is_empty_ = waiting_.empty();
     return task;
@@ -136,6 +144,7 @@ class Queue {
   void finish(const starpu_task* task) {
     const auto held = mutex_.hold();
     --unfinished_;
+    std::erase(long_tasks_, task);
     load_ -= reinterpret_cast<std::intptr_t>(task->sched_data);
     last_progress_ = starpu_timing_now();
   }
@@ -161,6 +170,7 @@ class Queue {
 
   Mutex mutex_;
   Waiting waiting_;
+  std::vector<const starpu_task*> long_tasks_;  // That a GPU has taken and not ended.
   std::atomic<bool> is_empty_ = true;
   int unfinished_ = 0;
   std::intptr_t load_ = 0;
