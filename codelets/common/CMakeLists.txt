@@ -1,1 +1,1 @@
-ewald_library(ewald_common_codelets SOURCES reduction.cpp reduction.cu transfer.cpp transfer.cu PRIVATE ewald_simd)
+ewald_library(ewald_common_codelets SOURCES pieces.cpp reduction.cpp reduction.cu transfer.cpp transfer.cu PRIVATE ewald_simd)

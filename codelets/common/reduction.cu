@@ -44,6 +44,29 @@ __global__ void __launch_bounds__(strands* block_columns)
   if (threadIdx.y == 0 && column < sum.size) sum[column] = partial[0][threadIdx.x];
 }
 
+/// With no more leaves than strands, each strand is one leaf or none.
+struct Leaves {
+  const double* data[strands];
+};
+constexpr unsigned column_threads = 128;
+
+/// A thread adds a whole column. In `reduce`, most threads would have nothing to load.
+__global__ void reduce_few(const __grid_constant__ Leaves leaves, Out<double> sum) {
+  const std::size_t column = thread_index();
+  if (column >= sum.size) return;
+  double partial[strands];
+#pragma unroll
+  for (unsigned i = 0; i < strands; ++i) partial[i] = leaves.data[i] == nullptr ? 0 : leaves.data[i][column];
+#pragma unroll
+  for (unsigned half = strands / 2; half > 0; half /= 2) {
+#pragma unroll
+    for (unsigned i = 0; i < strands / 2; ++i) {
+      if (i < half) partial[i] += partial[i + half];
+    }
+  }
+  sum[column] = partial[0] + 0.0;  // A strand starts at 0, so no sum is -0.
+}
+
 }  // namespace
 
 void Reduction::cuda(Stream stream, const Params&, Many<In<double>> pieces, Out<double> sum) {
@@ -55,7 +78,16 @@ void Reduction::cuda(Stream stream, const Params&, Many<In<double>> pieces, Out<
     table.data[table.count] = piece.data;
     table.end_leaf[table.count++] = leaves += piece.size / sum.size;
   }
-  reduce<<<blocks_for(sum.size, block_columns), dim3(block_columns, strands), 0, stream>>>(table, sum);
+  if (leaves > strands) {
+    reduce<<<blocks_for(sum.size, block_columns), dim3(block_columns, strands), 0, stream>>>(table, sum);
+    return;
+  }
+  Leaves few{};
+  const double** next = few.data;
+  for (const In<double>& piece : pieces) {
+    for (std::size_t at = 0; at < piece.size; at += sum.size) *next++ = piece.data + at;
+  }
+  reduce_few<<<blocks_for(sum.size, column_threads), column_threads, 0, stream>>>(few, sum);
 }
 
 }  // namespace ewald

@@ -316,6 +316,12 @@ Tasks::Where Tasks::where_to_run(const Call& call, const Placement& placement, S
       return {.cuda = true, .worker = worker_on_device(*device)};
     }
   }
+  if (placement.near != nullptr && workers_.cuda > 0 && side != Side::core) {
+    // The copy may start before the GPU's task that reads it is submitted, and must still get pinned memory.
+    for (const Operand& operand : call.operands) {
+      if (operand.handle != nullptr) operand.handle->let_travel();
+    }
+  }
   if (placement.near != nullptr || !call.has_cuda || workers_.cuda == 0) return {.cpu = true, .worker = only_worker_};
   if (side == Side::core) return {.cpu = true};
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "runtime/engine/item.hpp"
-#include "runtime/engine/transfer.hpp"
+#include "runtime/engine/transfer_pieces.hpp"
 
 namespace ewald::grid {
 
@@ -17,7 +17,7 @@ class Source {
   std::size_t size() const { return values_.size(); }
   Buffer<const double> read(Item& item, Range part, std::string_view name) const {
     if (!array_.empty()) return item.input(array_.slice(part.first, part.count), name);
-    return gather<double, double>(item, {values_.data() + part.first, part.count}, name);
+    return gather_in_pieces(item, values_.subspan(part.first, part.count), name);
   }
 
  private:
@@ -37,7 +37,7 @@ class Target {
     return item.engine().temporary<double>(part.count, name);
   }
   void close(Item& item, Range part, const Buffer<double>& buffer) const {
-    if (array_.empty()) scatter(item, buffer, Strided<double>{values_.data() + part.first, part.count});
+    if (array_.empty()) scatter_in_pieces(item, buffer, values_.subspan(part.first, part.count));
   }
 
  private:

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <random>
 
+#include "codelets/common/pieces.hpp"
 #include "codelets/common/reduction.hpp"
 #include "codelets/common/transfer.hpp"
 #include "codelets/core/periodic.hpp"
@@ -97,6 +99,18 @@ TEST_P(CommonCodelets, ConcatenateKeepsTheOrder) {
   EXPECT_EQ(whole, (std::vector<double>{1, 2, 3, 4, 5, 6}));
 }
 
+TEST_P(CommonCodelets, ConcatenateTakesManyPiecesOfUnlikeSizes) {
+  std::vector<std::vector<double>> pieces;
+  std::vector<double> expected;
+  for (unsigned i = 0; i < 70; ++i) {
+    pieces.push_back(ragged_numbers(i == 40 ? 5000 : i % 7, i));
+    expected.insert(expected.end(), pieces.back().begin(), pieces.back().end());
+  }
+  std::vector<double> whole(expected.size());
+  run_on<Concatenate>(GetParam(), {}, pieces, whole);
+  EXPECT_EQ(whole, expected);
+}
+
 TEST_P(CommonCodelets, TransfersTouchOnlyTheirWindow) {
 #define EWALD_CHECK(Own, Dense) check_transfers<Own, Dense>();
   EWALD_TRANSFER_TYPES(EWALD_CHECK)
@@ -115,6 +129,24 @@ TEST_P(CommonCodelets, ScatterHoldsIntegersWithinTheCallersType) {
 }
 
 EWALD_ON_ALL_BACKENDS(CommonCodelets);
+
+TEST(Pieces, TouchOnlyTheirOwnValuesWhereverTheyStart) {
+  const std::vector<Backend> backends = all_backends();
+  const Backend& core = *std::ranges::find_if(backends, [](const Backend& b) { return b.available && !b.is_cuda(); });
+  const std::vector<double> source = ragged_numbers(40, 1);
+  for (const std::size_t start : {0, 1, 2, 3}) {
+    for (const std::size_t count : {0, 1, 2, 3, 8, 33}) {
+      std::vector<double> expected(40, -1);
+      std::vector<double> gathered = expected;
+      std::vector<double> scattered = expected;
+      std::copy_n(&source[5], count, &expected[start]);
+      run_on<GatherPiece>(core, {&source[5], count}, std::span{&gathered[start], count});
+      run_on<ScatterPiece>(core, {{&scattered[start], count}, 5}, source);
+      EXPECT_EQ(gathered, expected);
+      EXPECT_EQ(scattered, expected);
+    }
+  }
+}
 
 TEST(PeriodicIndex, SplitsIntoAnImageAndAPlaceHoweverFarOutItIs) {
   for (const int period : {1, 2, 7, 24}) {

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "codelets/core/error.hpp"
-#include "runtime/engine/transfer.hpp"
+#include "runtime/engine/transfer_pieces.hpp"
 #include "runtime/grid/grid.hpp"
 #include "runtime/grid/passes.hpp"
 #include "tests/codelets/grid/reference.hpp"
@@ -276,6 +276,21 @@ TEST(GridTaskList, TakesTheCallersOwnMemoryOnTheHostAndOnADevice) {
     EXPECT_TRUE(is_close(hab, joined({expected.hab, Values(3)})));
     EXPECT_TRUE(is_close(result.forces, expected.forces));
   }
+}
+
+TEST(GridTaskList, CoresShareTheCopyOfLongMemoryBesideAGpu) {
+  Engine& engine = shared_engine();
+  Values source(300'001);
+  std::iota(source.begin(), source.end(), 0.5);
+  Values target(source.size() + 2, -1);
+  engine.take_statistics();
+  Item item(engine);
+  scatter_in_pieces(item, gather_in_pieces(item, source, "values"), std::span{target}.subspan(1, source.size()));
+  item.finish().get();
+  EXPECT_TRUE(target == joined({{-1}, source, {-1}}));
+  const Workers workers = engine.workers();
+  const bool is_shared = workers.cuda > 0 && workers.cpu + workers.host_only > 1;
+  EXPECT_EQ(engine.take_statistics().codelets.contains(Concatenate::name), is_shared);
 }
 
 TEST(GridTaskList, ThreadsMayCallAtOnceAndACallOutlivesItsList) {
