@@ -171,10 +171,11 @@ struct Tables {
   Many<In<double>> polynomials;
 };
 
-void add_tasks(const Collocate::Params& params, const Tables& tables, int first, int end, Walk& walk, double* padded) {
-  for (int i = first; i < end; i += params.share_count) {
-    const Footprint& task = tables.footprints[i];
-    const Footprint& later = tables.footprints[std::min(i + 4 * params.share_count, end - 1)];
+void add_tasks(const Collocate::Params& params, const Tables& tables, Turn turn, Interval rounds, Walk& walk,
+               double* padded) {
+  for (int round = rounds.lo; round <= rounds.hi; ++round) {
+    const Footprint& task = tables.footprints[turn.in_round(round)];
+    const Footprint& later = tables.footprints[turn.in_round(std::min(round + 4, rounds.hi))];
     hwy::Prefetch(&later.cell);
     hwy::Prefetch(&later.rule);
     if (!params.pairs.contains(task.pair)) continue;
@@ -196,12 +197,13 @@ void add_share(const Collocate::Params& params, const Tables& tables, int share,
   const int period = params.lattice.period[2];
   const int layer_bins = bins.count[0] * bins.count[1];
   const int depth = (1 << bins.shift) + 2 * bins.extent[2] + 1;
+  const Turn turn{share, std::countr_zero(static_cast<unsigned>(params.share_count))};
   Walk walk;
   for (int layer = 0; layer < bins.count[2] && params.planes.lo < period; ++layer) {
     if (!meets((layer << bins.shift) - bins.extent[2], depth, params.planes, period)) continue;
     const int first = tables.bin_starts[bins.first + layer * layer_bins];
     const int end = tables.bin_starts[bins.first + (layer + 1) * layer_bins];
-    add_tasks(params, tables, Collocate::first_dealt(first, share, params.share_count), end, walk, padded);
+    add_tasks(params, tables, turn, {turn.round_from(first), turn.round_from(end) - 1}, walk, padded);
   }
 }
 

@@ -12,6 +12,19 @@
 
 namespace ewald::grid {
 
+/// One of the turns in which numbers are dealt out, 2^shift to a round.
+struct Turn {
+  int own;  // Modulo the number of turns.
+  int shift;
+
+  /// The number that this turn gets in a round.
+  EWALD_HOST_DEVICE int in_round(int round) const { return (round << shift) + (own & ((1 << shift) - 1)); }
+  /// The first round in which it gets this number or a higher one.
+  EWALD_HOST_DEVICE int round_from(int number) const {
+    return (number >> shift) + (in_round(number >> shift) < number ? 1 : 0);
+  }
+};
+
 /// Evaluates the polynomials of one level, one buffer for each chunk, on a slab of its planes. Each point gets its
 /// terms in an order that the slabs do not change.
 ///
@@ -47,10 +60,6 @@ struct Collocate {
     const double most =
         std::min({2e6 / size, (3 * whole.points + whole.point_degree) / (50 * size), whole.tasks / 4, 64.0});
     return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(most, 1.0))));
-  }
-  /// The first footprint from this one on that is dealt to `turn` out of `turns`, a power of two.
-  EWALD_HOST_DEVICE static int first_dealt(int footprint, int turn, int turns) {
-    return footprint + ((turn - footprint) & (turns - 1));
   }
   static void cpu(const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints, In<std::int32_t> shapes,
                   In<Group> groups, Many<In<double>> polynomials, Scratch<double> scratch, Out<double> slabs);

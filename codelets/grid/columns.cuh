@@ -72,8 +72,9 @@ template <class F>
 void with_repertoire(const Lattice& lattice, const Variety& variety, int added_degree, const F& launch) {
   const int degree = variety.degree + added_degree;
   const bool spheres = variety.has(Rule::sphere) || variety.has(Rule::steep);
-  if (!spheres && degree <= 4) return launch(Repertoire<true, false, 4>{});
-  if (!spheres && degree <= most_unrolled_degree) return launch(Repertoire<true, false, most_unrolled_degree>{});
+  const bool plain_stepped = !spheres && variety.packed;
+  if (plain_stepped && degree <= 4) return launch(Repertoire<true, false, 4>{});
+  if (plain_stepped && degree <= most_unrolled_degree) return launch(Repertoire<true, false, most_unrolled_degree>{});
   const bool plain_spheres = !variety.has(Rule::stepped) && !variety.has(Rule::steep) && !lattice.is_upright(degree);
   if (plain_spheres && degree <= 4) return launch(Repertoire<false, true, 4>{});
   launch(Repertoire<true, true, most_unrolled_degree>{});
@@ -81,6 +82,14 @@ void with_repertoire(const Lattice& lattice, const Variety& variety, int added_d
 
 /// The shuffle tells the compiler that a whole warp has the same value.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(whole_warp, threadIdx.x / warp_size, 0); }
+
+/// Keeps the compiler from taking an address apart again, which costs a loop four instructions for each load.
+__device__ __forceinline__ const double* settled(const double* address) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+l"(address));
+#endif
+  return address;
+}
 
 /// Calls `function` with 0 to count - 1. Only a loop that is unrolled for certain keeps its arrays in registers, so
 /// for a compiled degree this is no loop, and `count` must then be a constant no larger than kMost.

@@ -66,6 +66,11 @@ enum class Rule : std::uint8_t {
 
 /// Zeros on both sides of each row of a stepped sphere's table, so that a whole vector may be read at its ends.
 inline constexpr int shape_margin = max_lanes;
+/// A stepped sphere up to this extent has a second, *packed* table, with the bytes of four layers in each entry.
+inline constexpr int max_packed_extent = 100;
+inline constexpr int packed_layers = 4;
+/// How many planes the last byte of an entry lies beyond the first.
+inline constexpr int packed_span = (packed_layers - 1) * layer_planes;
 
 /// A *step* counts points from `cell`. The task's box has the steps -extent to extent + 1 on each axis.
 struct alignas(16) Footprint {
@@ -84,9 +89,18 @@ struct alignas(16) Footprint {
 
   EWALD_HOST_DEVICE Interval box(int axis) const { return {-extent[axis], extent[axis] + 1}; }
   /// The table's entry for a column: a value n stands for the steps 1 - n to n along y.
-  EWALD_HOST_DEVICE int shape_index(int x, int z) const {
-    const int row_size = 2 * (extent[0] + 1 + shape_margin);
-    return shape + (z > 0 ? z - 1 : -z) * row_size + shape_margin + extent[0] + x;
+  EWALD_HOST_DEVICE int shape_index(int x, int z) const { return entry_of(x, z > 0 ? z - 1 : -z); }
+
+  EWALD_HOST_DEVICE bool is_packed() const {
+    return extent[0] <= max_packed_extent && extent[1] <= max_packed_extent && extent[2] <= max_packed_extent;
+  }
+  EWALD_HOST_DEVICE Interval packed_planes() const { return {box(2).lo - packed_span, box(2).hi}; }
+  /// Byte k of this entry is the value for the column at x and z + k · layer_planes.
+  EWALD_HOST_DEVICE int packed_index(int x, int z) const { return entry_of(x, extent[2] + 1 + z - packed_planes().lo); }
+
+  EWALD_HOST_DEVICE int row_size() const { return 2 * (extent[0] + 1 + shape_margin); }
+  EWALD_HOST_DEVICE int entry_of(int x, int row) const {
+    return shape + row * row_size() + shape_margin + extent[0] + x;
   }
 };
 
@@ -104,14 +118,17 @@ struct Bins {
 struct Variety {
   std::int32_t degree = 0;  // The largest.
   bool rules[3]{};
+  bool packed = true;  // Whether every task is small enough for a packed table.
 
   void add(const Footprint& task) {
     if (task.degree > degree) degree = task.degree;
     rules[static_cast<int>(task.rule)] = true;
+    packed = packed && task.is_packed();
   }
   void add(const Variety& other) {
     if (other.degree > degree) degree = other.degree;
     for (int rule = 0; rule < 3; ++rule) rules[rule] = rules[rule] || other.rules[rule];
+    packed = packed && other.packed;
   }
   bool has(Rule rule) const { return rules[static_cast<int>(rule)]; }
 };

@@ -6,6 +6,21 @@
 namespace ewald::grid {
 namespace {
 
+constexpr int tile_y = column_points;
+constexpr int tile_z = layer_planes;
+static_assert(tile_y == 2 * table_rows);
+
+/// One bit for each of `count` points that lies from `lo` to `hi`.
+__device__ __forceinline__ unsigned bits_within(int lo, int hi, int count) {
+  const auto from = [](int first) { return __funnelshift_lc(0, whole_warp, max(first, 0)); };
+  return from(lo) & ~from(hi + 1) & ~from(count);
+}
+
+/// Where the row of a stepped sphere's table starts for the columns from `x` on in plane `z`.
+__device__ __forceinline__ int shape_row(const Footprint& task, int x, int z) {
+  return meets_x(task, x) && task.box(2).contains(z) ? task.shape_index(x, z) : task.shape;
+}
+
 /// What every lane needs of every visit, in one load.
 struct alignas(16) VisitHead {
   const double* polynomial;
@@ -40,13 +55,12 @@ __device__ __forceinline__ void stage_visit(const Job& job, const int (&origin)[
   const Lattice& lattice = job.params.lattice;
   const int lane = threadIdx.x % warp_size;
   const int part = lane % visit_lanes;
-  const Footprint& source = job.footprints[image.first];
+  const Footprint& source = job.footprints[image.footprint];
   const Footprint task = source;
-  const int step[3] = {image.origin[0] - task.cell[0], image.origin[1] - task.cell[1], image.origin[2] - task.cell[2]};
+  const int(&step)[3] = image.step;
   const PolynomialPart polynomial(job, task, part);
-  const TablePart table(part, step);
-  const int axis = table.axis;
-  const double first = table.first;
+  const int axis = part < 2 ? 1 : (part == 2 ? 0 : 2);  // Two lanes tabulate y.
+  const double first = part < 2 ? step[1] + part * table_rows : (part == 2 ? step[0] : step[2]);
   const double centre = source.centre[axis];
   const double unit = lattice.step[axis];
   const TableExponent exponent(lattice, task, axis);
@@ -66,7 +80,8 @@ __device__ __forceinline__ void stage_visit(const Job& job, const int (&origin)[
     const bool in_box = task.box(2).contains(step[2] + part);
     const auto window_bits = [&](int along) {
       const Interval window = lattice.window(task.mask, along);
-      return bits_within(window.lo - origin[along], window.hi - origin[along], tile_size(along));
+      return bits_within(window.lo - origin[along], window.hi - origin[along],
+                         along == 1 ? tile_y : (along == 0 ? tile_x : tile_z));
     };
     visit.planes[part] = in_box && (window_bits(2) >> part & 1) != 0 ? xs & window_bits(0) : 0;
     if (part == 0) visit.rows = window_bits(1);
@@ -122,7 +137,9 @@ struct Column {
     if constexpr (kDegree == any_degree) {
       contract_any(polynomial, degree, scale, along_y);
     } else {
-      contract<kDegree>(polynomial, x.t, z.t, scale, along_y);
+      double in_plane[triangle_count(kDegree)];
+      contract_x<kDegree>(polynomial, x.t, in_plane);
+      contract_z<kDegree>(in_plane, z.t, scale, along_y);
     }
     unrolled<2>([&](int half) {
       if (!halves[half]) return;
@@ -196,12 +213,14 @@ __device__ __forceinline__ void add_visit(const Job& job, int index, const Visit
 template <class Known>
 class GeneralVisits {
  public:
+  static constexpr int rows = tile_y;
+  static constexpr int layers = 1;
   static constexpr int resident_blocks = 4;
 
-  __device__ __forceinline__ void stage(const Job& job, const int (&origin)[3], const Image& image) {
-    stage_visit<Known>(job, origin, image, memory_);
-  }
-  __device__ __forceinline__ void add(const Job& job, int count, double (&points)[tile_y]) const {
+  __device__ __forceinline__ void add(const Job& job, const Tile& tile, const Image& image, int count,
+                                      double (&points)[rows]) {
+    stage_visit<Known>(job, tile.origin, image, memory_);
+    __syncwarp();
 #pragma unroll 1
     for (int i = 0; i < count; ++i) add_visit<Known>(job, i, memory_, points);
   }

@@ -104,7 +104,7 @@ __device__ void write_gradient(const PairTeam<kSize>& team, const Hab::Params& p
 }
 
 template <int kSize, bool kForces>
-__global__ void __launch_bounds__(block_threads_for(kSize)) cartesian_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(most_block_threads(kSize)) cartesian_kernel(const __grid_constant__ Job job) {
   using Team = PairTeam<kSize>;
   extern __shared__ double shared[];
   const Hab::Params& params = job.params;
@@ -132,90 +132,106 @@ __global__ void __launch_bounds__(block_threads_for(kSize)) cartesian_kernel(con
 }
 
 constexpr int gather_threads = 128;
+constexpr int resident_gathers = 16;  // They mostly wait for loads, so more of them outweigh a few spills.
 
-/// What a warp needs to know of one pair of its block.
-struct Member {
+/// What the threads need to know of one pair of their block. Its functions are those of a from `first[0]` on, and those
+/// of b from `first[1]` on.
+struct alignas(16) Member {
+  int first[2], functions[2];
   const double* integrals;
-  const std::int32_t* a_starts;
-  const std::int32_t* b_starts;
-  std::int64_t first_slot;
-  int a_functions, b_functions, b_count, index;
+  int starts[2];  // Of the weights of each function.
+  int b_count, index;
 };
 
-__device__ void add_member(const Member& member, const Block& block, const Weight* weights, double* hab) {
-  const bool a_runs_fastest = block.stride_a == 1;
-  const int fast = a_runs_fastest ? member.a_functions : member.b_functions;
-  for (int e = threadIdx.x % warp_size; e < member.a_functions * member.b_functions; e += warp_size) {
-    const int slow = e / fast;
-    const int mu = a_runs_fastest ? e - slow * fast : slow;
-    const int nu = a_runs_fastest ? slow : e - slow * fast;
-    const int a_end = member.a_starts[mu + 1];
-    const int b_first = member.b_starts[nu];
-    const int b_end = member.b_starts[nu + 1];
-    int p = member.a_starts[mu];
-    if (p == a_end || b_first == b_end) continue;
-    double& target = hab[member.first_slot + std::int64_t{mu} * block.stride_a + std::int64_t{nu} * block.stride_b];
-    double sum = target;
-    for (; p < a_end; ++p) {
-      const Weight a = weights[p];
-      for (int q = b_first; q < b_end; ++q) {
-        sum += a.value * weights[q].value * member.integrals[a.monomial * member.b_count + weights[q].monomial];
-      }
+__device__ Member member_of(const PairTables& list, const Chunk& chunk, int index, const double* integrals) {
+  const Pair& pair = list.pairs[index];
+  const Group& group = list.groups[pair.group];
+  const Primitive a = list.primitives[pair.a];
+  const Primitive b = list.primitives[pair.b];
+  return {{a.first_function, b.first_function}, {a.functions, b.functions}, integrals + group.cartesian_of(index),
+          {a.by_function, b.by_function},       group.shells.b_count(),     index - chunk.first_pair};
+}
+
+/// Adds what one pair gives to the element of the functions mu and nu.
+__device__ __forceinline__ double add_member(const PairTables& list, const Member& member, int mu, int nu, double sum) {
+  const unsigned own[2] = {unsigned(mu - member.first[0]), unsigned(nu - member.first[1])};
+  if (own[0] >= unsigned(member.functions[0]) || own[1] >= unsigned(member.functions[1])) return sum;
+  const std::int32_t* const a_starts = list.starts + member.starts[0] + own[0];
+  const std::int32_t* const b_starts = list.starts + member.starts[1] + own[1];
+  const int a_end = __ldg(a_starts + 1);
+  const int b_first = __ldg(b_starts);
+  const int b_end = __ldg(b_starts + 1);
+#pragma unroll 1
+  for (int p = __ldg(a_starts); p < a_end; ++p) {
+    const Weight a = list.weights[p];
+#pragma unroll 1
+    for (int q = b_first; q < b_end; ++q) {
+      const Weight b = list.weights[q];
+      sum += a.value * b.value * member.integrals[a.monomial * member.b_count + b.monomial];
     }
+  }
+  return sum;
+}
+
+/// Each thread adds up whole elements, from at most a warp's number of pairs. Every warp sees all of them.
+__device__ void add_members(const PairTables& list, const Block& block, const Member* staged, int count, double* hab) {
+  const int lane = threadIdx.x % warp_size;
+  const int slow_side = block.stride_a == 1 ? 1 : 0;
+  const Member& own = staged[min(lane, count - 1)];
+  const auto span_of = [&](int side) {
+    const int first = -warp_max(-own.first[side]);
+    return int2{first, warp_max(own.first[side] + own.functions[side]) - first};
+  };
+  const int2 slow = span_of(slow_side);
+  const int2 fast = span_of(1 - slow_side);
+  const std::int64_t elements = std::int64_t{slow.y} * fast.y;
+  for (std::int64_t e = threadIdx.x; e - lane < elements; e += blockDim.x) {
+    const unsigned element = min(e, elements - 1);
+    const int row = slow.x + element / fast.y;
+    const int column = fast.x + element % fast.y;
+    const int mu = slow_side == 0 ? row : column;
+    const int nu = slow_side == 0 ? column : row;
+    const int first_row = __shfl_sync(whole_warp, row, 0);
+    const int last_row = __shfl_sync(whole_warp, row, warp_size - 1);
+    unsigned near = __ballot_sync(whole_warp, lane < count && own.first[slow_side] <= last_row &&
+                                                  first_row < own.first[slow_side] + own.functions[slow_side]);
+    if (near == 0 || e >= elements) continue;
+    double& target = hab[block.offset + std::int64_t{mu} * block.stride_a + std::int64_t{nu} * block.stride_b];
+    double sum = target;
+    for (; near != 0; near &= near - 1) sum = add_member(list, staged[__ffs(near) - 1], mu, nu, sum);
     target = sum;
   }
 }
 
-__device__ void add_block(const PairTables& list, const Chunk& chunk, std::size_t own, const std::int32_t* members,
-                          Results results, double* hab, Out<double> forces, Out<double> virials) {
-  __shared__ Member staged_by_warp[gather_threads / warp_size][warp_size];
-  Member* const staged = staged_by_warp[threadIdx.x / warp_size];
-  const int lane = threadIdx.x % warp_size;
-  const Block block = list.blocks[chunk.first_block + own];
-  const int gradient_values = forces.empty() ? 0 : (virials.empty() ? Hab::force_values : Hab::gradient_values);
-  double gradient = 0;
-  for (int first = 0; first < block.members; first += warp_size) {
-    const int count = min(warp_size, block.members - first);
-    if (lane < count) {
-      const int index = members[block.first_member + first + lane];
-      const Pair& pair = list.pairs[index];
-      const Group& group = list.groups[pair.group];
-      const Primitive a = list.primitives[pair.a];
-      const Primitive b = list.primitives[pair.b];
-      staged[lane] = {results.integrals + group.cartesian_of(index),
-                      list.starts + a.by_function,
-                      list.starts + b.by_function,
-                      block.offset + std::int64_t{a.first_function} * block.stride_a +
-                          std::int64_t{b.first_function} * block.stride_b,
-                      a.functions,
-                      b.functions,
-                      group.shells.b_count(),
-                      index - chunk.first_pair};
-    }
-    __syncwarp();
-    for (int i = 0; i < count; ++i) {
-      const Member member = staged[i];
-      if (lane < gradient_values)
-        gradient += results.gradients[std::size_t(member.index) * Hab::gradient_values + lane];
-      add_member(member, block, list.weights, hab);
-      __syncwarp();
-    }
-  }
-  if (lane < min(gradient_values, Hab::force_values)) {
-    forces[own * Hab::force_values + lane] = gradient;
-  } else if (lane < gradient_values) {
-    virials[own * Hab::virial_values + lane - Hab::force_values] = gradient;
-  }
-}
-
-/// A warp for each cluster of blocks adds its pairs one after another, so no sum depends on the timing.
-__global__ void __launch_bounds__(gather_threads)
+/// A block of threads for each cluster of the matrix's blocks adds its pairs in order, so no sum depends on the timing.
+__global__ void __launch_bounds__(gather_threads, resident_gathers)
     blocks_kernel(const __grid_constant__ PairTables list, const __grid_constant__ Chunk chunk,
                   const std::int32_t* members, Results results, double* hab, Out<double> forces, Out<double> virials) {
-  const std::size_t first = thread_index() / warp_size;
-  if (first >= std::size_t(chunk.blocks)) return;
-  const std::size_t end = first + list.blocks[chunk.first_block + first].cluster_size;
-  for (std::size_t own = first; own < end; ++own) add_block(list, chunk, own, members, results, hab, forces, virials);
+  __shared__ Member staged[warp_size];
+  const int thread = threadIdx.x;
+  const int gradient_values = forces.empty() ? 0 : (virials.empty() ? Hab::force_values : Hab::gradient_values);
+  const std::size_t end = blockIdx.x + list.blocks[chunk.first_block + blockIdx.x].cluster_size;
+  for (std::size_t own = blockIdx.x; own < end; ++own) {
+    const Block block = list.blocks[chunk.first_block + own];
+    double gradient = 0;
+    for (int first = 0; first < block.members; first += warp_size) {
+      const int count = min(warp_size, block.members - first);
+      __syncthreads();
+      if (thread < count) {
+        staged[thread] = member_of(list, chunk, members[block.first_member + first + thread], results.integrals);
+      }
+      __syncthreads();
+      for (int i = 0; i < count && thread < gradient_values; ++i) {
+        gradient += results.gradients[std::size_t(staged[i].index) * Hab::gradient_values + thread];
+      }
+      add_members(list, block, staged, count, hab);
+    }
+    if (thread < min(gradient_values, Hab::force_values)) {
+      forces[own * Hab::force_values + thread] = gradient;
+    } else if (thread < gradient_values) {
+      virials[own * Hab::virial_values + thread - Hab::force_values] = gradient;
+    }
+  }
 }
 
 }  // namespace
@@ -237,9 +253,9 @@ void Hab::cuda(Stream stream, const Params& params, In<Primitive> primitives, In
     allow_shared_memory(kernel, launch.shared_bytes);
     kernel<<<launch.blocks, launch.threads, launch.shared_bytes, stream>>>(job);
   });
-  const unsigned grid = blocks_for(std::size_t(params.chunk.blocks) * warp_size, gather_threads);
-  blocks_kernel<<<grid, gather_threads, 0, stream>>>(list, params.chunk, members.data, results, hab.data, block_forces,
-                                                     block_virials);
+  if (params.chunk.blocks == 0) return;
+  blocks_kernel<<<params.chunk.blocks, gather_threads, 0, stream>>>(list, params.chunk, members.data, results, hab.data,
+                                                                    block_forces, block_virials);
 }
 
 }  // namespace ewald::grid

@@ -14,8 +14,10 @@ namespace ewald::grid {
 namespace op = thread_ops;
 #include "codelets/grid/product_math.inc"
 
-inline constexpr int team_sizes[tier_count] = {8, warp_size, 512};
-EWALD_HOST_DEVICE constexpr int block_threads_for(int team_size) { return team_size > 128 ? team_size : 128; }
+/// Most of a small pair's work is the same for every thread of its team, so small teams repeat less of it.
+inline constexpr int team_sizes[tier_count] = {2, 16, 512};
+inline constexpr int teams_per_block[tier_count] = {16, 4, 1};  // As shared memory allows at the highest degrees.
+EWALD_HOST_DEVICE constexpr int most_block_threads(int team_size) { return team_size > 128 ? team_size : 128; }
 
 /// How the pairs of one tier are launched.
 struct TeamLaunch {
@@ -28,7 +30,7 @@ struct TeamLaunch {
   TeamLaunch(const Chunk& chunk, int index, int table_degree, int added_degree, double* scratch)
       : tier(chunk.tiers[index]), densities(scratch) {
     const bool wide = index == tier_count - 1;
-    const int teams = block_threads_for(team_sizes[index]) / team_sizes[index];
+    const int teams = teams_per_block[index];
     const int degree = tier.degree + table_degree;
     shared_values = workspace_size(tier.power_pairs, degree, tier.degree + added_degree) +
                     (wide ? tier.power_pairs * (degree + 1) + triangle_count(degree) : tier.cartesians);
@@ -51,7 +53,7 @@ class PairTeam {
  public:
   /// The pairs of a launch that fall to this thread's team.
   static __device__ int first_of(const TeamLaunch& launch) { return launch.tier.first_pair + thread_index() / kSize; }
-  static __device__ int stride() { return gridDim.x * (block_threads_for(kSize) / kSize); }
+  static __device__ int stride() { return gridDim.x * (blockDim.x / kSize); }
 
   __device__ PairTeam(const PairTables& list, const TeamLaunch& launch, int index, int table_degree, int added_degree,
                       double* shared)

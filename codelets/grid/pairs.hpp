@@ -78,7 +78,7 @@ struct Group {
   }
 };
 
-/// A GPU gives a pair 8 threads, a warp or a block, by the tier of its degree.
+/// A GPU gives a pair 2 threads, 16 or a block, by the tier of its degree.
 inline constexpr int tier_count = 3;
 constexpr int tier_of(int degree) { return degree <= 2 ? 0 : (degree <= 6 ? 1 : 2); }
 

@@ -11,30 +11,44 @@
 namespace ewald::grid {
 namespace {
 
-bool has_work(const LevelPlan& level) { return level.work.tasks > 0; }
+/// Pads each level's potential when it is first asked for, so that a GPU's first tasks do not wait for the submission
+/// of all copies.
+class PaddedPotentials {
+ public:
+  PaddedPotentials(Item& item, const Plan& plan, std::span<const Source> potentials)
+      : item_(item), plan_(plan), potentials_(potentials), padded_(plan.levels.size()) {}
+
+  const Buffer<double>& of(std::size_t level) {
+    const Lattice& lattice = plan_.levels[level].lattice;
+    if (padded_[level].empty() && plan_.levels[level].work.tasks > 0 && lattice.size() > 0) {
+      item_.set_priority(5);
+      const Buffer<const double> potential = potentials_[level].read(item_, {0, lattice.size()}, "potential");
+      padded_[level] = item_.engine().temporary<double>(Pad::padded_size(lattice), "padded_potential");
+      item_.submit<Pad>(lattice, potential, padded_[level]);
+    }
+    return padded_[level];
+  }
+
+ private:
+  Item& item_;
+  const Plan& plan_;
+  std::span<const Source> potentials_;
+  std::vector<Buffer<double>> padded_;
+};
 
 /// The coarse levels come last and are small, so going backwards gives a GPU work while the finest still travels.
-std::vector<Buffer<double>> submit_padding(Item& item, const Plan& plan, std::span<const Source> potentials) {
-  std::vector<Buffer<double>> padded(plan.levels.size());
-  for (std::size_t level = plan.levels.size(); level-- > 0;) {
-    const Lattice& lattice = plan.levels[level].lattice;
-    if (!has_work(plan.levels[level]) || lattice.size() == 0) continue;
-    padded[level] = item.engine().temporary<double>(Pad::padded_size(lattice), "padded_potential");
-    item.submit<Pad>(lattice, potentials[level].read(item, {0, lattice.size()}, "potential"), padded[level]);
-  }
-  return padded;
-}
-
-void submit_moments(Item& item, const Plan& plan, const ChunkPlan& chunk, int added_degree,
-                    std::span<const Buffer<double>> padded, std::span<const Buffer<double>> moments,
+void submit_moments(Item& item, const Plan& plan, const ChunkPlan& chunk, int added_degree, int priority,
+                    PaddedPotentials& padded, std::span<const Buffer<double>> moments,
                     const Buffer<std::uint32_t>& tickets) {
   for (std::size_t level = plan.levels.size(); level-- > 0;) {
+    const Lattice& lattice = plan.levels[level].lattice;
+    const Buffer<double>& potential = padded.of(level);
     const Piece& piece = chunk.pieces[level];
     if (piece.count == 0) continue;
-    item.submit<Integrate>(
-        {plan.levels[level].lattice, piece.first, piece.count, added_degree, piece.variety, piece.work},
-        plan.order.buffer, plan.footprints.buffer, plan.shapes.buffer, plan.groups.buffer, padded[level],
-        moments[level], tickets);
+    item.set_priority(priority);
+    item.submit<Integrate>({lattice, piece.first, piece.count, added_degree, piece.variety, piece.work},
+                           plan.order.buffer, plan.footprints.buffer, plan.shapes.buffer, plan.groups.buffer, potential,
+                           moments[level], tickets);
   }
 }
 
@@ -48,8 +62,8 @@ Future<Derivatives> submit_integration(Item& item, const Plan& plan, const Integ
                      options.virial ? 2 : (options.forces ? 1 : 0),
                      plan.transform_size};
   item.split(plan.cost(params.added_degree()), plan.chunks.size());  // The plan has the grain; this picks the workers.
-  item.set_priority(5);
-  const std::vector<Buffer<double>> padded = submit_padding(item, plan, potentials);
+  PaddedPotentials padded(item, plan, potentials);
+  if (!plan.levels.empty()) padded.of(plan.levels.size() - 1);  // It travels while the buffers below are made.
 
   std::size_t scratch_size = 0;
   for (const ChunkPlan& chunk : plan.chunks) {
@@ -65,8 +79,8 @@ Future<Derivatives> submit_integration(Item& item, const Plan& plan, const Integ
   for (std::size_t i = 0; i < plan.chunks.size(); ++i) {
     // Ending one chunk before the next begins sends its part of hab home early.
     const ChunkPlan& chunk = plan.chunks[i];
-    item.set_priority(3 - static_cast<int>(8 * i / plan.chunks.size()));
-    submit_moments(item, plan, chunk, params.added_degree(), padded, passes.buffers[i], tickets);
+    const int priority = 3 - static_cast<int>(8 * i / plan.chunks.size());
+    submit_moments(item, plan, chunk, params.added_degree(), priority, padded, passes.buffers[i], tickets);
     const std::size_t blocks = chunk.chunk.blocks;
     const bool with_forces = params.derivatives > 0;
     block_forces.push_back(engine.temporary<double>(with_forces ? blocks * Hab::force_values : 0, "block_forces"));

@@ -91,6 +91,19 @@ void check_steps(const Level& level, std::size_t index, bool orthorhombic) {
   }
 }
 
+/// The sphere's own table is the last in `tables`.
+void append_packed(const Footprint& sphere, std::vector<std::int32_t>& tables) {
+  if (!sphere.is_packed()) return;
+  tables.resize(tables.size() + std::size_t(sphere.packed_planes().size()) * sphere.row_size());
+  for (int z = sphere.box(2).lo; z <= sphere.box(2).hi; ++z) {
+    const std::int32_t* const reach = &tables[sphere.shape_index(sphere.box(0).lo, z)];
+    for (int layer = 0; layer < packed_layers; ++layer) {
+      std::int32_t* const packed = &tables[sphere.packed_index(sphere.box(0).lo, z - layer * layer_planes)];
+      for (int x = 0; x < sphere.box(0).size(); ++x) packed[x] |= reach[x] << 8 * layer;
+    }
+  }
+}
+
 }  // namespace
 
 Placement::Placement(const Level& level, std::size_t index, bool orthorhombic, std::size_t tasks)
@@ -131,8 +144,7 @@ Placement::Placement(const Level& level, std::size_t index, bool orthorhombic, s
   }
 }
 
-int Placement::locate(Location& location, double radius, int mask, std::size_t task,
-                      std::vector<std::int32_t>& shapes) {
+int Placement::locate(Location& location, double radius, int mask, std::size_t task, ShapeTables& shapes) {
   if (radius > largest_radius_) {
     refuse("tasks/radius[{}] is {}, but the limit on level {} is {:.6g} ({} steps)", task, radius, index_,
            largest_radius_, max_extent - 3);
@@ -176,8 +188,7 @@ void Placement::complete(Shape& shape, double radius_squared) {
   for (int d = 0; d < 3; ++d) bins_.extent[d] = std::max<int>(bins_.extent[d], shape.extent[d]);
 }
 
-inline void Placement::fit_stepped(Location& location, double radius, std::size_t task,
-                                   std::vector<std::int32_t>& shapes) {
+inline void Placement::fit_stepped(Location& location, double radius, std::size_t task, ShapeTables& shapes) {
   const int steps = location.radius_steps = std::max(1, -floor_of(-radius / smallest_step_));
   if (steps >= std::ssize(shapes_)) shapes_.resize(steps + 1);
   if (shapes_[steps].start < 0) shapes_[steps] = stepped_sphere(smallest_step_ * steps, shapes);
@@ -192,22 +203,23 @@ inline void Placement::fit_stepped(Location& location, double radius, std::size_
   }
 }
 
-Placement::Shape Placement::stepped_sphere(double radius, std::vector<std::int32_t>& shapes) {
+Placement::Shape Placement::stepped_sphere(double radius, ShapeTables& shapes) {
   const auto steps_within = [&](double length, int d) { return floor_of(1e-8 + length * level_.dh_inv[d][d]); };
   const auto left_after = [&](double square, int steps, int d) {
     return square - (steps * level_.dh[d][d]) * (steps * level_.dh[d][d]);
   };
-  Shape shape{static_cast<std::int32_t>(shapes.size())};
+  Shape shape{static_cast<std::int32_t>(shapes.values.size())};
   for (int d = 0; d < 3; ++d) shape.extent[d] = static_cast<std::int16_t>(steps_within(radius, d));
   const int half = shape.extent[0] + 1 + shape_margin;
-  const std::size_t size = shapes.size() + std::size_t{2} * half * (shape.extent[2] + 1);
-  if (size > most_shape_values) {
+  const std::size_t size = std::size_t{2} * half * (shape.extent[2] + 1);
+  shapes.columns += size;
+  if (shapes.columns > most_shape_values) {
     refuse("tasks/radius: up to level {}, the spheres of different radii have more than {} columns, which is the limit",
            index_, most_shape_values);
   }
-  shapes.resize(size);
+  shapes.values.resize(shape.start + size);
   for (int e2 = 0; e2 <= shape.extent[2]; ++e2) {
-    std::int32_t* const beyond = shapes.data() + shape.start + (2 * e2 + 1) * half;  // The entry of step 1.
+    std::int32_t* const beyond = shapes.values.data() + shape.start + (2 * e2 + 1) * half;  // The entry of step 1.
     const double in_plane = left_after(radius * radius, e2, 2);
     const int rows = steps_within(std::sqrt(std::max(0.0, in_plane)), 1) + 1;
     // Rows shorten away from the centre, so the last one that holds a column is that column's reach.
@@ -216,6 +228,7 @@ Placement::Shape Placement::stepped_sphere(double radius, std::vector<std::int32
       for (; e0 <= last; ++e0) beyond[e0] = beyond[-1 - e0] = e1 + 1;
     }
   }
+  append_packed({.shape = shape.start, .extent = {shape.extent[0], shape.extent[1], shape.extent[2]}}, shapes.values);
   complete(shape, radius * radius * 1.003);  // dh_inv may be that far from the inverse.
   return shape;
 }

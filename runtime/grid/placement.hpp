@@ -17,6 +17,12 @@ struct Location {
   std::int32_t radius_steps;  // Of a stepped sphere.
 };
 
+/// The tables of the stepped spheres on all levels.
+struct ShapeTables {
+  std::vector<std::int32_t> values;
+  std::size_t columns = 0;  // The values without those of packed tables.
+};
+
 class Placement {
  public:
   /// Checks the level, and throws InputError. `tasks` bounds the number of bins.
@@ -34,7 +40,7 @@ class Placement {
   std::size_t key_count() const { return std::size_t{8} * bins_.count[0] * bins_.count[1] * bins_.count[2]; }
   /// Turns `centre` from bohr into steps, sets the cell and returns the key. May add a table to `shapes`.
   /// Throws InputError if the task does not fit the level.
-  int locate(Location& location, double radius, int mask, std::size_t task, std::vector<std::int32_t>& shapes);
+  int locate(Location& location, double radius, int mask, std::size_t task, ShapeTables& shapes);
   /// Leaves the members that link it to its pair to the caller.
   /// It writes member by member, since a copy of a fresh struct would wait for the stores that made it.
   void place(const Location& location, double exponent, double radius, int mask, Footprint& footprint) {
@@ -69,11 +75,11 @@ class Placement {
   };
 
   bool is_stepped(int mask) const { return orthorhombic_ && mask == 0; }
-  Shape stepped_sphere(double radius, std::vector<std::int32_t>& shapes);
+  Shape stepped_sphere(double radius, ShapeTables& shapes);
   const Shape& true_sphere(const Location& location, double exponent, double radius);
   /// Sets its radius and bound, and lets the bins cover it.
   void complete(Shape& shape, double radius_squared);
-  void fit_stepped(Location& location, double radius, std::size_t task, std::vector<std::int32_t>& shapes);
+  void fit_stepped(Location& location, double radius, std::size_t task, ShapeTables& shapes);
 
   Level level_;
   std::size_t index_;

@@ -12,6 +12,10 @@ namespace ewald::grid {
 namespace {
 
 constexpr std::size_t lookahead = 16;  // In tasks.
+/// A task is large, middling or small by its points, as a share of its level's mean.
+constexpr int size_classes = 3;
+constexpr double least_large = 1;
+constexpr double least_middling = 0.4;
 
 struct SortLevel {
   static constexpr char name[] = "grid.sort_level";
@@ -176,7 +180,7 @@ class Planner {
     std::vector<std::int32_t> indices;
     Array<Pair> pairs;
     Array<Footprint> footprints;
-    std::vector<std::uint16_t> piece_of_footprint;
+    std::vector<std::uint16_t> rank_of_footprint;  // By piece, then by size class.
     std::vector<std::int32_t> block_of_pair;
   };
   /// A range's own sums, so that cores share no cache lines.
@@ -222,13 +226,13 @@ class Planner {
     for (const Tally& tally : tallies) book(tally);
     plan_.pairs = table_of(sorted.pairs, "task list");
     plan_.footprints = table_of(sorted.footprints, "task list");
-    plan_.shapes = copy_of(survey_.shapes, "task list");
-    order_footprints(sorted.piece_of_footprint);
+    plan_.shapes = copy_of(survey_.shapes.values, "task list");
+    order_footprints(sorted.rank_of_footprint);
     list_members(sorted.block_of_pair);
   }
 
   Tally sort_range(Range tasks, Sorted& sorted) {
-    auto& [indices, pairs, footprints, piece_of_footprint, block_of_pair] = sorted;
+    auto& [indices, pairs, footprints, rank_of_footprint, block_of_pair] = sorted;
     const Tasks& list = problem_.tasks;
     std::vector<std::int32_t> next_pair = next_pair_;
     Tally tally{std::vector<Piece>(plan_.chunks.size() * levels_)};
@@ -256,12 +260,21 @@ class Planner {
       footprint.pair = pair;
       footprint.degree = static_cast<std::uint8_t>(survey_.shells[shells].degree());
       const std::size_t piece = home.chunk * levels_ + level;
-      piece_of_footprint[index] = static_cast<std::uint16_t>(piece);
-      add_work(footprint, placement.points(list.radius[task], footprint.mask), plan_.levels[level],
-               tally.pieces[piece]);
+      const double points = placement.points(list.radius[task], footprint.mask);
+      rank_of_footprint[index] = static_cast<std::uint16_t>(piece * size_classes + size_class(points, level));
+      add_work(footprint, points, plan_.levels[level], tally.pieces[piece]);
       ++tally.counts[footprint.rule == Rule::stepped ? 0 : 1][footprint.degree];
     }
     return tally;
+  }
+
+  /// A GPU integrates a piece's large tasks first, so that its warps end together. A core gains more from neighbours.
+  int size_class(double points, int level) const {
+    if (!has_gpus_) return 0;
+    const Work& work = survey_.level_work[level];
+    const double of_mean = points * work.tasks / work.points;
+    if (of_mean > least_large) return 0;
+    return of_mean > least_middling ? 1 : 2;
   }
 
   static void add_work(const Footprint& footprint, double points, LevelPlan& level, Piece& piece) {
@@ -284,17 +297,15 @@ class Planner {
     }
   }
 
-  void order_footprints(const std::vector<std::uint16_t>& piece_of_footprint) {
-    std::vector<std::int32_t> next;
-    std::int32_t first = 0;
-    for (ChunkPlan& chunk : plan_.chunks) {
-      for (Piece& piece : chunk.pieces) {
-        piece.first = std::exchange(first, first + piece.count);
-        next.push_back(piece.first);
-      }
+  void order_footprints(const std::vector<std::uint16_t>& rank_of_footprint) {
+    std::vector<std::int32_t> next(plan_.chunks.size() * levels_ * size_classes);
+    for (const std::uint16_t rank : rank_of_footprint) ++next[rank];
+    counts_to_starts(next);
+    for (std::size_t i = 0; i < plan_.chunks.size() * levels_; ++i) {
+      plan_.chunks[i / levels_].pieces[i % levels_].first = next[i * size_classes];
     }
     const Array<std::int32_t> order = engine_.array<std::int32_t>(survey_.pairs);
-    for (std::size_t i = 0; i < order.size(); ++i) order[next[piece_of_footprint[i]]++] = static_cast<std::int32_t>(i);
+    for (std::size_t i = 0; i < order.size(); ++i) order[next[rank_of_footprint[i]]++] = static_cast<std::int32_t>(i);
     plan_.order = table_of(order, "task list");
   }
 
@@ -361,6 +372,7 @@ class Planner {
   Plan& plan_;
   Survey& survey_;
   std::size_t levels_;
+  bool has_gpus_ = engine_.workers().cuda > 0;
   Array<Block> blocks_;
   std::vector<Home> homes_;  // Of the problem's blocks.
   std::vector<std::int32_t> next_pair_;

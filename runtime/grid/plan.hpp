@@ -81,7 +81,7 @@ struct Plan {
 
   Table<Footprint> footprints;  // By level and place.
   Table<std::int32_t> bin_starts;
-  Table<std::int32_t> order;  // Footprints by chunk, level and place.
+  Table<std::int32_t> order;  // Footprints by chunk, level, size class (with GPUs) and place.
   Table<std::int32_t> shapes;
 };
 

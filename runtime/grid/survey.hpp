@@ -43,7 +43,7 @@ struct Survey {
   BasisTables basis;
   std::vector<Shells> shells;  // Every combination of two sets, by rising degree.
   std::vector<Placement> placements;
-  std::vector<std::int32_t> shapes;      // The tables of the stepped spheres.
+  ShapeTables shapes;
   std::vector<std::int32_t> first_keys;  // Of each level, and the end.
   std::vector<Work> level_work;
   Array<Task> tasks;  // From the pool, to spare the page faults of each new list.

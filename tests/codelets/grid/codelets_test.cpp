@@ -327,6 +327,40 @@ TEST_P(GridCodelets, PointsOnASphereFallOnTheSameSideForEveryBackEnd) {
   EXPECT_LE(std::ranges::count(covered, true), 515);
 }
 
+/// A flat Gaussian counts how often its stepped sphere covers each point.
+TEST_P(GridCodelets, SpheresKeepTheirPointsOnBothSidesOfTheLimitOfPackedTables) {
+  for (const int steps : {max_packed_extent, max_packed_extent + 1}) {
+    Sample sample = make_sample({.tasks = 1, .lmax = 0});
+    sample.level = {0};
+    sample.levels[0].dh = {{{1, 0, 0}, {0, 0.125, 0}, {0, 0, 1}}};
+    sample.levels[0].dh_inv = {{{1, 0, 0}, {0, 8, 0}, {0, 0, 1}}};
+    sample.radius = {0.125 * steps};
+    Fixture f(sample);
+    ASSERT_EQ(f.plan.levels[0].variety.packed, steps == max_packed_extent);
+    f.plan.footprints.values[0].exponent = 0;
+    Values expected(sample.levels[0].size());
+    for (const reference::GridPoint& point : f.tasks[0].points()) ++expected[point.offset];
+    EXPECT_TRUE(collocate(f, 0, 0, {{1.0}}, 100) == expected) << steps;
+  }
+}
+
+TEST(GridTurns, DealEveryNumberOnce) {
+  for (const int shift : {0, 1, 2, 6}) {
+    std::vector<int> dealt;
+    for (int own = 0; own < 1 << shift; ++own) {
+      const Turn turn{own, shift};
+      for (int round = turn.round_from(37); round < turn.round_from(1001); ++round) {
+        dealt.push_back(turn.in_round(round));
+        EXPECT_EQ(dealt.back() % (1 << shift), own);
+      }
+    }
+    std::ranges::sort(dealt);
+    std::vector<int> expected(1001 - 37);
+    std::iota(expected.begin(), expected.end(), 37);
+    EXPECT_EQ(dealt, expected);
+  }
+}
+
 TEST(IntegrateCost, FavoursACoreForOneTaskAndAGpuForMany) {
   const auto cost_of = [](double tasks) {
     return Integrate::cost({.variety = {.degree = 10}, .work = Work{1, 1e4, 1e5} * tasks});
