@@ -29,7 +29,9 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
     const auto text = [](std::string& target, const char* name) { return po::value(&target)->value_name(name); };
     auto add = program.options.add_options();
     add("cell", text(cell, "a,b,c,al,be,ga"), "default: the median of the input's crystals");
-    add("space-group", text(space_group, "NAME"), "default: the input's");
+    add("space-group", text(space_group, "NAME"), "or auto, to find it from the intensities; default: the input's");
+    add("small-molecule", po::bool_switch(&is_small_molecule), "auto may also find mirrors and glides");
+    add("d-min", text(d_min, "D|auto"), "limit the merged data to D Å, or to where CC1/2 falls to 0.3");
     add("no-flux", po::bool_switch(&no_flux), "do not divide by each frame's flux");
     add("no-scale", po::bool_switch(&no_scale), "no scales, B factors, absorption or post-refinement");
     add("no-post-refine", po::bool_switch(&no_post_refine), "stills: keep the partialities as they are");
@@ -46,6 +48,7 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
     add("mtz", text(mtz, "FILE"), "write the merged intensities as MTZ");
     add("unmerged-mtz", text(unmerged, "FILE"), "write the scaled observations as MTZ");
     add("csv", text(csv, "FILE"), "write the merged intensities as CSV");
+    add("summary", text(summary, "FILE"), "write the symmetry, the resolution and the statistics as JSON");
     add("html", text(html, "FILE"), "write the table with charts as a report");
     add("statistics", text(statistics, "FILE"), "write the table as CSV");
     add("scales", text(scales, "FILE"), "write each crystal's flux, scale and B factor as CSV");
@@ -55,7 +58,13 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
   workflow::MergingSettings settings() const {
     workflow::MergingSettings own{.space_group = std::string(trimmed(space_group)),
                                   .pools_wavelengths = pools_wavelengths,
-                                  .refuses_false_symmetry = !no_check_symmetry};
+                                  .refuses_false_symmetry = !no_check_symmetry,
+                                  .is_small_molecule = is_small_molecule,
+                                  .cuts_at_cc_half = folded(trimmed(d_min)) == "auto"};
+    if (!d_min.empty() && !own.cuts_at_cc_half) {
+      own.d_min = parse_real(trimmed(d_min));
+      if (!own.d_min) throw InputError(fmt::format("--d-min is '{}', but must be a resolution in Å, or auto", d_min));
+    }
     if (!cell.empty()) own.cell = cli::parse_cell(cell);
     own.scaling.normalize_flux = !no_flux;
     own.scaling.scale = !no_scale;
@@ -78,7 +87,7 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
       own.shells = static_cast<int>(numbers[0]);
     else
       throw InputError(fmt::format("--shells is '{}', but must be a count from 1 to 1000, or the edges", shells));
-    if (!reference.empty()) workflow::read_reference(reference, own.scaling);
+    if (!reference.empty()) workflow::read_reference(reference, own);
     return own;
   }
 
@@ -89,15 +98,18 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
       case Setting::post_refine: return "--no-post-refine";
       case Setting::corrects_absorption: return "--no-absorption";
       case Setting::pools_wavelengths: return "--pool-wavelengths";
+      case Setting::d_min: return "--d-min";
+      case Setting::is_small_molecule: return "--small-molecule";
       case Setting::reference: break;
     }
     return reference.empty() ? "--reference" : "--reference " + reference;
   }
 
-  std::string cell, space_group, reference, shells = "10", min_partiality;
-  std::string mtz, unmerged, csv, statistics, scales, html;
+  std::string cell, space_group, reference, shells = "10", min_partiality, d_min;
+  std::string mtz, unmerged, csv, statistics, scales, html, summary;
   bool no_flux = false, no_scale = false, no_post_refine = false, no_absorption = false, no_reject = false,
-       anomalous = false, pools_wavelengths = false, is_consistent = false, no_check_symmetry = false;
+       anomalous = false, pools_wavelengths = false, is_consistent = false, no_check_symmetry = false,
+       is_small_molecule = false;
 };
 
 std::string title_of(const Merged& merged, std::size_t set) {
@@ -134,6 +146,7 @@ void account(cli::Run& run, const Merged& merged) {
   tell("observations", total, "");
   tell("merged", sum_of(&MergeResult::merged), "");
   tell("unique", unique, "");
+  tell("beyond_limit", merged.reflections_beyond_limit, "more lie beyond the resolution limit");
   tell("data_sets", merged.sets.size(), "");
   tell("rejected", sum_of(&MergeResult::rejected), "rejected as outliers");
   tell("faulty_frames", sum([](const io::MergedSet& set) { return set.result.faulty_frames.size(); }), "");
@@ -152,12 +165,28 @@ void account(cli::Run& run, const Merged& merged) {
   tell("stray_crystals", merged.crystals_of_other_lattices, "crystals left out, since they have another lattice");
   tell("silent_crystals", sum_of(&MergeResult::silent_crystals), "crystals left out, since they have no signal");
   tell("undecided_crystals", sum_of(&MergeResult::undecided_crystals),
-       "crystals left out, since the reference does not tell their indexing");
+       "crystals left out, since their indexing cannot be told");
   tell("other_settings", merged.crystals_in_other_settings, "crystals reindexed from another setting of the lattice");
   tell("reindexed", sum_of(&MergeResult::reindexed_crystals), "crystals reindexed");
-  if (!merged.settings.reference.empty() &&
+  if (!merged.free_flags.empty()) run.say("The free-R flags are the reference's");
+  if (!merged.settings.reference.empty() && merged.free_flags.empty() && !merged.symmetry &&
       sum([](const io::MergedSet& set) { return set.result.used_reference ? 1 : 0; }) == 0)
     run.say("There is no indexing to choose, so the reference is not used");
+}
+
+void print_symmetry(cli::Run& run, const Merged& merged) {
+  const bragg::LaueChoice& laue = merged.symmetry->laue;
+  run.say(fmt::format("Rotations of the lattice {}, and the correlation under each:", laue.lattice));
+  for (const auto& [name, order, agreement, is_in_group] : laue.rotations) {
+    const std::string score = std::isinf(agreement.error)
+                                  ? "too few pairs"
+                                  : fmt::format("{:5.2f} ± {:.2f}", agreement.correlation, agreement.error);
+    run.say(fmt::format("  {:12} order {}  {:13}  {}", name, order, score, is_in_group ? "yes" : "no"));
+  }
+  const auto [a, b, c, alpha, beta, gamma] = merged.settings.cell;
+  run.say(fmt::format("Laue group {}, space group {}, cell {:.3f} {:.3f} {:.3f} {:.2f} {:.2f} {:.2f}",
+                      bragg::laue_symbol(merged.settings.space_group), merged.settings.space_group.name(), a, b, c,
+                      alpha, beta, gamma));
 }
 
 void print_statistics(cli::Run& run, const Merged& merged) {
@@ -166,7 +195,14 @@ void print_statistics(cli::Run& run, const Merged& merged) {
     if (merged.sets.size() > 1) std::cout << title_of(merged, i) << '\n' << std::flush;
     run.say(fmt::format("Error model: SdFac = {:.2f}, SdAdd = {:.3f}", set.result.error_a, set.result.error_c));
     std::cout << io::format_statistics_table(set.shells) << std::flush;
+    const auto [cc_anom, isa, wilson_b, mean_l] = merged.intensity_statistics[i];
+    const auto text = [](double figure, int digits) {
+      return std::isnan(figure) ? "unknown" : fmt::format("{:.{}f}", figure, digits);
+    };
+    run.say(fmt::format("ISa {}, Wilson B {}, mean |L| {}{}", text(isa, 1), text(wilson_b, 1), text(mean_l, 3),
+                        merged.settings.anomalous ? ", CCanom " + text(cc_anom, 3) : ""));
   }
+  if (merged.cc_half_limit) run.say(fmt::format("CC1/2 falls to 0.3 at {:.2f} Å", *merged.cc_half_limit));
 }
 
 void write_report(std::ostream& out, const Merged& merged) {
@@ -196,6 +232,7 @@ int run_merge(cli::Run& run, const Options& options) {
   declare(options.statistics, FileKind::shells_csv,
           [&](std::ostream& out) { io::write_statistics_csv(out, merged.sets); });
   declare(options.scales, FileKind::scales_csv, [&](std::ostream& out) { io::write_scales_csv(out, merged.sets); });
+  declare(options.summary, FileKind::summary, [&](std::ostream& out) { workflow::write_summary(out, merged); });
   declare(options.html, FileKind::report, [&](std::ostream& out) { write_report(out, merged); });
 
   workflow::MergingSettings settings = options.settings();
@@ -215,6 +252,7 @@ int run_merge(cli::Run& run, const Options& options) {
     throw InputError(fmt::format("{} ({})", error.what(), options.flag_of(error.setting)));
   }
   for (const std::function<void()>& write : writers) write();
+  if (merged.symmetry) print_symmetry(run, merged);
   account(run, merged);
   print_statistics(run, merged);
   return run.conclude(merged.verdict);

@@ -14,10 +14,12 @@ ewald_library(ewald_bragg
 
           integrate/mosaicity.cpp integrate/overlaps.cpp integrate/sweep.cpp integrate/sweep_prediction.cpp
 
-          scale/dark_frames.cpp
+          scale/amplitudes.cpp scale/dark_frames.cpp scale/intensity_statistics.cpp
           scale/error_model.cpp scale/faulty_frames.cpp scale/fit_deficit.cpp scale/flux.cpp scale/merge.cpp
           scale/merging_statistics.cpp scale/residuals.cpp scale/sorted_terms.cpp scale/still_model.cpp
           scale/sweep_fit.cpp scale/sweep_model.cpp scale/unique_reflections.cpp
 
-          symmetry/ambiguity.cpp symmetry/bravais.cpp symmetry/equivalents.cpp symmetry/operation_scores.cpp symmetry/settings.cpp
+          symmetry/absences.cpp symmetry/ambiguity.cpp symmetry/bravais.cpp symmetry/crystal_sorting.cpp
+          symmetry/equivalents.cpp symmetry/free_flags.cpp symmetry/laue_group.cpp symmetry/operation_scores.cpp
+          symmetry/settings.cpp
   PUBLIC ewald_bragg_codelets ewald_engine ewald_model PRIVATE Eigen3::Eigen fmt::fmt)

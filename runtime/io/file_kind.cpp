@@ -76,6 +76,7 @@ constexpr std::pair<std::string_view, FileKind> text_starts[] = {
     {R"({"version":1,"cores":)", node},
     {R"({"version":1,"frames":)", summary},
     {R"({"version":1,"bravais":)", summary},
+    {R"({"version":1,"laue_group":)", summary},
     {"digraphewald{", graph},
     {"ewald-grid-dump", grid_dump},
     {"{HEADER_BYTES=", frames},

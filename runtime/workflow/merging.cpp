@@ -6,7 +6,9 @@
 #include <cmath>
 #include <utility>
 
+#include "runtime/bragg/symmetry/settings.hpp"
 #include "runtime/io/reflections/structure_factor_file.hpp"
+#include "runtime/io/text/spelling.hpp"
 #include "runtime/model/median.hpp"
 #include "runtime/workflow/merging/steps.hpp"
 #include "runtime/workflow/merging/verdict.hpp"
@@ -16,6 +18,8 @@ namespace {
 
 using model::ReflectionTable;
 using Setting = MergingSettingError::Setting;
+
+bool finds_symmetry(const MergingSettings& settings) { return folded(settings.space_group) == "auto"; }
 
 /// Calls take(array) for each column.
 void for_each_column(ReflectionTable& table, const auto& take) {
@@ -46,6 +50,11 @@ void check(io::Observations& observations, const MergingSettings& settings) {
   if (entries != table.crystals.size())
     throw InputError("the sources and the table do not agree on the number of entries");
 
+  if (settings.d_min && !(*settings.d_min > 0))
+    throw MergingSettingError(Setting::d_min, "the resolution limit must be positive");
+  if (settings.is_small_molecule && !finds_symmetry(settings))
+    throw MergingSettingError(Setting::is_small_molecule,
+                              "only the space group \"auto\" asks what kind of molecule it is");
   if (!table.phi.empty() && !settings.scaling.post_refine)
     throw MergingSettingError(Setting::post_refine, "only stills are post-refined, and these are sweeps");
   if (table.phi.empty() && !settings.scaling.corrects_absorption)
@@ -167,8 +176,7 @@ std::vector<io::MergedSet> split_into_sets(Engine& engine, const io::Observation
 
 /// The largest set goes first, and gives the others their indexing and their scale.
 void merge_sets(Engine& engine, const std::string& name, bool refuses_false_symmetry, Merged& merged) {
-  io::MergedSet& standard =
-      *std::ranges::max_element(merged.sets, {}, [](const auto& set) { return set.table.hkl.size(); });
+  io::MergedSet& standard = largest_of(merged.sets);
   bragg::MergeSettings settings = merged.settings;
   const auto merge_set = [&](io::MergedSet& set) {
     const std::string which = merged.sets.size() > 1 ? fmt::format("at {:.5f} Å: ", set.wavelength) : "";
@@ -202,10 +210,98 @@ void merge_sets(Engine& engine, const std::string& name, bool refuses_false_symm
   }
 }
 
+std::string name_of(const io::Observations& observations) {
+  return observations.sources[0].name + (observations.sources.size() > 1 ? " and others" : "");
+}
+
+/// Screw axes and glide planes show best in merged data, so a setting that they ask for takes a second merge.
+void merge_in_found_symmetry(Engine& engine, io::Observations& observations, std::span<const Member> members,
+                             const MergingSettings& settings, Merged& merged) {
+  FoundSymmetry found{.laue = bragg::find_laue_group(rows_of(engine, observations.table, members), merged.settings.cell,
+                                                     settings.scaling.is_consistently_indexed)};
+  merged.settings.may_change_rlp = false;
+  const auto change_to = [&](const Reindexed& setting) {
+    const std::vector<std::optional<Mat3>> changes(members.size(), setting.change);
+    reindex(engine, {setting.cell, setting.space_group, changes}, members, observations);
+    found.change = setting.change * found.change;
+    merged.settings.cell = setting.cell;
+    merged.settings.space_group = setting.space_group;
+  };
+  const auto merge_all = [&, before = merged.verdict] {
+    merged.verdict = before;
+    merged.sets = split_into_sets(engine, observations, members, settings);
+    merge_sets(engine, name_of(observations), false, merged);
+  };
+  const Reindexed first = setting_for(found.laue, settings);
+  change_to(first);
+  try {
+    merge_all();
+  } catch (const InputError&) {
+    // Crystals that do not show their symmetry may not show their indexing either. The verdict has that doubt.
+    if (found.laue.is_decided() || !settings.scaling.reference.empty()) throw;
+    merged.settings.is_consistently_indexed = true;
+    merge_all();
+  }
+
+  const Reindexed last = choose_space_group(merged, first, settings, found);
+  const bool joins_other_mates =
+      settings.scaling.anomalous &&
+      !std::ranges::is_permutation(last.space_group.point_group(), first.space_group.point_group());
+  if (last.change != Mat3{} || joins_other_mates) {
+    // Crystals that were sorted must come to the indexing in which the absences were found.
+    if (const bragg::MergeResult& result = largest_of(merged.sets).result; result.used_reference) {
+      for (const bragg::MergedReflection& own : result.reflections)
+        merged.settings.reference.push_back({workflow::changed(own.hkl, last.change), own.intensity});
+    }
+    change_to(last);
+    merge_all();
+    merged.settings.reference.clear();
+  }
+  merged.settings.space_group = last.space_group;
+  for (const Member& member : members) {
+    if (auto& crystal = observations.experiments[member.experiment].crystal) crystal->space_group = last.space_group;
+  }
+  merged.symmetry = std::move(found);
+}
+
+void limit_resolution(const MergingSettings& settings, Merged& merged) {
+  double edge = HUGE_VAL, best_limit = HUGE_VAL;
+  for (const io::MergedSet& set : merged.sets) {
+    const double own_edge = std::ranges::min(set.result.reflections, {}, &bragg::MergedReflection::d).d;
+    edge = std::min(edge, own_edge);
+    best_limit = std::min(best_limit, bragg::cc_half_limit(set.result.reflections).value_or(own_edge));
+  }
+  if (const double rounded_limit = std::floor(100 * best_limit) / 100; rounded_limit > edge)
+    merged.cc_half_limit = rounded_limit;
+  const double limit = settings.d_min.value_or(settings.cuts_at_cc_half ? merged.cc_half_limit.value_or(0) : 0);
+  merged.d_min = std::max(settings.d_min.value_or(merged.cc_half_limit.value_or(0)), edge);
+  for (io::MergedSet& set : merged.sets) {
+    merged.reflections_beyond_limit +=
+        std::erase_if(set.result.reflections, [limit](const bragg::MergedReflection& own) { return own.d < limit; });
+    if (set.result.reflections.empty())
+      throw MergingSettingError(Setting::d_min, fmt::format("no reflection lies within {} Å", limit));
+  }
+  if (merged.reflections_beyond_limit > 0 && !settings.d_min)
+    merged.verdict.note(
+        fmt::format("cut the merged data at {:.2f} Å, where CC1/2 falls to 0.3; they reach {:.2f} Å", limit, edge));
+}
+
+void take_free_flags(const MergingSettings& settings, Merged& merged) {
+  const model::UnitCell& cell = merged.settings.cell;
+  const auto differs = [&](const bragg::KnownFlag& own) { return own.second != settings.reference_flags[0].second; };
+  if (std::ranges::none_of(settings.reference_flags, differs)) return;  // None is set aside.
+  if (bragg::cell_mismatch(settings.scaling.reference_cell.value_or(cell), cell) > bragg::max_cell_mismatch)
+    return merged.verdict.doubt("the free-R flags are new, since the reference has another cell or setting");
+  merged.free_flags = settings.reference_flags;
+}
+
 }  // namespace
 
-void read_reference(const std::filesystem::path& file, bragg::MergeSettings& settings) {
+void read_reference(const std::filesystem::path& file, MergingSettings& all) {
   const io::StructureFactorList list = io::read_structure_factors(file);
+  all.reference_flags = list.free_flags;
+  all.reference_group = list.hall.empty() ? std::nullopt : std::optional(model::SpaceGroup::from_hall(list.hall));
+  bragg::MergeSettings& settings = all.scaling;
   settings.reference.clear();
   for (std::size_t i = 0; i < list.indices.size(); ++i) {
     settings.reference.push_back(
@@ -218,7 +314,9 @@ void read_reference(const std::filesystem::path& file, bragg::MergeSettings& set
 Merged merge(Engine& engine, io::Observations observations, const MergingSettings& settings) {
   check(observations, settings);
   std::vector<Member> members = list_members(observations);
-  const CommonSetting setting = find_common_setting(observations, members, settings);
+  MergingSettings as_given = settings;
+  if (finds_symmetry(settings)) as_given.space_group = "P 1";
+  const CommonSetting setting = find_common_setting(observations, members, as_given);
   Merged merged{
       .settings = settings.scaling, .unassigned_rows = observations.unassigned_rows, .notes = observations.notes};
   merged.settings.cell = setting.cell;
@@ -231,18 +329,24 @@ Merged merge(Engine& engine, io::Observations observations, const MergingSetting
   }
   refuse_duplicates(observations);
   leave_out_strays(observations, setting, members, merged);
-  merged.sets = split_into_sets(engine, observations, members, settings);
-  observations.table = {};
+  if (finds_symmetry(settings)) {
+    merge_in_found_symmetry(engine, observations, members, settings, merged);
+  } else {
+    merged.sets = split_into_sets(engine, observations, members, settings);
+    observations.table = {};
+    merge_sets(engine, name_of(observations), settings.refuses_false_symmetry, merged);
+  }
   merged.experiments = std::move(observations.experiments);
-
-  merge_sets(engine, observations.sources[0].name + (observations.sources.size() > 1 ? " and others" : ""),
-             settings.refuses_false_symmetry, merged);
+  limit_resolution(settings, merged);
+  take_free_flags(settings, merged);
   for (io::MergedSet& set : merged.sets) {
+    merged.intensity_statistics.push_back(bragg::intensity_statistics(set.result, merged.settings.space_group));
     const std::vector<double> edges = settings.shell_edges.empty()
                                           ? bragg::equal_volume_edges(set.result.reflections, settings.shells)
                                           : settings.shell_edges;
     set.shells = bragg::merging_statistics(set.result.reflections, merged.settings, edges);
   }
+  if (merged.symmetry) judge_symmetry(settings, merged);
   return merged;
 }
 
@@ -259,7 +363,9 @@ Merged merge_files(Engine& engine, std::span<const std::filesystem::path> files,
                own);
 }
 
-void write_mtz(std::ostream& out, const Merged& merged) { out << io::format_mtz(merged.sets, merged.settings); }
+void write_mtz(std::ostream& out, const Merged& merged) {
+  out << io::format_mtz(merged.sets, merged.settings, merged.free_flags);
+}
 
 void write_unmerged_mtz(std::ostream& out, const Merged& merged) {
   if (!merged.settings.lists_observations) throw InputError("an unmerged file needs the setting lists_observations");

@@ -162,7 +162,7 @@ class Merger {
                       : std::visit([this](const auto& own) { return rlp_over_backgrounds(own); }, table_.background);
     data_.columns = to_columns(table_, rlp_);
     data_.buffers = to_buffers(engine_, table_, rlp_);
-    data_.reindexing = index_as_reference(engine_, settings_, unique_, data_.crystals, data_.buffers);
+    data_.reindexing = index_as_reference(engine_, table_, settings_, unique_, data_.crystals, data_.buffers);
     data_.wilson = wilson_curve(data_.columns, unique_.reciprocal());
     const double usual_partiality = is_sweep() ? min_sweep_partiality : settings_.scale ? min_still_partiality : 0;
     data_.terms = {.reciprocal = unique_.reciprocal(),

@@ -5,21 +5,10 @@
 #include <functional>
 
 #include "codelets/core/error.hpp"
+#include "runtime/bragg/scale/paired_moments.hpp"
 
 namespace ewald::bragg {
 namespace {
-
-/// Means and co-moments by Welford's updates, which do not cancel.
-struct Pairs {
-  void add(double x, double y) {
-    const double dx = x - mean_x, dy = y - mean_y;
-    count += 1;
-    mean_x += dx / count;
-    mean_y += dy / count;
-    xx += dx * (x - mean_x), yy += dy * (y - mean_y), xy += dx * (y - mean_y);
-  }
-  double count = 0, mean_x = 0, mean_y = 0, xx = 0, yy = 0, xy = 0;
-};
 
 struct Sums {
   void add(const MergedReflection& r, bool is_absent) {
@@ -51,13 +40,13 @@ struct Sums {
             share(meas, intensities),
             share(pim, intensities),
             (between - means.mean_y) / (between + means.mean_y),
-            halves.xy / std::sqrt(halves.xx * halves.yy),
+            halves.correlation(),
             share(std::sqrt(2.0) * split, halves.count * (halves.mean_x + halves.mean_y))};
   }
 
   std::size_t observations = 0, unique = 0;
   double present = 0, possible = 0, i_over_sigma = 0, intensities = 0, merge = 0, meas = 0, pim = 0, split = 0;
-  Pairs means, halves;
+  PairedMoments means, halves;
 };
 
 }  // namespace

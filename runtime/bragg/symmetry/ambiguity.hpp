@@ -9,9 +9,9 @@
 namespace ewald::bragg {
 
 /// For each still crystal of the table, or each sweep, the reindexing operator with which it agrees best with the
-/// settings' reference: the row (h, k, l) is to be multiplied by it. Nothing where the reference does not tell. Needs
-/// the columns hkl, intensity and sigma, and uses rlp and partiality. Waits. Throws InputError if there is an ambiguity
-/// and no reference, or one that decides too few crystals.
+/// settings' reference, or without one with the other crystals: the row (h, k, l) is to be multiplied by it. Nothing
+/// where they do not tell. Needs the columns hkl, intensity and sigma, and uses rlp and partiality. Waits. Throws
+/// InputError if there is an ambiguity, and too few crystals can be decided.
 std::vector<std::optional<Mat3>> resolve_ambiguity(Engine& engine, const Observations& observations,
                                                    const MergeSettings& settings);
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/bragg/scale/merge.hpp"
+#include "runtime/bragg/symmetry/rotations.hpp"
 
 namespace ewald::bragg {
 
@@ -28,12 +29,23 @@ struct Equivalents {
 
   std::vector<Equivalent> all;
   std::vector<std::size_t> starts{0};
+  std::vector<model::Miller> uniques;
+  std::vector<Subgroup> stabilizers;  // Of each reflection: the rotations that take it to itself or to its mate.
   std::size_t crystals = 0;
+  /// Many crystals, with only their strong spots. That a reflection is listed then tells that it is strong.
+  bool is_spot_list = false;
+  bool has_all_crystals = true;  // They then have the table's numbers.
 };
 
 /// The innermost reflections of an even choice of crystals, so the time does not grow with the table. Outliers are
 /// among them, since rejection would hide what is tested. Reflections that an operation leaves in place are not: two of
 /// their observations are related by several operations. `result` is the table's merge.
 Equivalents sample_equivalents(const Observations& table, const MergeSettings& settings, const MergeResult& result);
+
+/// The same before scaling, with up to `rows` observations, and with the reflections that an operation leaves in place.
+/// A rough scale is taken out of each still and each part of a sweep. `change` multiplies the column (h, k, l) to give
+/// the indices of `cell`, on which the rotations act.
+Equivalents sample_unscaled(const Observations& table, const Mat3& change, const model::UnitCell& cell,
+                            const Rotations& rotations, std::size_t rows);
 
 }  // namespace ewald::bragg

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/bragg/scale/merging_statistics.hpp"
+#include "runtime/bragg/symmetry/free_flags.hpp"
 #include "runtime/model/experiment.hpp"
 
 namespace ewald::io {
@@ -22,8 +23,10 @@ struct MergedSet {
 /// The bytes of a file with IMEAN and, for mates that were kept apart, I(+) and I(-). The wavelength may be 0.
 std::string format_mtz(std::span<const bragg::MergedReflection> reflections, const bragg::MergeSettings& settings,
                        double wavelength, const std::string& program = "ewald-merge");
-/// Several sets each get a dataset, and columns such as IMEAN_WAVE1 and I_WAVE1(+).
-std::string format_mtz(std::span<const MergedSet> sets, const bragg::MergeSettings& settings);
+/// The same, and then the amplitudes and the flags that refinement needs. Several sets each get a dataset, and columns
+/// such as IMEAN_WAVE1 and I_WAVE1(+).
+std::string format_mtz(std::span<const MergedSet> sets, const bragg::MergeSettings& settings,
+                       std::span<const bragg::KnownFlag> known_flags = {});
 /// The scaled observations, with a batch for each frame of a sweep or for each crystal on a still. Throws InputError
 /// if the format has too few numbers for those.
 std::string format_unmerged_mtz(std::span<const MergedSet> sets, std::span<const model::Experiment> experiments,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "runtime/bragg/scale/amplitudes.hpp"
 #include "runtime/io/reflections/merged_output.hpp"
 #include "runtime/io/reflections/mtz_batches.hpp"
 
@@ -61,23 +62,41 @@ std::array<double, 6> take_columns(Reflections& rest, const model::SpaceGroup& g
   return values;
 }
 
+/// Of pairs of an intensity and its sigma. A systematic absence has none.
+void add_amplitudes(std::vector<float>& row, std::span<const float> intensities, const model::Miller& hkl,
+                    double mean_intensity, const model::SpaceGroup& group) {
+  const bool is_absent = group.is_absent(hkl), is_centric = group.is_centric(hkl);
+  for (std::size_t i = 0; i < intensities.size(); i += 2) {
+    bragg::Amplitude own{NAN, NAN};
+    if (!is_absent && intensities[i + 1] > 0)
+      own = bragg::french_wilson(intensities[i], intensities[i + 1], mean_intensity, is_centric);
+    row.insert(row.end(), {static_cast<float>(own.value), static_cast<float>(own.sigma)});
+  }
+}
+
+/// With `flags`, the amplitudes and the flags follow the intensities.
 std::string format_sets(std::vector<Reflections> sets, std::span<const double> wavelengths,
-                        const bragg::MergeSettings& settings, const std::string& program) {
+                        const bragg::MergeSettings& settings, const std::string& program,
+                        const bragg::FreeFlags* flags) {
   gemmi::Mtz mtz(true);
   describe(mtz, settings, wavelengths, program);
   mtz.title = "Merged by Ewald";
   mtz.sort_order = {1, 2, 3, 0, 0};
-  constexpr std::array<std::tuple<const char*, const char*, char>, 6> columns{{{"IMEAN", "", 'J'},
-                                                                               {"SIGIMEAN", "", 'Q'},
-                                                                               {"I", "(+)", 'K'},
-                                                                               {"SIGI", "(+)", 'M'},
-                                                                               {"I", "(-)", 'K'},
-                                                                               {"SIGI", "(-)", 'M'}}};
   const std::size_t width = settings.anomalous ? 6 : 2;
-  for (int id = 1; id <= std::ssize(sets); ++id) {
-    const std::string suffix = sets.size() > 1 ? "_" + mtz.dataset(id).dataset_name : "";
-    for (const auto& [stem, mate, type] : std::span(columns).first(width))
-      mtz.add_column(stem + suffix + mate, type, id, -1, false);
+  const auto add_columns = [&](const std::string& of_mean, const std::string& of_mate, std::string_view types) {
+    for (int id = 1; id <= std::ssize(sets); ++id) {
+      const std::string suffix = sets.size() > 1 ? "_" + mtz.dataset(id).dataset_name : "";
+      const std::array labels{of_mean + suffix, of_mate + suffix + "(+)", of_mate + suffix + "(-)"};
+      for (std::size_t i = 0; i < width; ++i)
+        mtz.add_column((i % 2 == 0 ? "" : "SIG") + labels[i / 2], types[i], id, -1, false);
+    }
+  };
+  add_columns("IMEAN", "I", "JQKMKM");
+  std::vector<bragg::MeanIntensity> means;
+  if (flags != nullptr) {
+    add_columns("F", "F", "FQGLGL");
+    mtz.add_column("FreeR_flag", 'I', 0, -1, false);
+    for (const Reflections set : sets) means.emplace_back(set, settings.space_group);
   }
 
   std::vector<float> rows;
@@ -87,11 +106,18 @@ std::string format_sets(std::vector<Reflections> sets, std::span<const double> w
   for (Reflections next; !(next = std::ranges::min(sets, comes_first)).empty();) {
     const model::Miller hkl = next[0].hkl;
     rows.insert(rows.end(), hkl.begin(), hkl.end());
+    const std::size_t first = rows.size();
     for (Reflections& rest : sets) {
       std::array<double, 6> values{NAN, NAN, NAN, NAN, NAN, NAN};
       if (!rest.empty() && rest[0].hkl == hkl) values = take_columns(rest, settings.space_group);
       rows.insert(rows.end(), values.begin(), values.begin() + width);
     }
+    if (flags == nullptr) continue;
+    const std::vector<float> intensities(rows.begin() + std::ptrdiff_t(first), rows.end());
+    for (std::size_t i = 0; i < sets.size(); ++i)
+      add_amplitudes(rows, std::span(intensities).subspan(i * width, width), hkl, means[i].at(next[0].d),
+                     settings.space_group);
+    rows.push_back(static_cast<float>(flags->of(hkl)));
   }
   return bytes_of(mtz, std::move(rows));
 }
@@ -184,14 +210,16 @@ std::vector<SortedRow> sorted_rows(std::span<const MergedSet> sets, const Batche
 
 std::string format_mtz(std::span<const bragg::MergedReflection> reflections, const bragg::MergeSettings& settings,
                        double wavelength, const std::string& program) {
-  return format_sets({reflections}, {&wavelength, 1}, settings, program);
+  return format_sets({reflections}, {&wavelength, 1}, settings, program, nullptr);
 }
 
-std::string format_mtz(std::span<const MergedSet> sets, const bragg::MergeSettings& settings) {
+std::string format_mtz(std::span<const MergedSet> sets, const bragg::MergeSettings& settings,
+                       std::span<const bragg::KnownFlag> known_flags) {
   std::vector<Reflections> reflections(sets.size());
   std::ranges::transform(sets, reflections.begin(),
                          [](const MergedSet& set) { return Reflections(set.result.reflections); });
-  return format_sets(reflections, wavelengths_of(sets), settings, "ewald-merge");
+  const bragg::FreeFlags flags(settings.space_group, settings.cell, known_flags);
+  return format_sets(reflections, wavelengths_of(sets), settings, "ewald-merge", &flags);
 }
 
 std::string format_unmerged_mtz(std::span<const MergedSet> sets, std::span<const model::Experiment> experiments,

@@ -37,6 +37,7 @@ struct Table {
   std::vector<Miller> indices;
   std::vector<Column> columns;
   std::optional<gemmi::GroupOps> group;
+  std::vector<std::pair<Miller, int>> free_flags;
 };
 
 /// The cell tells the axes of an R group, which gemmi heeds for a symbol but not for a number.
@@ -154,6 +155,14 @@ Table read_mtz(const std::string& bytes) {
     table.indices.push_back(
         {whole_index(mtz.data[at + h]), whole_index(mtz.data[at + k]), whole_index(mtz.data[at + l])});
   }
+  const auto flags = std::ranges::find_if(mtz.columns, [](const gemmi::Mtz::Column& column) {
+    return column.type == 'I' &&
+           (folded(column.label).find("free") != std::string::npos || folded(column.label) == "test");
+  });
+  for (std::size_t i = 0; flags != mtz.columns.end() && i < table.indices.size(); ++i) {
+    if (const float flag = (*flags)[i]; std::abs(flag) < 1e6 && flag != mtz.valm)
+      table.free_flags.emplace_back(table.indices[i], static_cast<int>(flag));
+  }
   std::map<std::string, int> uses;
   for (const gemmi::Mtz::Column& column : mtz.columns) ++uses[column.label];
   for (const gemmi::Mtz::Column& column : mtz.columns) {
@@ -203,6 +212,10 @@ Table read_cif_block(gemmi::cif::Block& block) {
       {"phase_calc", 'P'}, {"phase_meas", 'P'}, {"pdbx_phase_calc_with_solvent", 'P'}, {"pdbx_PHWT", 'P'}}};
   // clang-format on
   const gemmi::cif::Column status = block.find_values("_refln.status");
+  for (int i = 0; i < status.length() && i < std::ssize(table.indices); ++i) {
+    if (const std::string own = folded(status.str(i)); own == "f" || own == "o")
+      table.free_flags.emplace_back(table.indices[i], own == "f" ? 0 : 1);
+  }
   for (const auto& [label, type] : known) {
     std::vector<double> values = numbers(label);
     // The status x marks a measurement as unreliable and not used, whatever number stands there.
@@ -359,7 +372,9 @@ StructureFactorList select(const Table& table, const StructureFactorColumns& lab
     throw InputError("its space group is missing or unknown, or does not fit the operations that it lists");
   const gemmi::GroupOps& group = *symmetry;
   StructureFactorList list{.are_intensities = columns[0]->type == 'J' || columns[0]->type == 'K',
-                           .unit_cell = columns[0]->cell};
+                           .unit_cell = columns[0]->cell,
+                           .free_flags = table.free_flags};
+  if (const gemmi::SpaceGroup* const tabulated = gemmi::find_spacegroup_by_ops(group)) list.hall = tabulated->hall;
   for (const gemmi::Op& operation : group.sym_ops) {
     const auto image = [&](const Miller& index) {
       const Miller to = operation.apply_to_hkl(index);

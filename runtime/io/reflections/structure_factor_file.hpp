@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "codelets/core/linear.hpp"
@@ -29,6 +30,9 @@ struct StructureFactorList {
   bool friedel = false;
   std::vector<Mat3> crystal_operations;  // Of the file's space group, whether or not the rows were expanded.
   std::array<double, 6> unit_cell{};     // Zero if the file has none.
+  std::string hall{};                    // The space group's symbol, if it is in a tabulated setting.
+  /// For the free R factor, as an MTZ file has them. In mmCIF, the status f gives 0 and the status o gives 1.
+  std::vector<std::pair<std::array<int, 3>, int>> free_flags{};
 };
 
 /// Whether the name ends in .mtz, .cif, .mmcif, .ent or (by a slip) .pdb, before any .gz or .bz2.

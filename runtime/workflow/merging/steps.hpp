@@ -1,6 +1,7 @@
 // How the inputs of a merge are compared, and how its data sets are brought together.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -33,6 +34,31 @@ struct CommonSetting {
 /// Throws InputError for an input of another lattice or space group.
 CommonSetting find_common_setting(const io::Observations& observations, std::span<const Member> members,
                                   const MergingSettings& settings);
+
+auto& largest_of(auto& sets) {
+  return *std::ranges::max_element(sets, {}, [](const io::MergedSet& set) { return set.table.hkl.size(); });
+}
+
+/// The matrix multiplies the column (h, k, l).
+inline model::Miller changed(const model::Miller& hkl, const Mat3& change) {
+  const auto [h, k, l] = rounded(change * model::to_vector(hkl));
+  return {static_cast<int>(h), static_cast<int>(k), static_cast<int>(l)};
+}
+
+/// A setting in which to merge, with the matrix that takes the column (h, k, l) there.
+struct Reindexed {
+  model::UnitCell cell;
+  model::SpaceGroup space_group;
+  Mat3 change;
+};
+
+/// That of the Laue group, or the reference's. Throws MergingSettingError if the two do not go together.
+Reindexed setting_for(const bragg::LaueChoice& laue, const MergingSettings& settings);
+/// `merged` is in the `first` setting. Returns the one that follows from its absences, with the change from the first.
+Reindexed choose_space_group(const Merged& merged, const Reindexed& first, const MergingSettings& settings,
+                             FoundSymmetry& found);
+/// Sets what is undecided, and adds it to the verdict.
+void judge_symmetry(const MergingSettings& settings, Merged& merged);
 
 /// Throws InputError if two sources hold the same measurements, wholly or of any crystal or frame.
 void refuse_duplicates(const io::Observations& observations);

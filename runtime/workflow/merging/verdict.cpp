@@ -56,15 +56,17 @@ void name_frames(const bragg::Observations& table, const bragg::MergeResult& res
   }
 }
 
-void count_losses(const bragg::Observations& table, const bragg::MergeResult& result, model::Verdict& verdict) {
+void count_losses(const bragg::Observations& table, const bragg::MergeResult& result, bool has_reference,
+                  model::Verdict& verdict) {
   if (result.silent_crystals > 0)
     verdict.note(fmt::format("left out {} crystals that have no signal", result.silent_crystals));
   if (result.undecided_crystals > 0) {
-    verdict.note(
-        fmt::format("left out {} crystals whose indexing the reference does not tell", result.undecided_crystals));
+    verdict.note(fmt::format("left out {} crystals whose indexing {} not tell", result.undecided_crystals,
+                             has_reference ? "the reference does" : "the others do"));
   }
   if (result.reindexed_crystals > 0)
-    verdict.note(fmt::format("reindexed {} crystals by the reference", result.reindexed_crystals));
+    verdict.note(fmt::format("reindexed {} crystals by the {}", result.reindexed_crystals,
+                             has_reference ? "reference" : "others"));
   const auto share = [](std::size_t part, std::size_t whole) {
     return static_cast<double>(part) / static_cast<double>(whole);
   };
@@ -135,7 +137,7 @@ MergeJudgement judge_merge(const bragg::Observations& table, const bragg::MergeS
   model::Verdict& verdict = judgement.verdict;
   const bool is_sweep = !table.phi.empty();
   if (is_sweep) name_frames(table, result, verdict);
-  count_losses(table, result, verdict);
+  count_losses(table, result, !settings.reference.empty(), verdict);
 
   const bragg::SymmetryScores scores = bragg::score_symmetry(table, settings, result);
   const std::string group = settings.space_group.name();

@@ -28,7 +28,9 @@ for i, experiment in enumerate(experiments):
 
 mtz = gemmi.read_mtz_file(str(folder / "m.mtz"))
 assert mtz.spacegroup.hm == "P 41 21 2"
-assert mtz.column_labels() == ["H", "K", "L", "IMEAN", "SIGIMEAN", "I(+)", "SIGI(+)", "I(-)", "SIGI(-)"]
+intensities = ["IMEAN", "SIGIMEAN", "I(+)", "SIGI(+)", "I(-)", "SIGI(-)"]
+amplitudes = ["F", "SIGF", "F(+)", "SIGF(+)", "F(-)", "SIGF(-)"]
+assert mtz.column_labels() == ["H", "K", "L", *intensities, *amplitudes, "FreeR_flag"]
 values = {tuple(row[:3]): row for row in np.array(mtz)}
 asu = gemmi.ReciprocalAsu(mtz.spacegroup)
 for h, k, el, _, intensity, *_ in np.loadtxt(folder / "m.csv", delimiter=",", skiprows=1):

@@ -106,7 +106,7 @@ TEST(Merge, ResolvesAnIndexingAmbiguityOrRefuses) {
       if (crystal.frame % 2 == 0) *hkl = {hkl->k, hkl->h, static_cast<std::int16_t>(-hkl->l)};
     }
   }
-  EXPECT_THROW(merge(engine, mixed.observations(engine), settings), InputError);
+  EXPECT_EQ(merge(engine, mixed.observations(engine), settings).reindexed_crystals, 20U);
   const auto refer_to = [&](const auto& intensity) {
     settings.reference.clear();
     for (int i = 0; i < 16 * 16 * 20; ++i)
