@@ -25,7 +25,7 @@ struct Description {
 
 constexpr std::string_view hdf5 = ".h5 .hdf5 .hdf .nxs ", json = ".json ", csv = ".csv ", mtz = ".mtz ";
 constexpr Description descriptions[] = {
-    {unknown, "a file that Ewald did not write", ".pdb .cif .mmcif .ent .toml .hkl .gz .bz2 .zip .xz .pdf .svg .jpg "},
+    {unknown, "a file that Ewald did not write", ".pdb .cif .mmcif .ent .toml .geom .gz .bz2 .zip .xz .pdf .svg .jpg "},
     {frames, "detector frames", ".cbf .img .smv .mccd .osc .sfrm .tif .tiff "},
     {simulated_frames, "simulated frames (HDF5)", hdf5},
     {simulated_shot, "a simulated shot (HDF5)", hdf5},
@@ -56,6 +56,8 @@ constexpr Description descriptions[] = {
     {settings, "saved settings (JSON)", json},
     {node, "the description of a node (JSON)", json},
     {summary, "a summary (JSON)", json},
+    {xds_ascii, "unmerged intensities (XDS_ASCII)", ".hkl .ahkl "},
+    {crystfel_stream, "a stream for CrystFEL", ".stream "},
 };
 
 /// How Ewald's text files start, without their blanks. A released version's line must stay.
@@ -77,6 +79,9 @@ constexpr std::pair<std::string_view, FileKind> text_starts[] = {
     {R"({"version":1,"frames":)", summary},
     {R"({"version":1,"bravais":)", summary},
     {R"({"version":1,"laue_group":)", summary},
+    {"!FORMAT=XDS_ASCIIMERGE=FALSEFRIEDEL'S_LAW=TRUE!GeneratedbyEwald", xds_ascii},
+    {"!FORMAT=XDS_ASCIIMERGE=FALSEFRIEDEL'S_LAW=FALSE!GeneratedbyEwald", xds_ascii},
+    {"CrystFELstreamformat2.3GeneratedbyEwald", crystfel_stream},
     {"digraphewald{", graph},
     {"ewald-grid-dump", grid_dump},
     {"{HEADER_BYTES=", frames},

@@ -41,6 +41,8 @@ enum class FileKind {
   settings,
   node,
   summary,
+  xds_ascii,
+  crystfel_stream,
 };
 
 /// `empty` also if there is no such file, and `unknown` for whatever else Ewald did not write.
