@@ -16,10 +16,13 @@ Buffer<const T> keep_on_devices(Engine& engine, const std::vector<T>& values, st
   return engine.constant(array, name);
 }
 
+/// The tables that outlast a change of the wavelength or of the panels' positions.
+class PixelTables;
+
 /// What the pixel stages read of one geometry.
 class DetectorTables {
  public:
-  DetectorTables(Engine& engine, const Frame& frame, const Settings& settings);
+  DetectorTables(Engine& engine, const Frame& frame, const Settings& settings, std::shared_ptr<PixelTables> pixels);
 
   bool serves(const Frame& frame) const;
 
@@ -43,7 +46,7 @@ class DetectorTables {
   std::shared_ptr<const model::Detector> detector_;
   std::shared_ptr<const std::vector<std::uint8_t>> bad_pixels_;
   bool depends_on_wavelength_;
-  std::vector<std::uint32_t> mask_bits_;
+  std::shared_ptr<PixelTables> pixels_;
   mutable std::mutex mutex_;
   mutable Rings rings_;
 };
@@ -55,6 +58,7 @@ class DetectorTableCache {
  private:
   std::mutex mutex_;
   std::deque<std::shared_ptr<const DetectorTables>> recent_;
+  std::deque<std::shared_ptr<PixelTables>> recent_pixels_;
 };
 
 }  // namespace ewald::bragg

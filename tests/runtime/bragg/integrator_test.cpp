@@ -1,8 +1,10 @@
 #include <gtest/gtest.h>
 
 #include <cstring>
+#include <set>
 
 #include "runtime/bragg/bragg.hpp"
+#include "runtime/bragg/pixel_maps.hpp"
 #include "tests/codelets/bragg/synthetic.hpp"
 #include "tests/support/engines.hpp"
 
@@ -74,7 +76,13 @@ TEST(Integrator, TakesAFrameThroughEveryStageAsTheReferenceDoes) {
       Integrator(engine, {.d_min = 1.7, .known_cell = known})
           .process({shots.frame(engine, 0, true), shots.frame(engine, 1, false), shots.frame(engine, 3, false)})
           .get();
-  const std::vector<Spot> spots = reference::find_spots(shots.setup, shots.images[0]);
+  reference::Setup of_rings = shots.setup;
+  const RingGeometry rounded(shots.setup.detector, shots.setup.beam);
+  for (std::size_t i = 0; model::Panel & panel : of_rings.detector.panels) {
+    const model::Panel& moved = rounded.detector.panels[i++];
+    std::tie(panel.origin, panel.fast, panel.slow) = std::tie(moved.origin, moved.fast, moved.slow);
+  }
+  const std::vector<Spot> spots = reference::find_spots(of_rings, shots.images[0]);
   EXPECT_EQ(results[0].spots.size(), spots.size());
   ASSERT_GE(reference::radii_for(spots).disc, 4);  // Too wide for spots that are 5.7 pixels apart.
   expect_reference(results[0].measurements,
@@ -142,6 +150,27 @@ TEST(Integrator, SendsAFrameOnceAndItsTablesOnlyTheFirstTime) {
   const Statistics again = engine.take_statistics();
   EXPECT_EQ(again.bytes_of("frame"), frame.image.bytes.size());
   EXPECT_EQ(again.bytes_of("ring_map") + again.bytes_of("mask") + again.bytes_of("images"), 0U);
+}
+
+TEST(Integrator, GivesAFrameOfAnotherGeometryWhatItWouldGetAlone) {
+  Engine& engine = shared_engine();
+  const Settings settings{.d_min = 1.7, .masks = {.rings = ice_rings()}};
+  const Integrator of_all(engine, settings);
+  std::set<std::size_t> counts;
+  for (int i = 0; i < 6; ++i) {
+    Frame frame = Shots::get().frame(engine, 0, true);
+    model::Detector detector = *frame.detector;
+    for (model::Panel& panel : detector.panels) panel.origin.z += 0.002 * (i / 2) * (i / 2);
+    frame.detector = std::make_shared<const model::Detector>(detector);
+    frame.beam.wavelength *= 1 + 0.002 * (i % 2);
+    const FrameResult among_others = of_all.process({frame}).get()[0];
+    const FrameResult alone = Integrator(engine, settings).process({frame}).get()[0];
+    const auto measured = [](const FrameResult& own) { return std::ranges::count_if(own.measurements, is_measured); };
+    EXPECT_EQ(bytes_of(among_others.spots), bytes_of(alone.spots));
+    EXPECT_EQ(measured(among_others), measured(alone));
+    counts.insert(measured(alone));
+  }
+  EXPECT_GT(counts.size(), 1U);
 }
 
 TEST(Integrator, IntegratesTheCallersImageAtTheCallersCentres) {
