@@ -16,22 +16,27 @@ EWALD_HOST_DEVICE inline double greatest_q(double d_min, double greatest_sin_the
 /// an arc than along the radius, so the widest rocking curve bounds it.
 struct Shell {
   EWALD_HOST_DEVICE Shell(const Predict::Params& params, const BeamGeometry& beam, const Lattice& lattice)
-      : reciprocal(inverse(lattice.axes)), s0(beam.direction / beam.wavelength) {
-    q_max = greatest_q(params.d_min, params.greatest_sin_theta, beam);
+      : Shell(beam, inverse(lattice.axes), greatest_q(params.d_min, params.greatest_sin_theta, beam)) {
     const double width = 3 * (lattice.sigma0 + lattice.eta * q_max) + 1e-9;
-    outer = 1 / beam.wavelength + width;
-    inner = std::fmax(1 / beam.wavelength - width, 0.0);
-    const Vec3 c = reciprocal.column(2);
-    inverse_c_c = 1 / dot(c, c);
-    s0_c = dot(s0, c);
+    outer += width;
+    inner = std::fmax(inner - width, 0.0);
     h_max = static_cast<int>(std::fmin(q_max * length(lattice.axes.row[0]), 16000.0));
     k_max = static_cast<int>(std::fmin(q_max * length(lattice.axes.row[1]), 16000.0));
   }
+  /// The sphere itself.
+  EWALD_HOST_DEVICE Shell(const BeamGeometry& beam, const Mat3& reciprocal, double q_max)
+      : reciprocal(reciprocal),
+        s0(beam.direction / beam.wavelength),
+        q_max(q_max),
+        inner(1 / beam.wavelength),
+        outer(inner),
+        inverse_c_c(1 / dot(reciprocal.column(2), reciprocal.column(2))),
+        s0_c(dot(s0, reciprocal.column(2))) {}
 
   Mat3 reciprocal;
   Vec3 s0;
   double q_max, inner, outer, inverse_c_c, s0_c;
-  int h_max, k_max;
+  int h_max = 0, k_max = 0;
 };
 
 EWALD_HOST_DEVICE inline bool centring_allows(char centring, int h, int k, int l) {

@@ -6,9 +6,10 @@ namespace ewald::bragg {
 
 void PredictPassages::cpu(const Params& params, In<PanelGeometry> panels, In<Mat3> knots, Out<SweepPassage> passages,
                           Out<std::uint32_t> count) {
+  const SweptShell shell(SerialTeam{}, params, knots);
   count[0] = 0;
   for (int row = 0; row < params.planes * (2 * params.k_max + 1); ++row) {
-    predict_row(params, panels, knots, row, 0, 1, [&](const SweepPassage& passage) {
+    predict_row(SerialTeam{}, params, shell, panels, knots, row, [&](const SweepPassage& passage) {
       if (count[0]++ < passages.size) passages[count[0] - 1] = passage;
     });
   }

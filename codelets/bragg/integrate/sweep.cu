@@ -1,6 +1,6 @@
 #include "codelets/bragg/integrate/sweep.hpp"
 #include "codelets/bragg/integrate/sweep_steps.hpp"
-#include "codelets/core/cuda.cuh"
+#include "codelets/bragg/team.cuh"
 
 namespace ewald::bragg {
 namespace {
@@ -11,10 +11,12 @@ constexpr int threads = 128;
 __global__ void __launch_bounds__(threads)
     predict_rows(const __grid_constant__ PredictPassages::Params params, int rows, In<PanelGeometry> panels,
                  In<Mat3> knots, Out<SweepPassage> passages, std::uint32_t* count) {
-  if (thread_index() / 32 >= rows) return;
-  predict_row(params, panels, knots, thread_index() / 32, threadIdx.x % 32, 32, [&](const SweepPassage& passage) {
-    if (const std::uint32_t place = atomicAdd(count, 1U); place < passages.size) passages[place] = passage;
-  });
+  const SweptShell shell(WarpTeam{}, params, knots);
+  for (int row = thread_index() / 32; row < rows; row += gridDim.x * threads / 32) {
+    predict_row(WarpTeam{}, params, shell, panels, knots, row, [&](const SweepPassage& passage) {
+      if (const std::uint32_t place = atomicAdd(count, 1U); place < passages.size) passages[place] = passage;
+    });
+  }
 }
 
 __global__ void __launch_bounds__(threads)
@@ -30,8 +32,8 @@ void PredictPassages::cuda(Stream stream, const Params& params, In<PanelGeometry
                            Out<SweepPassage> passages, Out<std::uint32_t> count) {
   const int rows = params.planes * (2 * params.k_max + 1);
   fill_with_zeros(stream, count);
-  predict_rows<<<blocks_for(rows, threads / 32), threads, 0, stream>>>(params, rows, panels, knots, passages,
-                                                                       count.data);
+  predict_rows<<<std::min(blocks_for(rows, threads / 32), 4096U), threads, 0, stream>>>(params, rows, panels, knots,
+                                                                                        passages, count.data);
 }
 
 void CombinePartials::cuda(Stream stream, const Params& params, In<SweepPassage> passages, In<double> flux,

@@ -1,14 +1,16 @@
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 
 #include "runtime/bragg/detector_tables.hpp"
 #include "runtime/bragg/integrate/sweep.hpp"
-#include "runtime/engine/item.hpp"
+#include "runtime/engine/host_loop.hpp"
 
 namespace ewald::bragg {
 namespace {
 
 constexpr double most_passages = 2e8, most_partials = 4e9;
+constexpr double tried_for_a_passage = 2;  // Points of the lattice.
 
 struct Part {
   PredictPassages::Params params;
@@ -16,13 +18,38 @@ struct Part {
   Array<std::uint32_t> count;
 };
 
+struct SortPassages {
+  static constexpr char name[] = "bragg.sort_passages";
+  static constexpr double seconds = 2e-3;
+};
+
+/// In the order of h, k, l and z. The cores share the planes of constant h.
+Array<SweepPassage> sorted(Engine& engine, const std::vector<Part>& parts) {
+  static constexpr int most_h = 2048;  // See check_reach.
+  constexpr std::size_t passages_in_task = 20'000;
+  const auto for_each_passage = [&](const auto& take) {
+    for (const Part& part : parts) std::ranges::for_each(part.passages.span().first(part.count[0]), take);
+  };
+  const auto plane_of = [](const SweepPassage& own) { return most_h + std::clamp<int>(own.h, -most_h, most_h); };
+  std::vector<std::size_t> next(2 * most_h + 2);
+  for_each_passage([&](const SweepPassage& own) { ++next[plane_of(own) + 1]; });
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  const std::vector<std::size_t> starts = next;
+  Array<SweepPassage> all = engine.array<SweepPassage>(starts.back());
+  for_each_passage([&](const SweepPassage& own) { all[next[plane_of(own)]++] = own; });
+  const std::size_t tasks = all.size() / passages_in_task + 1;
+  for_each_on_host<SortPassages>(engine, tasks, [&](std::size_t task) {
+    for (std::size_t plane = task; plane + 1 < starts.size(); plane += tasks) {
+      std::ranges::sort(all.begin() + starts[plane], all.begin() + starts[plane + 1], {},
+                        [](const SweepPassage& own) { return std::tie(own.h, own.k, own.l, own.z); });
+    }
+  });
+  return all;
+}
+
 Array<SweepPassage> join(Engine& engine, const std::vector<Part>& parts) {
-  std::size_t size = 0, partials = 0;
-  for (const Part& part : parts) size += part.count[0];
-  Array<SweepPassage> all = engine.array<SweepPassage>(size);
-  SweepPassage* next = all.data();
-  for (const Part& part : parts) next = std::copy_n(part.passages.data(), part.count[0], next);
-  std::ranges::sort(all, {}, [](const SweepPassage& own) { return std::tie(own.h, own.k, own.l, own.z); });
+  Array<SweepPassage> all = sorted(engine, parts);
+  std::size_t partials = 0;
   for (SweepPassage& passage : all) passage.first_partial = std::exchange(partials, partials + passage.frames());
   if (static_cast<double>(partials) > most_partials) throw InputError("the sweep has more than 4 billion partials");
   return all;
@@ -62,7 +89,7 @@ Array<SweepPassage> predict_sweep(Engine& engine, const model::Experiment& exper
                                       -h_max,
                                       2 * h_max + 1,
                                       static_cast<int>(q_max * length(crystal.axes.row[1])),
-                                      points,
+                                      points * std::min(tried_for_a_passage * passages_of_point, 1.0),
                                       experiment.profile.window * experiment.profile.broadening * degree};
   const auto panels = keep_on_devices(engine, to_geometry(*experiment.detector, experiment.beam), "panels");
   const auto knots = keep_on_devices(engine, experiment.drift.reciprocals, "knots");
@@ -82,16 +109,18 @@ Array<SweepPassage> predict_sweep(Engine& engine, const model::Experiment& exper
       const double x = 2 * plane / whole.planes - 1;
       return (2 + 3 * x - x * x * x) / 4;
     };
-    part.params.points *= share_below(planes.end()) - share_below(planes.first);
-    submit(item, part, static_cast<std::size_t>(1.1 * part.params.points * passages_of_point) + 1024);
+    const double share = share_below(planes.end()) - share_below(planes.first);
+    part.params.points *= share;
+    submit(item, part, static_cast<std::size_t>(1.1 * share * points * passages_of_point) + 1024);
   }
   item.finish().get();
-  for (Part& part : parts) {
-    while (part.count[0] > part.passages.size()) {
-      Item again(engine);
-      submit(again, part, part.count[0]);
-      again.finish().get();
+  const auto overflowed = [](const Part& part) { return part.count[0] > part.passages.size(); };
+  while (std::ranges::any_of(parts, overflowed)) {
+    Item again(engine);
+    for (Part& part : parts) {
+      if (overflowed(part)) submit(again, part, part.count[0]);
     }
+    again.finish().get();
   }
   return join(engine, parts);
 }

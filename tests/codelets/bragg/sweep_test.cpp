@@ -13,13 +13,15 @@ class SweepTest : public ewald::testing::BackendTest {
 };
 
 TEST_P(SweepTest, PredictWhatASearchFinds) {
-  for (const bool drifts : {false, true}) {
-    model::Experiment experiment =
-        synthetic::sweep_of(random_, synthetic::two_panel_setup(), {19, 14, 16, 90, 107, 90}, "C2",
-                            {unit({1, 0.2, -0.1}), rotation({0.3, 1, 0}), 5, 830, 17, drifts ? 0.5 : -0.5}, 0.1);
+  // More than a turn, and wedges whose reflections mostly peak outside them.
+  for (const auto& [frames, drifts] : {std::pair(830, false), {830, true}, {1, false}, {3, true}, {40, false}}) {
+    const int scale = frames < 830 ? 3 : 1;
+    model::Experiment experiment = synthetic::sweep_of(
+        random_, synthetic::two_panel_setup(), {19.0 * scale, 14.0 * scale, 16.0 * scale, 90, 107, 90}, "C2",
+        {unit({1, 0.2, -0.1}), rotation({0.3, 1, 0}), 5, frames, 17, drifts ? 0.5 : -0.5}, 0.1);
     const Mat3 reciprocal = experiment.crystal.value_or(model::Crystal{}).reciprocal();
     if (drifts) experiment.drift = {4, 834, {reciprocal, 1.002 * rotation({0.003, 0, -0.002}) * reciprocal}};
-    experiment.profile.broadening = drifts ? 0 : 0.01;
+    experiment.profile.broadening = drifts ? 0 : 0.01 / scale;
     const PredictPassages::Params params{to_geometry(experiment.beam),
                                          to_geometry(experiment.sweep),
                                          reciprocal,
@@ -28,9 +30,9 @@ TEST_P(SweepTest, PredictWhatASearchFinds) {
                                          0.4 * degree,
                                          4,
                                          834,
-                                         -10,
-                                         21,
-                                         7,
+                                         -11 * scale,
+                                         22 * scale + 1,
+                                         8 * scale,
                                          0,
                                          4 * experiment.profile.broadening * degree};
     const std::vector<SweepPassage> expected = synthetic::passages_by_search(experiment, 1.8);
@@ -40,7 +42,7 @@ TEST_P(SweepTest, PredictWhatASearchFinds) {
       run_on<PredictPassages>(GetParam(), params, to_geometry(*experiment.detector, experiment.beam),
                               experiment.drift.reciprocals, found, count);
     std::ranges::sort(found, {}, [](const SweepPassage& own) { return std::tie(own.h, own.k, own.l, own.z); });
-    ASSERT_GT(expected.size(), 2000U);
+    ASSERT_GT(expected.size(), frames < 830 ? 100U : 2000U);
     ASSERT_EQ(found.size(), expected.size());
     for (std::size_t i = 0; i < found.size(); ++i) {
       const SweepPassage &own = found[i], &other = expected[i];
