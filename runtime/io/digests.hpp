@@ -11,14 +11,18 @@
 
 namespace ewald {
 
+inline std::uint64_t hash_with(std::uint64_t hash, std::uint64_t word) {
+  hash = (hash ^ word) * 0x9E3779B97F4A7C15;
+  return hash ^ hash >> 32;
+}
+
 /// Tells accidental changes. Files hold it, so it must stay as it is, which std::hash does not promise.
 inline std::uint64_t hash_of(std::span<const std::byte> bytes) {
   std::uint64_t hash = ~bytes.size();  // Zeros, as a crash may leave, are then not the hash of nothing.
   const auto add = [&](std::size_t first, std::size_t count) {
     std::uint64_t word = 0;
     std::memcpy(&word, &bytes[first], count);
-    hash = (hash ^ word) * 0x9E3779B97F4A7C15;
-    hash ^= hash >> 32;
+    hash = hash_with(hash, word);
   };
   std::size_t first = 0;
   for (; first + 8 <= bytes.size(); first += 8) add(first, 8);

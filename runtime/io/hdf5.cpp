@@ -14,6 +14,7 @@
 #include "codelets/core/error.hpp"
 #include "runtime/io/frame_probe.hpp"
 #include "runtime/io/hdf5_chunks.hpp"
+#include "runtime/io/writeback.hpp"
 
 namespace ewald::hdf5 {
 namespace {
@@ -268,6 +269,7 @@ Writer::Writer(const OutputFile& file) : target_(file.target().string()) {
   errno = 0;
   file_ = Id(H5Fcreate(file.draft().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()));
   check(static_cast<bool>(file_), "the file");
+  leave_writeback_to_system(file);
 }
 
 void Writer::check(bool succeeded, std::string_view object) const {

@@ -16,6 +16,7 @@
 
 #include "runtime/io/abandoned_drafts.hpp"
 #include "runtime/io/frame_probe.hpp"
+#include "runtime/io/writeback.hpp"
 
 namespace ewald {
 
@@ -166,6 +167,7 @@ void OutputFile::write(const std::function<void(std::ostream&)>& content) const 
   errno = 0;
   const bool appends = names_open_stream(draft_);
   std::ofstream stream(draft_, appends ? std::ios::binary | std::ios::app : std::ios::binary);
+  if (stream) leave_writeback_to_system(*this);
   if (stream) content(stream);
   stream.close();
   if (stream && appends) lseek(descriptor_of(draft_), 0, SEEK_END);  // Or its next write would overwrite ours.

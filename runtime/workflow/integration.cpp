@@ -110,7 +110,7 @@ class Integration::Passes {
     if (job_.has_sweeps()) return;
     if (outputs_.partials != nullptr) throw InputError("partials are of sweeps, and these frames are stills");
     if (outputs_.csv != nullptr) files_.push_back(io::open_reflection_csv(engine_, *outputs_.csv));
-    if (outputs_.observations != nullptr) files_.push_back(io::open_observation_file(*outputs_.observations));
+    if (outputs_.observations != nullptr) files_.push_back(io::open_observation_file(engine_, *outputs_.observations));
     if (outputs_.expt != nullptr) files_.push_back(io::open_expt(*outputs_.expt));
     if (outputs_.refl != nullptr) files_.push_back(io::open_refl(engine_, *outputs_.refl));
   }

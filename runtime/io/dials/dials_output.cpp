@@ -14,6 +14,8 @@
 namespace ewald::io {
 namespace {
 
+constexpr std::size_t rows_at_once = 1 << 13;
+
 /// Equal for the two files of a run, and different for runs on other images.
 std::string identifier_of(const FrameName& name, std::size_t crystal) {
   const std::size_t hash = hash_of(std::filesystem::absolute(name.image.file).string());
@@ -122,40 +124,64 @@ void put_row(ReflRows& table, std::size_t first_id, const bragg::FrameResult& re
   table.end_row();
 }
 
-/// The frame's crystals have the ids from `first_id` on.
-ReflRows rows_of_still(const bragg::FrameResult& result, std::size_t first_id) {
-  const std::vector<bragg::PanelGeometry> panels = bragg::to_geometry(*result.detector, result.beam);
-  ReflRows rows(std::ranges::count_if(result.measurements, bragg::is_measured));
-  for (std::size_t i = 0; i < result.reflections.size(); ++i) {
-    if (is_measured(result.measurements[i])) put_row(rows, first_id, result, i, panels[result.reflections[i].panel]);
+/// Its crystals have the ids from `first_id` on.
+struct Still {
+  bragg::FrameResult result;
+  std::size_t first_id;
+};
+
+ReflRows rows_of_stills(std::span<const Still> stills, std::size_t count) {
+  ReflRows rows(count);
+  for (const auto& [result, first_id] : stills) {
+    const std::vector<bragg::PanelGeometry> panels = bragg::to_geometry(*result.detector, result.beam);
+    for (std::size_t i = 0; i < result.reflections.size(); ++i) {
+      if (is_measured(result.measurements[i])) put_row(rows, first_id, result, i, panels[result.reflections[i].panel]);
+    }
   }
   return rows;
 }
 
 struct FormatRefl {
   static constexpr char name[] = "bragg.format_refl";
-  static constexpr double seconds = 5e-4;
+  static constexpr double seconds = 2e-3;
 };
 
+/// Each task formats some frames and writes them to their place.
 class ReflOutput final : public FrameOutput {
  public:
   ReflOutput(Engine& engine, const OutputFile& file)
-      : writer_(file), formatter_(engine, [this](const ReflRows& rows) { writer_.add(rows); }) {}
+      : most_stills_(engine.workers().cuda > 0 ? 4 : 1),
+        writer_(file),
+        formatter_(engine, [](bool /*is_written*/) {}) {}
 
   void add(const FrameName& name, const bragg::FrameResult& result) override {
     if (result.crystals.empty()) return;
-    formatter_.add([result, first_id = identifiers_.size()] { return rows_of_still(result, first_id); });
+    stills_.push_back({result, identifiers_.size()});
+    rows_ += std::ranges::count_if(result.measurements, bragg::is_measured);
     for (std::size_t i = 0; i < result.crystals.size(); ++i) identifiers_.push_back(identifier_of(name, i));
+    if (rows_ >= rows_at_once || stills_.size() == most_stills_) submit();
   }
 
   void close() override {
+    submit();
     formatter_.finish();
     writer_.close(identifiers_);
   }
 
  private:
+  void submit() {
+    formatter_.add([this, stills = std::exchange(stills_, {}), first = writer_.reserve(rows_), count = rows_] {
+      writer_.write(first, rows_of_stills(stills, count));
+      return true;
+    });
+    rows_ = 0;
+  }
+
+  std::size_t most_stills_;  // In a task. Fewer and longer writes matter only at the pace of a GPU.
   ReflWriter writer_;
-  FrameFormatter<FormatRefl, ReflRows> formatter_;
+  FrameFormatter<FormatRefl, bool> formatter_;
+  std::vector<Still> stills_;
+  std::size_t rows_ = 0;  // Of those.
   std::vector<std::string> identifiers_;
 };
 
@@ -212,7 +238,6 @@ std::unique_ptr<FrameOutput> open_refl(Engine& engine, const OutputFile& file) {
 }
 
 void write_refl(const OutputFile& output, std::span<const bragg::SweepResult> sweeps) {
-  constexpr std::size_t rows_at_once = 1 << 13;
   ReflWriter table(output);
   std::vector<std::string> identifiers;
   for (const bragg::SweepResult& sweep : sweeps) {

@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <msgpack/pack.hpp>
 #include <stdexcept>
 
@@ -16,46 +18,56 @@ Packer& pack_text(Packer& packer, std::string_view text) {
   return packer.pack_str(text.size()).pack_str_body(text.data(), text.size());
 }
 
-void copy(std::FILE* from, std::size_t bytes, std::ostream& out) {
-  std::vector<char> piece(1 << 18);
-  std::size_t copied = 0;
-  std::rewind(from);
-  while (const std::size_t count = std::fread(piece.data(), 1, piece.size(), from)) {
-    out.write(piece.data(), static_cast<std::streamsize>(count));
-    copied += count;
+/// Through a mapping, since reading would copy the bytes once more.
+void copy(int from, std::size_t bytes, std::ostream& out) {
+  constexpr std::size_t window = 2 << 20;
+  for (std::size_t first = 0; first < bytes && out; first += window) {
+    const std::size_t size = std::min(window, bytes - first);
+    void* const piece = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, from, static_cast<off_t>(first));
+    if (piece == MAP_FAILED) return out.setstate(std::ios::badbit);
+    out.write(static_cast<const char*>(piece), static_cast<std::streamsize>(size));
+    munmap(piece, size);
   }
-  if (copied != bytes) out.setstate(std::ios::badbit);
 }
 
 }  // namespace
 
-ReflWriter::Spool ReflWriter::spool_for(const ReflRows::Column& column) const {
+ReflWriter::~ReflWriter() {
+  for (const Spool& spool : spools_) {
+    if (spool.file >= 0) ::close(spool.file);
+  }
+}
+
+int ReflWriter::open_spool() const {
   const std::filesystem::path folder =
       file_.destination().empty() ? std::filesystem::temp_directory_path() : file_.destination().parent_path();
   // A file without a name cannot be left behind by a signal. Not every file system has those.
   int descriptor = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
   if (std::string path = folder / ".ewald-XXXXXX"; descriptor < 0 && (descriptor = mkstemp(path.data())) >= 0)
     unlink(path.c_str());
-  Spool spool{column.name, column.type, {fdopen(descriptor, "w+b"), std::fclose}};
-  if (!spool.file) throw std::runtime_error(fmt::format("cannot make a temporary file in {}", folder.string()));
-  std::setvbuf(spool.file.get(), nullptr, _IONBF, 0);  // A buffer would split each piece into three writes.
-  return spool;
+  if (descriptor < 0) throw std::runtime_error(fmt::format("cannot make a temporary file in {}", folder.string()));
+  return descriptor;
 }
 
-void ReflWriter::add(const ReflRows& rows) {
+void ReflWriter::write(std::uint64_t first_row, const ReflRows& rows) {
+  {
+    const std::scoped_lock lock(mutex_);
+    while (spools_.size() < rows.columns().size()) {
+      const ReflRows::Column& column = rows.columns()[spools_.size()];
+      spools_.push_back({column.name, column.type, column.bytes.size() / rows.count(), open_spool()});
+    }
+  }
   for (std::size_t i = 0; i < rows.columns().size(); ++i) {
     const std::vector<char>& bytes = rows.columns()[i].bytes;
-    if (i == spools_.size()) spools_.push_back(spool_for(rows.columns()[i]));
-    spools_[i].bytes += bytes.size();
-    if (spools_[i].bytes > UINT32_MAX)
+    const std::uint64_t start = first_row * spools_[i].row_bytes;
+    if (start + bytes.size() > UINT32_MAX)
       throw std::runtime_error("a column of a .refl file cannot exceed 4 GiB; process fewer frames at once");
-    if (std::fwrite(bytes.data(), bytes.size(), 1, spools_[i].file.get()) != 1)
+    if (pwrite(spools_[i].file, bytes.data(), bytes.size(), static_cast<off_t>(start)) != std::ssize(bytes))
       throw std::runtime_error(file_.target().string() + ": writing failed; is the disk full?");
   }
-  rows_ += rows.count();
 }
 
-void ReflWriter::close(std::span<const std::string> identifiers) const {
+void ReflWriter::close(std::span<const std::string> identifiers) {
   file_.write([&](std::ostream& out) {
     Packer packer(out);
     pack_text(packer.pack_array(3), "dials::af::reflection_table").pack_int(1).pack_map(3);
@@ -63,10 +75,11 @@ void ReflWriter::close(std::span<const std::string> identifiers) const {
     for (std::size_t i = 0; i < identifiers.size(); ++i) pack_text(packer.pack_uint64(i), identifiers[i]);
     pack_text(packer, "nrows").pack_uint64(rows_);
     pack_text(packer, "data").pack_map(spools_.size());
-    for (const Spool& spool : spools_) {
+    for (Spool& spool : spools_) {
       pack_text(packer, spool.name).pack_array(2);
-      pack_text(packer, spool.type).pack_array(2).pack_uint64(rows_).pack_bin(spool.bytes);
-      copy(spool.file.get(), spool.bytes, out);
+      pack_text(packer, spool.type).pack_array(2).pack_uint64(rows_).pack_bin(rows_ * spool.row_bytes);
+      copy(spool.file, rows_ * spool.row_bytes, out);
+      ::close(std::exchange(spool.file, -1));  // The next column can have its room.
     }
   });
 }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <cstring>
-#include <memory>
+#include <mutex>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/io/output_file.hpp"
@@ -46,23 +46,31 @@ class ReflRows {
 class ReflWriter {
  public:
   explicit ReflWriter(const OutputFile& file) : file_(file) {}
+  ~ReflWriter();
+  ReflWriter(const ReflWriter&) = delete;
+  ReflWriter& operator=(const ReflWriter&) = delete;
 
-  void add(const ReflRows& rows);
+  /// Makes room for so many rows more, and returns the number of the first.
+  std::uint64_t reserve(std::size_t count) { return std::exchange(rows_, rows_ + count); }
+  /// Fills reserved rows. Several threads may do so at once.
+  void write(std::uint64_t first_row, const ReflRows& rows);
+  void add(const ReflRows& rows) { write(reserve(rows.count()), rows); }
   std::uint64_t rows() const { return rows_; }
   /// Writes the file. The column `id` counts the identifiers from 0.
-  void close(std::span<const std::string> identifiers) const;
+  void close(std::span<const std::string> identifiers);
 
  private:
   /// The file has one column after another, so each waits in a file without a name until the last row.
   struct Spool {
     const char *name, *type;
-    std::unique_ptr<std::FILE, int (*)(std::FILE*)> file;
-    std::size_t bytes = 0;
+    std::size_t row_bytes;
+    int file;
   };
 
-  Spool spool_for(const ReflRows::Column& column) const;
+  int open_spool() const;
 
   const OutputFile& file_;
+  std::mutex mutex_;
   std::vector<Spool> spools_;
   std::uint64_t rows_ = 0;
 };

@@ -40,6 +40,8 @@ std::vector<std::byte> pack(const bragg::FrameResult& result) {
     std::string hall = found.crystal.space_group.hall();
     visit_crystal(message, found, hall);
   }
+  message.bytes.reserve(message.bytes.size() + 3 * sizeof(std::uint64_t) + spots.span().size_bytes() +
+                        reflections.span().size_bytes() + measurements.span().size_bytes());
   message(spots, reflections, measurements);
   return std::move(message.bytes);
 }

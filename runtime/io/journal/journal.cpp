@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <utility>
 
-#include "runtime/engine/host_task.hpp"
 #include "runtime/io/digests.hpp"
 #include "runtime/io/journal/frame_record.hpp"
 
@@ -39,10 +39,25 @@ int open_locked(const fs::path& path, int flags) {
   return -1;
 }
 
-struct WriteJournal {
-  static constexpr char name[] = "bragg.write_journal";
-  static constexpr double seconds = 2e-3;
-};
+/// From version 1 on, a record is hashed in interleaved parts, since one chain of products is slower than the disk's
+/// cache.
+std::uint64_t hash_of_record(std::span<const std::byte> bytes, unsigned version) {
+  if (version == 0) return hash_of(bytes);
+  constexpr std::size_t lanes = 4, round = lanes * sizeof(std::uint64_t);
+  std::array<std::uint64_t, lanes + 1> hashes{};
+  const std::size_t end = bytes.size() / round * round;
+  for (std::size_t first = 0; first < end; first += round) {
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, &bytes[first + lane * sizeof word], sizeof word);
+      hashes[lane] = hash_with(hashes[lane], word);
+    }
+  }
+  hashes[lanes] = hash_with(hash_of(bytes.subspan(end)), end);
+  return hash_of(std::as_bytes(std::span(hashes)));
+}
+
+std::size_t group_size(const Engine& engine) { return engine.workers().cuda > 0 ? 16 : 8; }
 
 }  // namespace
 
@@ -51,7 +66,9 @@ Journal::Journal(Engine& engine, fs::path name, std::uint64_t fingerprint, bool 
       name_(std::move(name)),
       header_(fmt::format("{}version 1 {:016x}\n", magic, fingerprint)),
       note_(std::move(note)),
-      is_kept_(!name_.empty()) {
+      is_kept_(!name_.empty()),
+      writer_(engine, engine.workers().cpu / 4 + 5 * engine.workers().cuda,
+              [this](const Group& results) { write(results); }) {
   if (!is_kept_) return;
   const std::vector<Found> found = find_interrupted();
   if (!resumes) {
@@ -101,7 +118,7 @@ bool Journal::create() {
 }
 
 void Journal::close() {
-  if (writing_.valid()) writing_.wait();
+  writer_.wait();
   if (file_ >= 0) ::close(std::exchange(file_, -1));
   is_kept_ = false;
   waiting_.clear();
@@ -148,7 +165,8 @@ std::size_t Journal::replay(std::optional<std::size_t> count, const bragg::Frame
       return false;
     }
     bytes.resize(seal.size);
-    if (!get(file_, bytes.data(), bytes.size()) || hash_of(bytes) != seal.hash) return false;
+    if (!get(file_, bytes.data(), bytes.size()) || hash_of_record(bytes, seal.record_version) != seal.hash)
+      return false;
     try {
       sink(done, unpack(engine_, bytes, seal.record_version));
     } catch (const bragg::ForeignResult&) {
@@ -169,24 +187,23 @@ std::size_t Journal::replay(std::optional<std::size_t> count, const bragg::Frame
   return done;
 }
 
-bool Journal::write(const std::vector<bragg::FrameResult>& results) const {
-  return std::ranges::all_of(results, [&](const bragg::FrameResult& result) {
+void Journal::write(const Group& results) {
+  for (const bragg::FrameResult& result : results) {
+    if (has_failed_) return;
     const std::vector<std::byte> bytes = pack(result);
-    const Seal seal{bytes.size(), record_version, hash_of(bytes)};
-    return put(file_, &seal, sizeof seal) && put(file_, bytes.data(), bytes.size());
-  });
+    const Seal seal{bytes.size(), record_version, hash_of_record(bytes, record_version)};
+    has_failed_ = !put(file_, &seal, sizeof seal) || !put(file_, bytes.data(), bytes.size());
+  }
 }
 
 void Journal::add(const bragg::FrameResult& result) {
   if (!is_kept_) return;
   waiting_.push_back(result);
   const auto now = std::chrono::steady_clock::now();
-  if (waiting_.size() < (engine_.workers().cuda > 0 ? 64 : 8) && now - last_write_ < std::chrono::milliseconds(500))
-    return;
+  if (waiting_.size() < group_size(engine_) && now - last_write_ < std::chrono::milliseconds(500)) return;
   last_write_ = now;
-  if (!(writing_.valid() ? writing_.get() : has_resumed_ || create())) return give_up();
-  writing_ =
-      run_on_host<WriteJournal>(engine_, [this, results = std::exchange(waiting_, {})] { return write(results); });
+  if (has_failed_ || (file_ < 0 && !create())) return give_up();
+  writer_.add(std::exchange(waiting_, {}));
 }
 
 }  // namespace ewald::io

@@ -1,6 +1,7 @@
 // Every frame's result, kept beside the outputs until they are whole, so that an interrupted run can go on from there.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "runtime/bragg/bragg.hpp"
+#include "runtime/io/background_writer.hpp"
 
 namespace ewald::io {
 
@@ -46,9 +48,15 @@ class Journal {
     bool is_same_run;
   };
 
+  struct Write {
+    static constexpr char name[] = "bragg.write_journal";
+    static constexpr double seconds = 2e-3;
+  };
+  using Group = std::vector<bragg::FrameResult>;
+
   std::vector<Found> find_interrupted() const;
   bool create();
-  bool write(const std::vector<bragg::FrameResult>& results) const;
+  void write(const Group& results);
   void close();
   void give_up();
   void say(const std::string& line) const;
@@ -59,8 +67,9 @@ class Journal {
   Note note_;
   int file_ = -1;
   bool is_kept_, has_resumed_ = false, is_replaying_ = false;
-  std::vector<bragg::FrameResult> waiting_;
-  Future<bool> writing_;
+  std::atomic<bool> has_failed_ = false;
+  Group waiting_;
+  BackgroundWriter<Write, Group> writer_;
   std::chrono::steady_clock::time_point last_write_ = std::chrono::steady_clock::now();
 };
 

@@ -3,6 +3,7 @@
 #include "runtime/io/reflections/csv_row.hpp"
 #include "runtime/io/reflections/frame_formatter.hpp"
 #include "runtime/io/reflections/frame_output.hpp"
+#include "runtime/io/writeback.hpp"
 
 namespace ewald::io {
 namespace {
@@ -46,6 +47,7 @@ class CsvOutput final : public FrameOutput {
           stream_ << text;
           check();
         }) {
+    leave_writeback_to_system(file);
     stream_ << header << '\n';
   }
 

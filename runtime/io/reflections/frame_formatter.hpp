@@ -19,7 +19,15 @@ class FrameFormatter {
         write_(std::move(write)),
         max_pending_(4 * (engine.workers().cpu + engine.workers().host_only)) {}
 
-  /// `format` must own what it reads.
+  ~FrameFormatter() {
+    for (const Future<Piece>& piece : pending_) {
+      if (piece.valid()) piece.wait();
+    }
+  }
+  FrameFormatter(const FrameFormatter&) = delete;
+  FrameFormatter& operator=(const FrameFormatter&) = delete;
+
+  /// What `format` uses must last as long as this object.
   void add(std::function<Piece()> format) {
     pending_.push_back(run_on_host<Task>(engine_, std::move(format)));
     while (!pending_.empty() && (pending_.size() > max_pending_ || pending_.front().ready())) write_oldest();

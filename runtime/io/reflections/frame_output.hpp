@@ -26,7 +26,7 @@ class FrameOutput {
 
 std::unique_ptr<FrameOutput> open_spot_csv(Engine& engine, const OutputFile& file);
 std::unique_ptr<FrameOutput> open_reflection_csv(Engine& engine, const OutputFile& file);
-std::unique_ptr<FrameOutput> open_observation_file(const OutputFile& file);
+std::unique_ptr<FrameOutput> open_observation_file(Engine& engine, const OutputFile& file);
 /// One experiment for each crystal. The identifiers of the two agree.
 std::unique_ptr<FrameOutput> open_expt(const OutputFile& file);
 std::unique_ptr<FrameOutput> open_refl(Engine& engine, const OutputFile& file);

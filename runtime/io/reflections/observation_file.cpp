@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "runtime/io/background_writer.hpp"
 #include "runtime/io/hdf5.hpp"
 #include "runtime/io/images/nxmx.hpp"
 #include "runtime/io/reflections/frame_output.hpp"
@@ -39,6 +40,17 @@ class GrowingDataset {
     if (filled_ == chunk_.size()) flush();
   }
 
+  /// Adds value_of(row) for each of the rows.
+  void add(std::span<const std::uint32_t> rows, const auto& value_of) {
+    while (!rows.empty()) {
+      const std::size_t count = std::min(rows.size(), chunk_.size() - filled_);
+      std::ranges::transform(rows.first(count), chunk_.begin() + filled_,
+                             [&](std::uint32_t row) { return static_cast<T>(value_of(row)); });
+      rows = rows.subspan(count);
+      if ((filled_ += count) == chunk_.size()) flush();
+    }
+  }
+
   /// Returns 0, or the errno of the first write that failed.
   int close() {
     if (filled_ > 0) flush();
@@ -53,6 +65,7 @@ class GrowingDataset {
     std::fill(chunk_.begin() + filled_, chunk_.end(), T{});
     const std::array<hsize_t, 2> start{rows_, 0}, extent{rows_ += filled_ / Width, Width};
     const std::scoped_lock lock(hdf5_mutex());
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // Each thread has this setting.
     errno = 0;
     if (failure_ == 0 &&
         (H5Dset_extent(dataset_.get(), extent.data()) < 0 ||
@@ -69,9 +82,18 @@ class GrowingDataset {
   int failure_ = 0;
 };
 
+struct WriteObservations {
+  static constexpr char name[] = "bragg.write_observations";
+  static constexpr double seconds = 1e-3;
+};
+
 class ObservationOutput final : public FrameOutput {
  public:
-  explicit ObservationOutput(const OutputFile& file) : target_(file.target()), file_(file) {
+  ObservationOutput(Engine& engine, const OutputFile& file)
+      : target_(file.target()),
+        file_(file),
+        writer_(engine, 4 * engine.workers().cpu + 64 * engine.workers().cuda,
+                [this](const NumberedResult& frame) { write(frame.first, frame.second); }) {
     file_.attribute("/", "format", observation_format);
     file_.attribute("/", "version", observation_format_version);
     for (const char* name :
@@ -81,35 +103,11 @@ class ObservationOutput final : public FrameOutput {
   }
 
   void add(const FrameName& name, const bragg::FrameResult& result) override {
-    std::array<std::uint32_t, bragg::most_crystals> counts{};
-    rows_.clear();
-    for (std::size_t i = 0; i < result.reflections.size(); ++i) {
-      const Reflection& r = result.reflections[i];
-      const Measurement& m = result.measurements[i];
-      if (!is_measured(m)) continue;
-      ++counts[r.crystal];
-      for (const std::int16_t index : {r.h, r.k, r.l}) hkl_.add(index);
-      panel_.add(r.panel);
-      rows_.push_back({static_cast<float>(r.x), static_cast<float>(r.y), static_cast<float>(r.d), r.dpsi, r.partiality,
-                       r.rlp, m.i_sum, m.sigma_sum, m.i_prf, m.sigma_prf, m.background});
-    }
-    for (std::size_t column = 0; column < reals_.size(); ++column) {
-      GrowingDataset<float>& dataset = reals_[column];
-      for (const auto& row : rows_) dataset.add(row[column]);
-    }
-    for (std::size_t i = 0; i < result.crystals.size(); ++i) {
-      const model::Crystal& crystal = result.crystals[i].crystal;
-      frame_.add(name.number);
-      count_.add(counts[i]);
-      wavelength_.add(result.beam.wavelength);
-      for (int j = 0; j < 3; ++j) beam_.add(result.beam.direction[j]);
-      for (int j = 0; j < 9; ++j) axes_.add(crystal.axes.row[j / 3][j % 3]);
-      if (!space_group_) space_group_ = crystal.space_group;
-      has_one_group_ = has_one_group_ && *space_group_ == crystal.space_group;
-    }
+    if (!result.crystals.empty()) writer_.add({name.number, result});
   }
 
   void close() override {
+    writer_.finish();
     if (space_group_ && has_one_group_) file_.attribute("/", "space_group_hall_symbol", space_group_->hall());
     int failure = std::max({frame_.close(), count_.close(), wavelength_.close(), beam_.close(), axes_.close(),
                             hkl_.close(), panel_.close()});
@@ -119,7 +117,38 @@ class ObservationOutput final : public FrameOutput {
   }
 
  private:
+  using NumberedResult = std::pair<std::int64_t, bragg::FrameResult>;
   static constexpr hsize_t short_chunk = 512, long_chunk = 1 << 15;
+
+  void write(std::int64_t frame, const bragg::FrameResult& result) {
+    std::array<std::uint32_t, bragg::most_crystals> counts{};
+    rows_.clear();
+    for (std::uint32_t i = 0; i < result.reflections.size(); ++i) {
+      const Reflection& r = result.reflections[i];
+      if (!is_measured(result.measurements[i])) continue;
+      ++counts[r.crystal];
+      for (const std::int16_t index : {r.h, r.k, r.l}) hkl_.add(index);
+      rows_.push_back(i);
+    }
+    panel_.add(rows_, [&](std::uint32_t i) { return result.reflections[i].panel; });
+    auto add_reals = [&, column = reals_.begin()](const auto* records, auto... members) mutable {
+      ((column++)->add(rows_, [&](std::uint32_t i) { return records[i].*members; }), ...);
+    };
+    add_reals(result.reflections.data(), &Reflection::x, &Reflection::y, &Reflection::d, &Reflection::dpsi,
+              &Reflection::partiality, &Reflection::rlp);
+    add_reals(result.measurements.data(), &Measurement::i_sum, &Measurement::sigma_sum, &Measurement::i_prf,
+              &Measurement::sigma_prf, &Measurement::background);
+    for (std::size_t i = 0; i < result.crystals.size(); ++i) {
+      const model::Crystal& crystal = result.crystals[i].crystal;
+      frame_.add(frame);
+      count_.add(counts[i]);
+      wavelength_.add(result.beam.wavelength);
+      for (int j = 0; j < 3; ++j) beam_.add(result.beam.direction[j]);
+      for (int j = 0; j < 9; ++j) axes_.add(crystal.axes.row[j / 3][j % 3]);
+      if (!space_group_) space_group_ = crystal.space_group;
+      has_one_group_ = has_one_group_ && *space_group_ == crystal.space_group;
+    }
+  }
 
   std::filesystem::path target_;
   hdf5::Writer file_;
@@ -131,15 +160,16 @@ class ObservationOutput final : public FrameOutput {
   GrowingDataset<std::int16_t, 3> hkl_{file_, "/observations/hkl", long_chunk};
   GrowingDataset<std::int16_t> panel_{file_, "/observations/panel", long_chunk};
   std::vector<GrowingDataset<float>> reals_;
-  std::vector<std::array<float, 11>> rows_;
+  std::vector<std::uint32_t> rows_;
   std::optional<model::SpaceGroup> space_group_;
   bool has_one_group_ = true;
+  BackgroundWriter<WriteObservations, NumberedResult> writer_;  // Last, so that it ends first.
 };
 
 }  // namespace
 
-std::unique_ptr<FrameOutput> open_observation_file(const OutputFile& file) {
-  return std::make_unique<ObservationOutput>(file);
+std::unique_ptr<FrameOutput> open_observation_file(Engine& engine, const OutputFile& file) {
+  return std::make_unique<ObservationOutput>(engine, file);
 }
 
 void write_observations(const OutputFile& output, std::span<const bragg::SweepResult> sweeps) {
@@ -151,13 +181,23 @@ void write_observations(const OutputFile& output, std::span<const bragg::SweepRe
   std::vector<std::uint32_t> counts;
   std::vector<double> wavelengths, axes, mounts, spindles, beams, ranges;
   std::set<std::string> groups;
+  std::size_t most_rows = 0;
+  for (const bragg::SweepResult& sweep : sweeps) most_rows += sweep.passages.size();
+  for (std::vector<float>& column : reals) column.reserve(most_rows);
+  hkl.reserve(3 * most_rows);
+  panels.reserve(most_rows);
   for (std::size_t s = 0; s < sweeps.size(); ++s) {
     const model::Experiment& experiment = sweeps[s].experiment;
     if (!experiment.crystal) continue;
     groups.insert(experiment.crystal->space_group.hall());
-    for (const std::uint32_t i : listed_passages(sweeps[s])) {
-      const bragg::SweepPassage& p = sweeps[s].passages[i];
-      const bragg::Combined& c = sweeps[s].combined[i];
+    const std::vector<std::uint32_t> listed = listed_passages(sweeps[s]);
+    for (std::size_t place = 0; place < listed.size(); ++place) {
+      const std::uint32_t ahead = listed[std::min(place + 8, listed.size() - 1)];  // They lie far apart in memory.
+      __builtin_prefetch(&sweeps[s].passages[ahead].x);
+      __builtin_prefetch(&sweeps[s].passages[ahead].panel);
+      __builtin_prefetch(&sweeps[s].combined[ahead].i_prf);
+      const bragg::SweepPassage& p = sweeps[s].passages[listed[place]];
+      const bragg::Combined& c = sweeps[s].combined[listed[place]];
       if (frames.empty() || frames.back() != frame_of(experiment.sweep, p) ||
           std::cmp_not_equal(numbers.back(), s + 1)) {
         frames.push_back(frame_of(experiment.sweep, p));
