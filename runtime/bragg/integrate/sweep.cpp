@@ -5,6 +5,7 @@
 
 #include "codelets/bragg/scale/flux.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
+#include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/integrate/overlaps.hpp"
 #include "runtime/bragg/scale/fit_deficit.hpp"
@@ -57,7 +58,12 @@ class FrameContents {
 
   /// Calls take(place on the frame, passage, place among the partials).
   void for_each(std::size_t index, const auto& take) const {
+    constexpr std::uint32_t ahead = 16;  // A frame's passages lie far apart in memory.
     for (std::uint32_t i = starts_[index]; i < starts_[index + 1]; ++i) {
+      if (i + ahead < members_.size()) {
+        __builtin_prefetch(&passages_[members_[i + ahead]].x);
+        __builtin_prefetch(&passages_[members_[i + ahead]].panel);
+      }
       const SweepPassage& passage = passages_[members_[i]];
       take(i - starts_[index], passage, passage.first_partial + (first_frame_ + index - passage.first_frame));
     }
@@ -80,16 +86,21 @@ class SweepRun {
       throw InputError("a sweep needs a frame, and a step that is not zero");
   }
 
-  model::ReflectionTable find_spots() {
+  /// Links the spots as they come. Only the caller's indexer needs them as a table.
+  void find_spots_and_plan() {
     SpotCollector collector(experiment());
+    ChainLinker linker;
     stream(
         SweepStage::spots, settings_, [](std::size_t /*index*/, Frame& /*frame*/) {},
-        [&](std::size_t index, const FrameResult& result) { collector.add(number_of(index), result); });
-    return collector.dataset(engine_).table;
+        [&](std::size_t index, const FrameResult& result) {
+          if (settings_.indexer) collector.add(number_of(index), result);
+          for (const Spot& spot : result.spots) require_on_panel(*experiment().detector, spot.panel, spot.x, spot.y);
+          linker.add(static_cast<int>(number_of(index)), result.spots.span());
+        });
+    plan(collector.dataset(engine_).table, linker);
   }
 
-  void plan(const model::ReflectionTable& spots) {
-    const ChainLinker linker = link_spots(spots, experiment());
+  void plan(const model::ReflectionTable& spots, const ChainLinker& linker) {
     result_.chains = linker.chains().size();
     result_.radii = settings_.radii.value_or(linker.radii());
     if (!experiment().crystal && settings_.indexes())
@@ -179,13 +190,11 @@ class SweepRun {
       }
     };
     stream(SweepStage::integration, settings, add_centres, [&](std::size_t index, const FrameResult& result) {
-      if (result_.partials.empty()) {
-        result_.partials = engine_.array<Partial>(contents.starts().back());
-        std::ranges::fill(result_.partials, Partial{});
-      }
-      if (!result.damage.empty()) return;
+      if (result_.partials.empty()) result_.partials = engine_.array<Partial>(contents.starts().back());
       const std::vector<bool> is_overlapped = find_overlaps(result, settings);
       contents.for_each(index, [&](std::size_t place, const SweepPassage& own, std::size_t partial) {
+        result_.partials[partial] = {};
+        if (!result.damage.empty()) return;
         const Reflection* const centre = place < result.reflections.size() ? &result.reflections[place] : nullptr;
         if (centre == nullptr || centre->h != own.h || centre->k != own.k || centre->l != own.l || centre->x != own.x ||
             centre->y != own.y)
@@ -241,15 +250,14 @@ class SweepRun {
 SweepResult plan_sweep(Engine& engine, const SweepSettings& settings, const model::Experiment& experiment,
                        const Integrator::Reader& read, const SweepPass& pass) {
   SweepResult result{experiment};
-  SweepRun run(engine, settings, result, read, pass);
-  run.plan(run.find_spots());
+  SweepRun(engine, settings, result, read, pass).find_spots_and_plan();
   return result;
 }
 
 SweepResult plan_sweep(Engine& engine, const SweepSettings& settings, const model::Experiment& experiment,
                        const model::ReflectionTable& spots) {
   SweepResult result{experiment};
-  SweepRun(engine, settings, result, {}, {}).plan(spots);
+  SweepRun(engine, settings, result, {}, {}).plan(spots, link_spots(spots, experiment));
   return result;
 }
 
@@ -271,13 +279,19 @@ int frame_of(const model::Sweep& sweep, const SweepPassage& passage) {
 }
 
 std::vector<std::uint32_t> listed_passages(const SweepResult& result) {
-  std::vector<std::uint64_t> keyed;
-  for (std::uint32_t i = 0; i < result.passages.size(); ++i) {
-    if (result.combined.empty() || result.combined[i].frames > 0)
-      keyed.push_back(static_cast<std::uint64_t>(frame_of(result.experiment.sweep, result.passages[i])) << 32 | i);
-  }
-  std::ranges::sort(keyed);
-  return {keyed.begin(), keyed.end()};
+  const model::Sweep& sweep = result.experiment.sweep;
+  const auto for_each_listed = [&](const auto& take) {
+    for (std::uint32_t i = 0; i < result.passages.size(); ++i) {
+      if (result.combined.empty() || result.combined[i].frames > 0)
+        take(frame_of(sweep, result.passages[i]) - sweep.first_frame, i);
+    }
+  };
+  std::vector<std::uint32_t> next(sweep.frames + 1);
+  for_each_listed([&](int index, std::uint32_t /*passage*/) { ++next[index + 1]; });
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  std::vector<std::uint32_t> listed(next.back());
+  for_each_listed([&](int index, std::uint32_t passage) { listed[next[index]++] = passage; });
+  return listed;
 }
 
 std::vector<Reflection> predictions_on(const SweepResult& result, int frame) {
