@@ -51,6 +51,11 @@ struct WarpTeam : Atomics {
   __device__ static T sum(T value) {
     return warp_sum(value);
   }
+#if __CUDA_ARCH__ >= 800
+  __device__ static int sum(int value) { return __reduce_add_sync(whole_warp, value); }
+  __device__ static unsigned sum(unsigned value) { return __reduce_add_sync(whole_warp, value); }
+  __device__ static int max(int value) { return __reduce_max_sync(whole_warp, value); }
+#endif
   template <std::size_t N>
   __device__ static void sum_each(double (&values)[N]) {
 #pragma unroll
@@ -77,6 +82,28 @@ struct WarpTeam : Atomics {
   }
 };
 
+/// A part of a warp, for work that would leave most of a whole one idle.
+template <int Lanes>
+struct PartTeam : Atomics {
+  __device__ static int rank() { return threadIdx.x % Lanes; }
+  __device__ static constexpr int size() { return Lanes; }
+  __device__ static void sync() { __syncwarp(members()); }
+
+  template <class T>
+  __device__ static T sum(T value) {
+    for (int step = Lanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(members(), value, step);
+    return value;
+  }
+  template <std::size_t N>
+  __device__ static void sum_each(double (&values)[N]) {
+#pragma unroll
+    for (std::size_t i = 0; i < N; ++i) values[i] = sum(values[i]);
+  }
+
+ private:
+  __device__ static unsigned members() { return ((1U << Lanes) - 1) << (threadIdx.x % 32 - rank()); }
+};
+
 /// A whole block of `Threads`. Each collective call is also a barrier.
 template <int Threads>
 struct BlockTeam : Atomics {
@@ -94,10 +121,14 @@ struct BlockTeam : Atomics {
   template <std::size_t N>
   __device__ static void sum_each(double (&values)[N]) {
     __shared__ double partial[warps][N], total[N];
-    WarpTeam::sum_each(values);
-    if (WarpTeam::rank() == 0) {
+    if constexpr (N > 8) {
+      sum_within_warp(values, partial[threadIdx.x / 32]);
+    } else {
+      WarpTeam::sum_each(values);
 #pragma unroll
-      for (std::size_t i = 0; i < N; ++i) partial[threadIdx.x / 32][i] = values[i];
+      for (std::size_t i = 0; i < N; ++i) {
+        if (WarpTeam::rank() == 0) partial[threadIdx.x / 32][i] = values[i];
+      }
     }
     sync();
     if (threadIdx.x < N) {
@@ -124,29 +155,61 @@ struct BlockTeam : Atomics {
     return before;
   }
 
-  /// Selects a byte at a time, from keys that order as the floats do.
+  /// Selects a byte at a time, from keys that order as the floats do. Each warp finds the byte for itself.
   __device__ __noinline__ static float kth(const float* values, int count, int k) {
-    __shared__ int bins[256], chosen[2];
+    __shared__ __align__(16) int all_bins[4 * 256];
+    for (int i = rank(); i < 4 * 256; i += Threads) all_bins[i] = 0;
+    sync();
     unsigned prefix = 0;
     for (int shift = 24; shift >= 0; shift -= 8) {
-      if (rank() < 256) bins[rank()] = 0;
-      sync();
+      int* const bins = all_bins + 256 * (shift / 8);
+#pragma unroll 4
       for (int i = rank(); i < count; i += Threads) {
         const unsigned bits = __float_as_uint(values[i]), key = bits >> 31 ? ~bits : bits | 0x80000000;
         if ((key >> shift) >> 8 == prefix) atomicAdd(&bins[key >> shift & 255], 1);
       }
       sync();
-      int total = 0;
-      const int own = rank() < 256 ? bins[rank()] : 0, before = offset(own, total);
-      if (before <= k && k < before + own) chosen[0] = rank(), chosen[1] = before;
-      sync();
-      prefix = prefix << 8 | chosen[0];
-      k -= chosen[1];
+      const int4* const eight = reinterpret_cast<const int4*>(bins) + 2 * WarpTeam::rank();
+      const int own[] = {eight[0].x, eight[0].y, eight[0].z, eight[0].w,
+                         eight[1].x, eight[1].y, eight[1].z, eight[1].w};
+      int in_own = 0, total = 0;
+      for (const int in_bin : own) in_own += in_bin;
+      int through = WarpTeam::offset(in_own, total), bins_below = 0, values_below = 0;
+      for (const int in_bin : own) {
+        through += in_bin;
+        bins_below += through <= k ? 1 : 0;
+        values_below += through <= k ? in_bin : 0;
+      }
+      prefix = prefix << 8 | WarpTeam::sum(bins_below);
+      k -= WarpTeam::sum(values_below);
     }
+    sync();
     return __uint_as_float(prefix >> 31 ? prefix & 0x7FFFFFFF : ~prefix);
   }
 
  private:
+  /// At each step a lane hands over half of its values, so there are as many exchanges as values, not five times that.
+  template <std::size_t N>
+  __device__ static void sum_within_warp(const double (&values)[N], double (&sums)[N]) {
+#pragma unroll
+    for (std::size_t first = 0; first < N; first += 32) {
+      double own[32];
+#pragma unroll
+      for (std::size_t i = 0; i < 32; ++i) own[i] = first + i < N ? values[(first + i) % N] : 0;
+#pragma unroll
+      for (int half = 16; half > 0; half /= 2) {
+        const bool is_upper = (WarpTeam::rank() & half) != 0;
+#pragma unroll
+        for (int i = 0; i < 16; ++i) {
+          if (i >= half) continue;
+          own[i] = (is_upper ? own[i + half] : own[i]) +
+                   __shfl_xor_sync(whole_warp, is_upper ? own[i] : own[i + half], half);
+        }
+      }
+      if (first + WarpTeam::rank() < N) sums[first + WarpTeam::rank()] = own[0];
+    }
+  }
+
   /// Gives lane w of every warp the value of warp w.
   template <class T>
   __device__ static T of_each_warp(T value, T otherwise) {

@@ -64,13 +64,15 @@ struct SpotFit {
         hkl(carver.take<Vec3>(capacity)),
         radii(carver.take<float>(capacity)),
         misses{carver.take<float>(capacity), carver.take<float>(capacity), carver.take<float>(capacity)},
-        uses(carver.take<SpotUse>(capacity)) {}
+        uses(carver.take<SpotUse>(capacity)),
+        listed(carver.take<int>(capacity)) {}
 
   Vec3* q;
   Vec3* hkl;
   float* radii;      // |q|, or infinity for a spot that is taken.
   float* misses[3];  // Absolute residuals, or infinity for a spot without indices.
   SpotUse* uses;
+  int* listed;  // The kept spots, so that a team shares them out evenly however few they are.
 
   BeamGeometry beam;
   const PanelGeometry* panels = nullptr;
@@ -97,16 +99,23 @@ struct Selection {
 /// Indexes the spots up to |q| = `radius`, and keeps those whose residuals are not outliers.
 template <class Team>
 EWALD_TEAM Selection select_spots(const Team& team, const SpotFit& fit, const Mat3& axes, float radius) {
+  constexpr double outlier_chi2 = 14;  // 99.7 % with three degrees of freedom.
   const Mat3 reciprocal = inverse(axes);
+  const auto list = [&](int i, int position) { fit.listed[position] = i; };
+  const auto assign = [&](int i) {
+    for (int j = 0; j < 3; ++j) fit.misses[j][i] = INFINITY;
+    return fit.uses[i] != SpotUse::taken && fit.radii[i] <= radius && assign_indices(axes, fit.q[i], 0.3, fit.hkl[i]);
+  };
+  const int assigned = compact(team, fit.count, assign, list);
   int indexed = 0;
-  for (int i = team.rank(); i < fit.count; i += team.size()) {
+  for (int place = team.rank(); place < assigned; place += team.size()) {
+    const int i = fit.listed[place];
     Passage passage;
-    Vec3 residual{INFINITY, INFINITY, INFINITY};
-    if (fit.uses[i] != SpotUse::taken && fit.radii[i] <= radius && assign_indices(axes, fit.q[i], 0.3, fit.hkl[i]) &&
-        residual_of(fit.beam, fit.panels[fit.spots[i].panel], fit.spots[i], reciprocal * fit.hkl[i], passage,
-                    residual)) {
-      ++indexed;
-    }
+    Vec3 residual;
+    if (!residual_of(fit.beam, fit.panels[fit.spots[i].panel], fit.spots[i], reciprocal * fit.hkl[i], passage,
+                     residual))
+      continue;
+    ++indexed;
     for (int j = 0; j < 3; ++j) fit.misses[j][i] = static_cast<float>(std::abs(residual[j]));
   }
   indexed = team.sum(indexed);
@@ -117,13 +126,20 @@ EWALD_TEAM Selection select_spots(const Team& team, const SpotFit& fit, const Ma
     selection.scales = {std::fmin(std::fmax(x, 0.1), 1.2), std::fmin(std::fmax(y, 0.1), 1.2), std::fmax(tau, 1e-5)};
   }
   for (int i = team.rank(); i < fit.count; i += team.size()) {
-    if (fit.uses[i] == SpotUse::taken) continue;
+    if (fit.uses[i] != SpotUse::taken) fit.uses[i] = SpotUse::unindexed;
+  }
+  team.sync();
+  int i = 0;
+  const auto keep = [&](int place) {
+    i = fit.listed[place];
     const Vec3 scaled{fit.misses[0][i] / selection.scales.x, fit.misses[1][i] / selection.scales.y,
                       fit.misses[2][i] / selection.scales.z};
-    fit.uses[i] = dot(scaled, scaled) < 14 ? SpotUse::kept : SpotUse::unindexed;
-    selection.kept += fit.uses[i] == SpotUse::kept ? 1 : 0;
-  }
-  selection.kept = team.sum(selection.kept);
+    return dot(scaled, scaled) < outlier_chi2;
+  };
+  selection.kept = compact(team, assigned, keep, [&](int /*place*/, int position) {
+    fit.uses[i] = SpotUse::kept;
+    fit.listed[position] = i;
+  });
   return selection;
 }
 
@@ -157,10 +173,12 @@ EWALD_HOST_DEVICE inline void restrain_shape(const IndexTarget& target, const Po
 
 /// One Gauss-Newton step on the kept spots.
 template <class Team>
-EWALD_TEAM void improve_pose(const Team& team, const SpotFit& fit, const IndexTarget& target, Vec3 scales, Pose& pose) {
+EWALD_TEAM void improve_pose(const Team& team, const SpotFit& fit, const IndexTarget& target,
+                             const Selection& selection, Pose& pose) {
+  const Vec3 scales = selection.scales;
   NormalEquations<9> equations;
-  for (int i = team.rank(); i < fit.count; i += team.size()) {
-    if (fit.uses[i] != SpotUse::kept) continue;
+  for (int place = team.rank(); place < selection.kept; place += team.size()) {
+    const int i = fit.listed[place];
     const PanelGeometry& panel = fit.panels[fit.spots[i].panel];
     const Vec3 own = pose.cell * fit.hkl[i], q = pose.turn * own;
     Passage passage;

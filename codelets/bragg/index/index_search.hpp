@@ -254,8 +254,8 @@ EWALD_TEAM bool beats_chance(const Team& team, const SpotFit& fit, const Mat3& p
                              const Selection& selection) {
   const Vec3 scales = selection.scales;
   Significance significance(std::abs(determinant(primitive)), free_spots, selection.kept);
-  for (int i = team.rank(); i < fit.count; i += team.size()) {
-    if (fit.uses[i] != SpotUse::kept) continue;
+  for (int place = team.rank(); place < selection.kept; place += team.size()) {
+    const int i = fit.listed[place];
     const Vec3 scaled{fit.misses[0][i] / scales.x, fit.misses[1][i] / scales.y, fit.misses[2][i] / scales.z};
     const Vec3 ray = fit.beam.direction + fit.beam.wavelength * fit.q[i];
     const double area = sphere_area_of_pixel(fit.beam, fit.panels[fit.spots[i].panel], ray);
@@ -277,16 +277,19 @@ EWALD_TEAM void refine_and_accept(const Team& team, const Index::Params& params,
   for (int cycle = 0; cycle <= refinement_cycles; ++cycle) {
     selection = select_spots(team, fit, pose.axes(), radius_of_cycle(team, fit, free_spots, cycle));
     if (selection.kept < 5 || cycle == refinement_cycles) break;
-    for (int step = 0; step < 2; ++step) improve_pose(team, fit, target, selection.scales, pose);
+    for (int step = 0; step < 2; ++step) improve_pose(team, fit, target, selection, pose);
   }
-  const bool is_real = beats_chance(team, fit, pose.axes(), free_spots, selection);
+  if (selection.kept < least_spots_of_hit || 5 * selection.kept < free_spots ||
+      !beats_chance(team, fit, pose.axes(), free_spots, selection)) {
+    if (team.rank() == 0) work.search->is_open = false;
+    return;
+  }
   Lattice lattice{target.to_conventional * pose.axes()};
   lattice.centring = target.centring;
   describe_kept_spots(team, fit, lattice);
   const Radii radii = estimate_profile(team, fit, params.limits, lattice.indexed_spots, lattice, frame.radii);
 
-  bool is_good = is_real && lattice.indexed_spots >= least_spots_of_hit && 5 * lattice.indexed_spots >= free_spots &&
-                 lattice.rms_distance <= 2;
+  bool is_good = lattice.rms_distance <= 2;
   const Mat3 wanted = target.to_conventional * target.primitive;
   for (int i = 0; i < 3; ++i) {
     is_good = is_good && std::abs(length(lattice.axes.row[i]) / length(wanted.row[i]) - 1) <= params.length_tolerance;

@@ -12,12 +12,6 @@
 
 namespace ewald::bragg {
 
-/// Sums over the background pixels (i, j) with values v. The last two wrap around.
-struct BackgroundMoments {
-  std::int32_t i = 0, j = 0, ii = 0, ij = 0, jj = 0;
-  std::uint32_t vi = 0, vj = 0;
-};
-
 /// What slopes are relative to. It bounds the variance of a pixel, and is positive on an empty background.
 EWALD_HOST_DEVICE inline double level_of(const BoxSum& sum) {
   return (sum.background > 0 ? sum.background : 0) + sum.read_variance + 1;

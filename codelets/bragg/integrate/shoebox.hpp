@@ -22,6 +22,21 @@ struct Circle {
   int limit, reach;
 };
 
+/// The pixels about a circle, row by row.
+class Square {
+ public:
+  EWALD_HOST_DEVICE explicit Square(const Circle& circle)
+      : reach_(circle.reach), side_(2 * reach_ + 1), inverse_side_((1 << 20) / side_ + 1) {}
+
+  EWALD_HOST_DEVICE int cells() const { return side_ * side_; }
+  /// Counted from the centre.
+  EWALD_HOST_DEVICE int row_of(int cell) const { return (cell * inverse_side_ >> 20) - reach_; }
+  EWALD_HOST_DEVICE int column_of(int cell) const { return cell - (row_of(cell) + reach_) * side_ - reach_; }
+
+ private:
+  int reach_, side_, inverse_side_;
+};
+
 /// The columns first to last of a row, counted from the pixel that holds the centre.
 struct Span {
   int first, last;
@@ -41,6 +56,12 @@ struct BoxSum {
   EWALD_HOST_DEVICE double positive_background() const {
     return std::fmax(background, 1.0 / background_pixels) + read_variance;
   }
+};
+
+/// Sums over the background pixels (i, j) with values v. The last two wrap around.
+struct BackgroundMoments {
+  std::int32_t i = 0, j = 0, ii = 0, ij = 0, jj = 0;
+  std::uint32_t vi = 0, vj = 0;
 };
 
 /// What one annulus says of the background along the distance R from the beam centre, in pixels.
@@ -80,6 +101,7 @@ struct IntegrationFrame {
     profiles = carver.take<float>(cells);
     radial_means = carver.take<double>(params.radial_bins);
     sums = carver.take<BoxSum>(params.capacity);
+    moments = carver.take<BackgroundMoments>(params.capacity);
     slopes = carver.take<AnnulusSlope>(params.capacity);
     owners = carver.take<std::uint32_t>(params.overlap ? params.shape.stride() : 0);
     bytes = carver.used();
@@ -116,6 +138,7 @@ struct IntegrationFrame {
   float* profiles;
   double* radial_means;
   BoxSum* sums;
+  BackgroundMoments* moments;  // On a GPU.
   AnnulusSlope* slopes;
   std::uint32_t* owners;  // Defined on the guards only.
   std::size_t bytes_to_clear, bytes;
@@ -194,9 +217,9 @@ class Shoebox {
         for (int i = row.first; i <= row.last; ++i) take(i, j);
       }
     } else {
-      const int side = 2 * circle.reach + 1, inverse_side = (1 << 20) / side + 1;
-      for (int cell = team.rank(); cell < side * side; cell += team.size()) {
-        const int row = cell * inverse_side >> 20, i = cell - row * side - circle.reach, j = row - circle.reach;
+      const Square square(circle);
+      for (int cell = team.rank(); cell < square.cells(); cell += team.size()) {
+        const int i = square.column_of(cell), j = square.row_of(cell);
         if (squared_distance(i, j) < circle.limit) take(i, j);
       }
     }
