@@ -76,7 +76,7 @@ def read_mtz(path: Path, label: str) -> Intensities:
     return {tuple(map(int, row[:3])): value for row in rows if np.isfinite(value := row[labels.index(label)])}
 
 
-def errors(folder: Path, name: str, others: list[str]) -> tuple[float, float]:
+def errors(folder: Path, name: str, others: list[str], edges: tuple[float, ...] = CELL[:3]) -> tuple[float, float]:
     """R against the truth once a scale and a B factor are removed, of all reflections and of the outer tenth.
 
     Only those count that the other files have too."""
@@ -85,7 +85,7 @@ def errors(folder: Path, name: str, others: list[str]) -> tuple[float, float]:
     if len(common) < 0.95 * len(amplitudes):
         raise Failure(f"only {len(common)} of {len(amplitudes)} reflections were merged")
     truth, value = np.array([(amplitudes[hkl] ** 2, merged[hkl]) for hkl in common]).T
-    inverse_d2 = ((np.array(common) / CELL[:3]) ** 2).sum(axis=1)
+    inverse_d2 = ((np.array(common) / edges) ** 2).sum(axis=1)
     shells = np.array_split(np.argsort(inverse_d2), 10)
     ratios = [np.log(value[shell].sum() / truth[shell].sum()) for shell in shells]
     centres = [np.average(inverse_d2[shell], weights=truth[shell]) for shell in shells]

@@ -112,6 +112,10 @@ NEEDS = {
     "diffraction growth: reflections *": shot(2**20, 120, 20, 12 * 320_000),
     **{f"diffraction growth: {grown} *": shot(6000 * 13**2, 120, 20) for grown in ("shoeboxes", "shots")},
     "bragg/frame_*": frames(6.22e6),
+    **{f"bragg/stills_{count}_*": frames(count * 6.22e6) for count in (200, 5000)},
+    # A reflection takes about 300 operations, and its passage 56 bytes.
+    "bragg/predict_wedge_300": Needs(300, bytes_out=56).times(36_078),
+    "bragg/predict_wedge_600": Needs(300, bytes_out=56).times(288_362),
     "bragg/growth_frames": frames(500 * 2000**2),
     "bragg/growth_pixels": frames(100 * 2000**2),
     # A background is read, and a factor read and written.
@@ -120,8 +124,12 @@ NEEDS = {
     "bragg/growth_rows": merge(2e6, bytes_of_each=60),  # As text.
     # As for stills, with at least two bits for each pixel coming in; it is written and read once as 16 bits.
     **{
-        f"bragg/sweep_{count}_*": Needs(10, bytes_in=1 / 4, bytes_kept=4).times(count * pixels)
-        for count, pixels in ((900, 981 * 1043), (3600, 2048**2))
+        f"bragg/{name}_*": Needs(10, bytes_in=1 / 4, bytes_kept=4).times(pixels)
+        for name, pixels in (
+            ("sweep_900", 900 * 981 * 1043),
+            ("sweep_3600", 3600 * 2048**2),
+            ("virus_sweep", 900 * 4148 * 4362),
+        )
     },
     "density 5cvz": density(21_220, 138**3, 58_138),
     "density growth: atoms *": density(160 * 326, 235 * 106 * 120, 775_000),
