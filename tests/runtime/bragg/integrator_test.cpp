@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runtime/bragg/bragg.hpp"
+#include "runtime/bragg/integrate/overlaps.hpp"
 #include "runtime/bragg/pixel_maps.hpp"
 #include "tests/codelets/bragg/synthetic.hpp"
 #include "tests/support/engines.hpp"
@@ -171,6 +172,24 @@ TEST(Integrator, GivesAFrameOfAnotherGeometryWhatItWouldGetAlone) {
     counts.insert(measured(alone));
   }
   EXPECT_GT(counts.size(), 1U);
+}
+
+TEST(Overlaps, ListEveryClosePairOnce) {
+  synthetic::Random random(3);
+  std::vector<Reflection> reflections(1500);
+  for (Reflection& own : reflections)
+    own = {.x = random() % 1200 / 4.0, .y = random() % 800 / 4.0, .panel = static_cast<std::int16_t>(random() % 2)};
+  std::multiset<std::pair<std::uint32_t, std::uint32_t>> expected, found;
+  for (std::uint32_t i = 0; i < reflections.size(); ++i) {
+    for (std::uint32_t j = 0; j < i; ++j) {
+      const Reflection &own = reflections[i], &other = reflections[j];
+      if (own.panel == other.panel && std::hypot(own.x - other.x, own.y - other.y) < 8) expected.emplace(j, i);
+    }
+  }
+  for (const ClosePair& pair : find_close_pairs(reflections, {.disc = 4}))
+    found.insert(std::minmax(pair.first, pair.second));
+  EXPECT_GT(expected.size(), 1000U);
+  EXPECT_EQ(found, expected);
 }
 
 TEST(Integrator, IntegratesTheCallersImageAtTheCallersCentres) {
