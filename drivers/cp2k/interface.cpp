@@ -8,9 +8,13 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <optional>
+#include <utility>
 
 #include "drivers/cp2k/handles.hpp"
+#include "drivers/cp2k/host.hpp"
 #include "drivers/cp2k/session.hpp"
+#include "drivers/cp2k/validation.hpp"
 
 namespace ewald::cp2k {
 namespace {
@@ -25,6 +29,8 @@ struct Library {
   std::mutex mutex;
   std::unique_ptr<Session> session;
   pid_t owner = 0;
+  bool has_met_host = false;
+  std::optional<Validation> validation;
   Handles<grid::BasisSet> basis_sets{"basis set", 0xEBA5};
   Handles<List> lists{"task list", 0xE715};
 };
@@ -44,6 +50,8 @@ void stop() {
   } catch (const std::exception& error) {
     fmt::print(stderr, "libewald_cp2k: {}\n", error.what());
   }
+  if (state.validation && state.validation->calls() > 0)
+    fmt::print(stderr, "libewald_cp2k: all {} calls agree with CP2K's own code\n", state.validation->calls());
   state.lists.clear();
   state.session.reset();
 }
@@ -60,12 +68,20 @@ Session& session() {
   return *state.session;
 }
 
+/// Before any argument is read, since another release may pass others.
+void meet_host() {
+  if (std::exchange(library().has_met_host, true)) return;
+  if (!allows_any_release()) require_known_release(host_release());
+  if (host_wants_validation()) library().validation.emplace();
+}
+
 /// CP2K's interface has no way to report an error.
 template <class Body>
 void or_abort(const char* function, const Body& body) noexcept {
   try {
     const std::lock_guard lock(library().mutex);
-    body();
+    meet_host();
+    body(library().validation);
   } catch (const std::exception& error) {
     fmt::print(stderr, "libewald_cp2k: {}: {}\n", function, error.what());
     std::abort();
@@ -95,6 +111,10 @@ std::vector<std::span<double>> values_of(const offload_buffer* const* buffers, i
   std::vector<std::span<double>> values;
   for (const offload_buffer* const buffer : view("grids", buffers, count)) values.push_back(values_of(buffer));
   return values;
+}
+
+std::span<double> at_most(std::span<double> values, std::size_t count) {
+  return values.first(std::min(values.size(), count));
 }
 
 /// Without a copy. It is safe because each call waits for its tasks.
@@ -161,7 +181,7 @@ grid::Derivatives integrate(const List& list, const grid::IntegrateOptions& opti
   const auto start = Session::Clock::now();
   const grid::TaskList& tasks = list.tasks;
   const std::vector<std::span<const double>> potentials(grids.begin(), grids.end());
-  const std::span<double> used = hab.first(std::min(hab.size(), tasks.matrix_size()));
+  const std::span<double> used = at_most(hab, tasks.matrix_size());
   Future<grid::Derivatives> result = running.has_gpus()
                                          ? tasks.integrate(options, potentials, pab, used)
                                          : tasks.integrate(options, borrow(grids), borrow(pab), borrow(used));
@@ -187,7 +207,7 @@ using namespace ewald::cp2k;
 void grid_create_basis_set(int nset, int nsgf, int maxco, int maxpgf, const int* lmin, const int* lmax, const int* npgf,
                            const int* nsgf_set, const int* first_sgf, const double* sphi, const double* zet,
                            void** basis_set) {
-  or_abort(__func__, [&] {
+  or_abort(__func__, [&](std::optional<Validation>& validation) {
     grid::BasisSet basis{copy("lmin", lmin, nset),
                          copy("lmax", lmax, nset),
                          copy("npgf", npgf, nset),
@@ -200,11 +220,18 @@ void grid_create_basis_set(int nset, int nsgf, int maxco, int maxpgf, const int*
                          copy("sphi", sphi, std::int64_t{nsgf} * maxco)};
     for (int& first : basis.first_sgf) --first;
     view("the handle's address", basis_set, 1)[0] = library().basis_sets.add(std::move(basis));
+    if (!validation) return;
+    const auto create = EWALD_STOCK(grid_create_basis_set);
+    create(nset, nsgf, maxco, maxpgf, lmin, lmax, npgf, nsgf_set, first_sgf, sphi, zet,
+           &validation->twin_of(*basis_set));
   });
 }
 
 void grid_free_basis_set(void* basis_set) {
-  or_abort(__func__, [&] { library().basis_sets.remove(basis_set); });
+  or_abort(__func__, [&](std::optional<Validation>& validation) {
+    library().basis_sets.remove(basis_set);
+    if (validation && basis_set != nullptr) EWALD_STOCK(grid_free_basis_set)(validation->forget(basis_set));
+  });
 }
 
 void grid_create_task_list(bool orthorhombic, int ntasks, int nlevels, int natoms, int nkinds, int nblocks,
@@ -214,7 +241,7 @@ void grid_create_task_list(bool orthorhombic, int ntasks, int nlevels, int natom
                            const int* block, const double* radius, const double* rab, const int* npts_global,
                            const int* npts_local, const int* shift_local, const int* border_width, const double* dh,
                            const double* dh_inv, void** task_list) {
-  or_abort(__func__, [&] {
+  or_abort(__func__, [&](std::optional<Validation>& validation) {
     std::vector<grid::BasisSet> bases;
     for (void* const handle : view("basis_sets", basis_sets, nkinds)) bases.push_back(library().basis_sets.at(handle));
     std::vector<grid::Level> levels(view("npts_global", npts_global, nlevels).size());
@@ -244,25 +271,45 @@ void grid_create_task_list(bool orthorhombic, int ntasks, int nlevels, int natom
                  .tasks = tasks,
                  .index_base = 1},
                 view("the handle's address", task_list, 1)[0]);
+    if (!validation) return;
+    std::vector<void*> twins(basis_sets, basis_sets + nkinds);
+    for (void*& basis : twins) basis = validation->twin_of(basis);
+    const auto create = EWALD_STOCK(grid_create_task_list);
+    create(orthorhombic, ntasks, nlevels, natoms, nkinds, nblocks, block_offsets, atom_positions, atom_kinds,
+           twins.data(), level, iatom, jatom, iset, jset, ipgf, jpgf, border_mask, block, radius, rab, npts_global,
+           npts_local, shift_local, border_width, dh, dh_inv, &validation->twin_of(*task_list));
   });
 }
 
 void grid_free_task_list(void* task_list) {
-  or_abort(__func__, [&] { library().lists.remove(task_list); });
+  or_abort(__func__, [&](std::optional<Validation>& validation) {
+    library().lists.remove(task_list);
+    if (validation && task_list != nullptr) EWALD_STOCK(grid_free_task_list)(validation->forget(task_list));
+  });
 }
 
 void grid_collocate_task_list(const void* task_list, int function, int nlevels, const int* npts_local,
                               const offload_buffer* pab, offload_buffer* const* grids) {
-  or_abort(__func__, [&] {
+  or_abort(__func__, [&](std::optional<Validation>& validation) {
     const List& list = list_with_levels(task_list, nlevels, npts_local);
-    collocate(list, static_cast<grid::Function>(function), values_of(pab), values_of(grids, nlevels));
+    const std::vector<std::span<double>> levels = values_of(grids, nlevels);
+    if (validation) {
+      EWALD_STOCK(grid_collocate_task_list)(validation->twin_of(task_list), function, nlevels, npts_local, pab, grids);
+      for (std::size_t i = 0; i < levels.size(); ++i) {
+        const auto [x, y, z] = list.levels[i].npts_local;
+        validation->expect(fmt::format("grid {}", i), at_most(levels[i], std::size_t{1} * x * y * z),
+                           Validation::value_tolerance);
+      }
+    }
+    collocate(list, static_cast<grid::Function>(function), values_of(pab), levels);
+    if (validation) validation->compare();
   });
 }
 
 void grid_integrate_task_list(const void* task_list, bool tau, int natoms, int nlevels, const int* npts_local,
                               const offload_buffer* pab, const offload_buffer* const* potentials, offload_buffer* hab,
                               double* forces, double* virial) {
-  or_abort(__func__, [&] {
+  or_abort(__func__, [&](std::optional<Validation>& validation) {
     const List& list = list_with_levels(task_list, nlevels, npts_local);
     if (natoms != static_cast<int>(list.tasks.atom_count())) {
       throw InputError(
@@ -271,8 +318,16 @@ void grid_integrate_task_list(const void* task_list, bool tau, int natoms, int n
     const grid::IntegrateOptions options{tau, forces != nullptr, virial != nullptr};
     // Without derivatives, pab may be a stale pointer.
     const std::span<double> density = options.forces || options.virial ? values_of(pab) : std::span<double>{};
+    if (validation) {
+      const auto stock = EWALD_STOCK(grid_integrate_task_list);
+      stock(validation->twin_of(task_list), tau, natoms, nlevels, npts_local, pab, potentials, hab, forces, virial);
+      validation->expect("hab", at_most(values_of(hab), list.tasks.matrix_size()), Validation::value_tolerance);
+      if (options.forces) validation->expect("the forces", {forces, 3UL * natoms}, Validation::derivative_tolerance);
+      if (options.virial) validation->expect("the virial", {virial, 9}, Validation::derivative_tolerance);
+    }
     const grid::Derivatives result = integrate(list, options, values_of(potentials, nlevels), density, values_of(hab));
     if (options.forces) std::ranges::copy(result.forces, forces);
     if (options.virial) std::ranges::copy(result.virial, virial);
+    if (validation) validation->compare();
   });
 }

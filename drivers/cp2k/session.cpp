@@ -9,6 +9,7 @@
 
 #include "codelets/core/error.hpp"
 #include "drivers/cli/report.hpp"
+#include "drivers/cp2k/host.hpp"
 
 namespace ewald::cp2k {
 namespace {
@@ -34,6 +35,11 @@ Session::Session() : settings_(read_settings(find_machine())) {
 
 void Session::note_call(Operation operation, Clock::time_point start) {
   Tally& tally = tallies_[static_cast<int>(operation)];
+  if (operation != Operation::create && !has_worked() && settings_.rank.world == 0) {
+    const std::string release = host_release();
+    fmt::print(stderr, "libewald_cp2k: Ewald {} does the grid work{}, on {} CPU and {} GPU workers\n", EWALD_VERSION,
+               release.empty() ? "" : " of CP2K " + release, engine_->workers().cpu, engine_->workers().cuda);
+  }
   ++tally.calls;
   tally.seconds += std::chrono::duration<double>(Clock::now() - start).count();
 }
@@ -70,7 +76,9 @@ void Session::finish() {
   if (trace_) trace_->write([&](std::ostream& out) { io::write_trace(out, report); });
   if (stats_) stats_->commit();
   if (trace_) trace_->commit();
-  if (settings_.proof.empty()) return;
+  if (!has_worked() && settings_.rank.world == 0)
+    fmt::print(stderr, "libewald_cp2k: Ewald got no grid work in this run\n");
+  if (settings_.proof.empty() || !has_worked()) return;
   OutputFile proof(fs::path(settings_.proof) / fmt::format("rank{}-{}", settings_.rank.world, getpid()),
                    FileKind::state);
   proof.write([&](std::ostream& out) {

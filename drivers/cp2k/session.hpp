@@ -44,6 +44,7 @@ class Session {
     double seconds = 0;
   };
   const Tally& tally(Operation operation) const { return tallies_[static_cast<int>(operation)]; }
+  bool has_worked() const { return tally(Operation::collocate).calls + tally(Operation::integrate).calls > 0; }
 
   Settings settings_;
   std::optional<OutputFile> stats_;

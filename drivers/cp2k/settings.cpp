@@ -63,9 +63,10 @@ std::string file_of(const char* variable, const Rank& rank) {
 }
 
 void check_names() {
-  const std::string known[] = {"EWALD_CP2K_CPUS",         "EWALD_CP2K_GPUS",  "EWALD_CP2K_SCHED", "EWALD_CP2K_GRAIN",
-                               "EWALD_CP2K_REPRODUCIBLE", "EWALD_CP2K_STATS", "EWALD_CP2K_TRACE", "EWALD_CP2K_DUMP",
-                               "EWALD_CP2K_DUMP_CALLS",   "EWALD_CP2K_PROOF"};
+  const std::string known[] = {"EWALD_CP2K_CPUS",  "EWALD_CP2K_GPUS",         "EWALD_CP2K_SCHED",
+                               "EWALD_CP2K_GRAIN", "EWALD_CP2K_REPRODUCIBLE", "EWALD_CP2K_STATS",
+                               "EWALD_CP2K_TRACE", "EWALD_CP2K_DUMP",         "EWALD_CP2K_DUMP_CALLS",
+                               "EWALD_CP2K_PROOF", "EWALD_CP2K_ANY_RELEASE"};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view name = std::string_view(*entry).substr(0, std::string_view(*entry).find('='));
     if (!name.starts_with("EWALD_CP2K_") || std::ranges::count(known, name) > 0) continue;
@@ -96,6 +97,8 @@ void share_cores(const Machine& machine, Settings& settings) {
 }
 
 }  // namespace
+
+bool allows_any_release() { return flag_of("EWALD_CP2K_ANY_RELEASE"); }
 
 Machine find_machine() {
   Machine machine{{}, available_cores(), text_of("EWALD_CP2K_GPUS") == "0" ? 0 : available_gpus()};

@@ -35,6 +35,9 @@ struct Machine {
   int gpus = 0;
 };
 
+/// Whether the user vouches for a release of CP2K that is not known.
+bool allows_any_release();
+
 Machine find_machine();
 /// Throws InputError, naming the variable.
 Settings read_settings(const Machine& machine);

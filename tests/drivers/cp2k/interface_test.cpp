@@ -11,13 +11,26 @@
 #include <map>
 #include <thread>
 
+#include "runtime/engine/environment.hpp"
 #include "runtime/io/hdf5.hpp"
 #include "tests/codelets/grid/reference.hpp"
 #include "tests/support/files.hpp"
 
 namespace {
 std::map<int, int> counted_by_kernel;
+std::string version = "CP2K version 2025.1 (Development Version)";
+bool validates = false;
+
+struct Config {
+  int backend;
+  bool validates, applies_cutoff;
+};
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) void cp2k_get_version(char* text, int size) {
+  version.copy(text, size);
 }
+extern "C" __attribute__((visibility("default"))) Config grid_library_get_config() { return {10, validates, true}; }
 
 /// As in CP2K, where the library looks it up.
 extern "C" __attribute__((visibility("default"))) void grid_library_counter_add(int degree, int backend, int kernel,
@@ -236,6 +249,54 @@ TEST_F(Cp2kProcess, AbortsWithAMessageOnCallsThatDoNotFit) {
   EXPECT_DEATH(with_host(other_size), "npts_local of level 2 is not");
   EXPECT_DEATH(with_host(short_grid), "grid 0 has 10 values");
   EXPECT_DEATH(with_host(wide_task), "grid_create_task_list: task 0 does not fit level 0");
+}
+
+TEST_F(Cp2kProcess, RefusesAReleaseWithAnotherInterfaceUnlessToldOtherwise) {
+  const auto run_as = [](const char* release, const char* any) {
+    version = release;
+    setenv("EWALD_CP2K_ANY_RELEASE", any, 1);
+    with_host([](Host& host) { host.collocate(100); });
+    std::exit(0);
+  };
+  EXPECT_DEATH(run_as("CP2K version 2023.1", "0"), "grid_create_basis_set: this is CP2K 2023.1, but");
+  EXPECT_DEATH(run_as("CP2K version 2027.1", "0"), "EWALD_CP2K_ANY_RELEASE");
+  EXPECT_EXIT(run_as("CP2K version 2027.1", "1"), ::testing::ExitedWithCode(0),
+              "Ewald .* does the grid work of CP2K 2027.1, on 1 CPU and 0 GPU workers");
+}
+
+TEST_F(Cp2kProcess, ValidatesAgainstTheFunctionsThatItReplaced) {
+  const auto validate = [](double density) {
+    validates = true;
+    Sample sample = start();
+    std::ranges::fill(sample.pab, density);
+    Host(sample).collocate(100);
+    std::exit(0);
+  };
+  EXPECT_DEATH(validate(0), "VALIDATE needs CP2K's own grid functions");
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer's library must be the first";
+#endif
+  detail::ScopedEnvironment environment;
+  environment.set("LD_PRELOAD", testing::build_path("lib/libewald_cp2k.so").string() + ':' +
+                                    testing::build_path("lib/libewald_cp2k_stand_in.so").string());
+  EXPECT_EXIT(validate(0), ::testing::ExitedWithCode(0), "all 1 calls agree with CP2K's own code");
+  EXPECT_DEATH(validate(1), "VALIDATE: element [0-9]+ of grid [0-9] is .*, but CP2K's own code gives 0");
+}
+
+TEST_F(Cp2kProcess, LeavesNoProofOfARunWithoutWork) {
+  std::optional<testing::TemporaryFolder> own;
+  if (std::getenv("TEST_FOLDER") == nullptr) setenv("TEST_FOLDER", own.emplace().path().c_str(), 1);
+  const std::filesystem::path folder = std::getenv("TEST_FOLDER");
+  const auto run = [&](void (*action)(Host&)) {
+    setenv("EWALD_CP2K_PROOF", folder.c_str(), 1);
+    with_host(action);
+    std::exit(0);
+  };
+  EXPECT_EXIT(run([](Host& /*host*/) {}), ::testing::ExitedWithCode(0), "Ewald got no grid work");
+  EXPECT_TRUE(is_empty(folder));
+  EXPECT_EXIT(run([](Host& host) { host.collocate(100); }), ::testing::ExitedWithCode(0), "does the grid work");
+  EXPECT_FALSE(is_empty(folder));
+  unsetenv("TEST_FOLDER");
 }
 
 TEST_F(Cp2kProcess, DumpsCallsThatTheDriverRepeatsAndReportsAtExit) {

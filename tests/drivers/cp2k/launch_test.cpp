@@ -170,6 +170,17 @@ TEST(Cp2kExample, GivesTheSameResultsAndCountsWithAndWithoutEwald) {
     return output.substr(first, output.find("---", first) - first);
   };
   EXPECT_EQ(table(ewald.out), table(stock.out));
+  EXPECT_THAT(ewald.err, ::testing::AllOf(HasSubstr("does the grid work of CP2K 2024.2"), Not(HasSubstr("agree"))));
+}
+
+TEST(Cp2kExample, IsValidatedIfTheDeckAsks) {
+  SKIP_WITHOUT_CP2K();
+  const testing::TemporaryFolder folder;
+  std::string deck = testing::read_text(testing::source_path("docs/examples/hydrogen_fluoride.inp"));
+  deck.insert(deck.find("&END GLOBAL"), "&GRID\nVALIDATE\n&END GRID\n");
+  const testing::Outcome outcome = run_cp2k(folder.write("validate.inp", deck), {});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("calls agree with CP2K's own code"));
 }
 
 }  // namespace
