@@ -82,6 +82,7 @@ OutputFile& Run::output(const fs::path& path, FileKind kind) {
   if (file.destination().empty()) return file;
   if (!destinations_.insert(file.destination()).second)
     throw InputError(path.string() + ": two outputs have this name");
+  claims_.emplace_back(file.destination());
   return file;
 }
 

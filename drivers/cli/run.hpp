@@ -13,6 +13,7 @@
 #include "drivers/cli/report.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/ranks.hpp"
+#include "runtime/io/output_claim.hpp"
 #include "runtime/io/output_file.hpp"
 
 namespace ewald::cli {
@@ -85,6 +86,7 @@ class Run {
   Ranks& ranks_;
   std::vector<std::string> arguments_;
   std::vector<std::filesystem::path> inputs_;
+  std::list<OutputClaim> claims_;
   std::list<OutputFile> outputs_;
   std::set<std::filesystem::path> destinations_;
   std::filesystem::path spent_;

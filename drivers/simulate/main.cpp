@@ -51,6 +51,10 @@ void simulate_one(cli::Run& run, const Options& options) {
 void simulate_many(cli::Run& run, const OutputFolders& folders) {
   const std::size_t cases = run.arguments().size();
   ShotOutputs outputs(run.arguments(), folders, [&](const std::filesystem::path& input) { run.input(input); });
+  std::optional<OutputClaim> claim;  // The first shot's stands for all.
+  if (const std::filesystem::path& folder = folders.results.empty() ? folders.pictures : folders.results;
+      !folder.empty() && run.ranks().rank() == 0)
+    claim.emplace(folder / output_names(run.arguments())[0]);
   CaseBatch batch(run.engine(), run.ranks(), outputs);
   if (folders.resume) {
     run.say(fmt::format("{} of {} shots were already done{}.", batch.kept(), batch.share(),

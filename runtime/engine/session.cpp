@@ -39,13 +39,48 @@ std::optional<int> count_from(const char* variable) {
   return count;
 }
 
-Workers choose_workers(const EngineOptions& options, const Topology& topology, int visible_gpus) {
+/// The GPUs that workers may take, in their order.
+std::vector<int> offered_devices(int visible_gpus) {
+  std::vector<int> devices;
+  if (!is_set("STARPU_WORKERS_CUDAID") || visible_gpus == 0) {
+    for (int device = 0; device < visible_gpus; ++device) devices.push_back(device);
+    return devices;
+  }
+  const std::string listed = std::getenv("STARPU_WORKERS_CUDAID");
+  std::string spaced = listed;
+  std::ranges::replace(spaced, ',', ' ');
+  std::istringstream numbers(spaced);
+  for (int device = 0; numbers >> device;) devices.push_back(device);
+  const auto is_unfit = [&](int device) {
+    return device < 0 || device >= visible_gpus || std::ranges::count(devices, device) > 1;
+  };
+  if (!numbers.eof() || std::ranges::any_of(devices, is_unfit)) {
+    throw InputError(fmt::format("STARPU_WORKERS_CUDAID is '{}', but must list GPUs from 0 to {}, each once", listed,
+                                 visible_gpus - 1));
+  }
+  return devices;
+}
+
+/// StarPU has tables by device number, and hangs past their end.
+void require_low_numbers(const std::vector<int>& devices) {
+  for (const int device : devices) {
+    if (device < STARPU_MAXCUDADEVS) continue;
+    throw InputError(
+        fmt::format("GPU {} was asked for, but a process can use only the first {} that it sees; choose those with "
+                    "CUDA_VISIBLE_DEVICES, or with Slurm's --gpus-per-task",
+                    device, STARPU_MAXCUDADEVS));
+  }
+}
+
+Workers choose_workers(const EngineOptions& options, const Topology& topology, int offered_gpus) {
   std::optional<int> cpus = options.cpus ? options.cpus : count_from("STARPU_NCPU");
   if (!cpus) cpus = count_from("STARPU_NCPUS");
-  const int most_gpus = std::min(visible_gpus, STARPU_MAXCUDADEVS);
+  const int most_gpus = std::min(offered_gpus, STARPU_MAXCUDADEVS);
   const int gpus = options.gpus ? *options.gpus : std::min(count_from("STARPU_NCUDA").value_or(most_gpus), most_gpus);
   if (gpus < 0 || gpus > most_gpus) {
-    const char* const reason = built_with_cuda ? "" : " (it was built without CUDA)";
+    const char* const reason = !built_with_cuda           ? " (it was built without CUDA)"
+                               : offered_gpus > most_gpus ? " in one process; mpirun can start several"
+                                                          : "";
     throw InputError(fmt::format("{} GPUs were asked for, but Ewald can use {} here{}", gpus, most_gpus, reason));
   }
   if (cpus && (*cpus < 0 || *cpus > STARPU_MAXCPUS)) {
@@ -62,19 +97,6 @@ starpu_sched_policy& choose_policy(const EngineOptions& options, const Workers& 
   if (!options.sched.empty()) return policy_named(options.sched);
   if (is_set("STARPU_SCHED")) return policy_named(std::getenv("STARPU_SCHED"));
   return policy_named(workers.cuda > 0 ? "ewald" : "lws");
-}
-
-std::vector<int> devices_of(int gpus, int visible_gpus) {
-  std::string listed = is_set("STARPU_WORKERS_CUDAID") ? std::getenv("STARPU_WORKERS_CUDAID") : "";
-  std::ranges::replace(listed, ',', ' ');
-  std::istringstream numbers(listed);
-  std::vector<int> devices(gpus);
-  for (int i = 0; i < gpus; ++i) {
-    if (!(numbers >> devices[i])) devices[i] = i;
-    if (devices[i] < 0 || devices[i] >= visible_gpus)
-      throw InputError("STARPU_WORKERS_CUDAID names no GPU here: " + listed);
-  }
-  return devices;
 }
 
 void check_variables() {
@@ -130,12 +152,15 @@ void Session::start(const EngineOptions& options) {
   const WidenedAffinity affinity;
   const Topology topology = find_topology();
   const int visible_gpus = device_count();
-  workers_ = choose_workers(options, topology, visible_gpus);
+  std::vector<int> devices = offered_devices(visible_gpus);
+  workers_ = choose_workers(options, topology, static_cast<int>(devices.size()));
+  devices.resize(workers_.cuda);
+  require_low_numbers(devices);
   starpu_sched_policy& policy = choose_policy(options, workers_);
   calibrate_ = count_from("STARPU_CALIBRATE").value_or(0);
 
   for (const char* const settled : {"STARPU_NCPU", "STARPU_NCPUS", "STARPU_NCUDA", "STARPU_RESERVE_NCPU",
-                                    "STARPU_SCHED", "STARPU_SCHED_LIB", "STARPU_CALIBRATE"}) {
+                                    "STARPU_SCHED", "STARPU_SCHED_LIB", "STARPU_CALIBRATE", "STARPU_WORKERS_CUDAID"}) {
     environment.set(settled, {});  // A variable would beat starpu_conf.
   }
   environment.set_default("STARPU_SILENT", "1");
@@ -147,14 +172,21 @@ void Session::start(const EngineOptions& options) {
   if (is_set("STARPU_LIMIT_CUDA_MEM") && workers_.cuda > 1 && policy.policy_name != std::string_view("ewald")) {
     environment.set_default("STARPU_PREFETCH", "0");
   }
-  open_devices(devices_of(workers_.cuda, visible_gpus));
-  environment.set("STARPU_PERF_MODEL_DIR", prepare_link_models(topology, visible_gpus).string());
+  try {  // Another process measures, so a GPU that serves one at a time must still be free.
+    environment.set("STARPU_PERF_MODEL_DIR", prepare_link_models(topology, visible_gpus).string());
+  } catch (const std::runtime_error&) {
+    open_devices(devices);  // It names a GPU that is the cause.
+    throw;
+  }
+  open_devices(devices);
 
   starpu_conf conf{};
   starpu_conf_init(&conf);
   starpu_conf_noworker(&conf);
   conf.ncpus = workers_.cpu + workers_.host_only;
   conf.ncuda = workers_.cuda;
+  conf.use_explicit_workers_cuda_gpuid = devices.empty() ? 0 : 1;
+  std::ranges::copy(devices, conf.workers_cuda_gpuid);
   conf.reserve_ncpus = 0;
   conf.catch_signals = 0;
   conf.sched_policy = &policy;

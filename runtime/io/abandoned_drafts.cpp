@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <limits>
 
 namespace ewald {
@@ -27,9 +28,9 @@ bool has_no_writer(const fs::path& draft) {
 
 }  // namespace
 
-void mark_as_in_use(int descriptor) {
+bool mark_as_in_use(int descriptor) {
   struct flock lock = writers_lock();
-  fcntl(descriptor, F_OFD_SETLK, &lock);
+  return fcntl(descriptor, F_OFD_SETLK, &lock) == 0 || (errno != EAGAIN && errno != EACCES);
 }
 
 void remove_abandoned_drafts(const fs::path& folder, fs::file_time_type start) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -16,6 +17,7 @@
 
 #include "runtime/io/abandoned_drafts.hpp"
 #include "runtime/io/frame_probe.hpp"
+#include "runtime/io/output_claim.hpp"
 #include "runtime/io/writeback.hpp"
 
 namespace ewald {
@@ -32,7 +34,7 @@ struct OpenDraft {
   std::atomic<State> state = free;
   std::array<char, PATH_MAX> path;
 };
-std::array<OpenDraft, 32> open_drafts;
+std::array<OpenDraft, 48> open_drafts;
 
 void remember(const std::string& draft) {
   for (OpenDraft& slot : open_drafts) {
@@ -181,6 +183,34 @@ void OutputFile::commit() {
   fs::rename(draft_, destination_, failure);
   if (failure) throw std::runtime_error(fmt::format("{}: writing failed: {}", target_.string(), failure.message()));
   destination_.clear();
+}
+
+OutputClaim::OutputClaim(const fs::path& destination)
+    : lock_(destination.parent_path() /
+            fmt::format(".ewald-{:016x}.part", std::hash<std::string>()(destination.filename()))) {
+  for (bool is_held = false; !is_held;) {
+    if (descriptor_ >= 0) close(descriptor_);
+    descriptor_ = open(lock_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) return;
+    if (!mark_as_in_use(descriptor_)) {
+      close(descriptor_);
+      const char* const tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+      throw InputError(fmt::format("{}: another job is writing this file; {}", destination.string(),
+                                   tasks != nullptr && std::atoi(tasks) > 1
+                                       ? "srun has started the whole job in each task, so give it --mpi=pmix or -n 1"
+                                       : "was this one started twice, or by a launcher without MPI?"));
+    }
+    struct stat status {};  // The last holder may have removed it meanwhile.
+    is_held = fstat(descriptor_, &status) != 0 || status.st_nlink > 0;
+  }
+  remember(lock_);
+}
+
+OutputClaim::~OutputClaim() {
+  if (descriptor_ < 0) return;
+  forget(lock_);
+  unlink(lock_.c_str());
+  close(descriptor_);
 }
 
 fs::path file_of_rank(fs::path target, int rank) {

@@ -9,5 +9,5 @@ endif()
 add_library(ewald_mpi MODULE)
 ewald_configure(ewald_mpi
   SOURCES mpi_ranks.cpp node_share.cpp
-  PRIVATE ewald_engine PkgConfig::StarPU_MPI PkgConfig::hwloc MPI::MPI_C)
+  PRIVATE ewald_engine PkgConfig::StarPU_MPI PkgConfig::hwloc MPI::MPI_C ${CMAKE_DL_LIBS})
 target_compile_definitions(ewald_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

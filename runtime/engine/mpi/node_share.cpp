@@ -1,10 +1,12 @@
 #include "runtime/engine/mpi/node_share.hpp"
 
+#include <dlfcn.h>
 #include <hwloc.h>
 #include <hwloc/glibc-sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 #include <string>
 #include <string_view>
@@ -16,6 +18,41 @@ namespace ewald::detail {
 namespace {
 
 bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
+
+/// A text of the job's description, from the PMIx that MPI has started. Its types are fixed by the PMIx standard.
+std::string pmix_text(const char* key) {
+  constexpr std::uint32_t all_ranks = UINT32_MAX - 1;
+  constexpr std::uint16_t text_type = 3;
+  struct Process {
+    char job[256];
+    std::uint32_t rank;
+  } process{{}, all_ranks};
+  struct Value {
+    std::uint16_t type;
+    char* text;
+  }* value = nullptr;
+  const auto get = reinterpret_cast<int (*)(const Process*, const char*, const void*, std::size_t, Value**)>(
+      dlsym(RTLD_DEFAULT, "PMIx_Get"));
+  if (get == nullptr || !is_set("PMIX_NAMESPACE")) return {};
+  std::string_view(std::getenv("PMIX_NAMESPACE")).copy(process.job, sizeof process.job - 1);
+  if (get(&process, key, nullptr, 0, &value) != 0 || value->type != text_type) return {};
+  std::string text = value->text != nullptr ? value->text : "";
+  std::free(value->text);
+  std::free(value);
+  return text;
+}
+
+/// Unless it is told otherwise, Open MPI binds each of two ranks to a single core, which would idle all the others.
+/// Release 4 passes the user's wishes on as variables, and release 5 only through PMIx.
+bool is_bound_unasked() {
+  if (is_set("PRTE_LAUNCHED")) {
+    return !is_set("PRTE_MCA_hwloc_default_binding_policy") && pmix_text("pmix.bindto") == "CORE:IF-SUPPORTED" &&
+           pmix_text("pmix.mapby").starts_with("BYCORE");
+  }
+  return is_set("OMPI_MCA_orte_bound_at_launch") && !is_set("OMPI_MCA_hwloc_base_binding_policy") &&
+         !is_set("OMPI_MCA_rmaps_base_mapping_policy") && !is_set("OMPI_MCA_orte_rankfile") &&
+         !is_set("OMPI_MCA_hwloc_base_cpu_list");
+}
 
 struct Place {
   int index = 0, peers = 0;
@@ -68,12 +105,8 @@ void choose_gpus(Place place, EngineOptions& options) {
 
 Claim own_claim() {
   Claim claim{};
-  // Unless it is told otherwise, Open MPI binds each of two ranks to a single core, which would idle all the others.
-  const bool bound_unasked = is_set("OMPI_MCA_orte_bound_at_launch") && !is_set("OMPI_MCA_hwloc_base_binding_policy") &&
-                             !is_set("OMPI_MCA_rmaps_base_mapping_policy") && !is_set("OMPI_MCA_orte_rankfile") &&
-                             !is_set("OMPI_MCA_hwloc_base_cpu_list");
   const WidenedAffinity widened;
-  sched_getaffinity(bound_unasked ? getppid() : 0, sizeof claim.cores, &claim.cores);
+  sched_getaffinity(is_bound_unasked() ? getppid() : 0, sizeof claim.cores, &claim.cores);
   const char* const gpus = std::getenv("CUDA_VISIBLE_DEVICES");
   claim.visible_gpus = std::hash<std::string_view>()(gpus != nullptr ? gpus : "all");
   return claim;

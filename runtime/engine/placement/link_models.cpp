@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spawn.h>
 #include <starpu.h>
 #include <sys/file.h>
@@ -11,10 +11,13 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
+#include <cmath>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "runtime/engine/environment.hpp"
 #include "runtime/engine/placement/model_folder.hpp"
@@ -76,6 +79,22 @@ std::string content_of(const fs::path& file) {
   return content.str();
 }
 
+/// Other work only slows a measurement, so each entry of a table keeps the better of the two.
+void keep_better(const fs::path& newer, const fs::path& older, bool is_more_better) {
+  std::istringstream new_lines(content_of(newer)), old_lines(content_of(older));
+  std::string merged;
+  for (std::string line, old_line; std::getline(new_lines, line) && std::getline(old_lines, old_line);) {
+    std::istringstream words(line), old_words(old_line);
+    std::vector<std::string> row;
+    for (std::string word, old_word; !line.starts_with('#') && words >> word && old_words >> old_word;) {
+      const double gain = std::strtod(old_word.c_str(), nullptr) - std::strtod(word.c_str(), nullptr);
+      row.push_back((is_more_better ? gain > 0 : gain < 0) ? old_word : word);
+    }
+    merged += fmt::format("{}\n", row.empty() ? line : fmt::format("{}", fmt::join(row, "\t")));
+  }
+  std::ofstream(newer) << merged;
+}
+
 class FolderLock {
  public:
   explicit FolderLock(const fs::path& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
@@ -92,19 +111,23 @@ class FolderLock {
 
 class LinkModels {
  public:
-  LinkModels(fs::path folder, std::string shape) : folder_(std::move(folder)), shape_(std::move(shape)) {}
+  LinkModels(fs::path folder, std::string shape, int gpus)
+      : folder_(std::move(folder)), shape_(std::move(shape)), gpus_(gpus) {}
 
   /// Returns false if the folder cannot be written, or is full.
   bool prepare() const {
-    if (is_sealed()) return true;
+    if (is_sealed() && !is_due()) return true;
     std::error_code failure;
     fs::create_directories(folder_ / "bus", failure);
-    if (access((folder_ / "bus").c_str(), W_OK | X_OK) != 0) return false;
+    if (access((folder_ / "bus").c_str(), W_OK | X_OK) != 0) return is_sealed();
     const FolderLock lock(folder_);
-    return is_sealed() || measure();
+    if (!is_sealed()) return measure(0);
+    if (is_due() && !measure(measurements())) fs::last_write_time(file(".seal"), Clock::now(), failure);
+    return true;
   }
 
  private:
+  using Clock = fs::file_time_type::clock;
   static constexpr std::array kinds{".affinity", ".bandwidth", ".config", ".latency"};
 
   fs::path file(const char* kind) const { return folder_ / "bus" / (host_ + kind); }
@@ -117,10 +140,28 @@ class LinkModels {
 
   bool is_sealed() const { return content_of(file(".seal")) == seal(); }
 
-  bool measure() const {
+  int measurements() const { return std::max(1, std::atoi(content_of(file(".count")).c_str())); }
+
+  /// The machine may have been busy. So it is measured again after 1, 4, 16 days and so on.
+  bool is_due() const {
+    std::error_code failure;
+    const std::chrono::duration<double, std::chrono::days::period> age =
+        Clock::now() - fs::last_write_time(file(".seal"), failure);
+    return gpus_ > 0 && !failure && age.count() > std::pow(4, measurements() - 1);
+  }
+
+  bool measure(int earlier) const {
+    if (gpus_ > 1) {
+      fmt::print(stderr, "{}: measuring the links between {} GPUs, which may take a minute; they are kept in {}\n",
+                 program_invocation_short_name, std::min(gpus_, STARPU_MAXCUDADEVS), folder_.string());
+    }
     const fs::path draft = folder_ / fmt::format("measuring.{}.{}", host_, getpid());
     Measurement outcome = measure_into(draft);
     std::error_code failure;
+    if (outcome == Measurement::made && earlier > 0) {
+      keep_better(draft / "bus" / (host_ + ".bandwidth"), file(".bandwidth"), true);
+      keep_better(draft / "bus" / (host_ + ".latency"), file(".latency"), false);
+    }
     for (const char* const kind : kinds) {
       // StarPU does not notice a full disk.
       if (outcome == Measurement::made && !content_of(draft / "bus" / (host_ + kind)).ends_with('\n')) {
@@ -131,6 +172,7 @@ class LinkModels {
       for (const fs::directory_entry& made : fs::directory_iterator(draft / "bus")) {
         fs::rename(made.path(), folder_ / "bus" / made.path().filename(), failure);
       }
+      std::ofstream(file(".count")) << earlier + 1 << '\n';
       std::ofstream(file(".seal")) << seal();
     }
     fs::remove_all(draft, failure);
@@ -139,6 +181,7 @@ class LinkModels {
 
   fs::path folder_;
   std::string shape_;
+  int gpus_;
   std::string host_ = host_name();
 };
 
@@ -150,15 +193,17 @@ fs::path prepare_link_models(const Topology& topology, int visible_gpus) {
                                         STARPU_MINOR_VERSION, STARPU_RELEASE_VERSION, topology.machine_threads,
                                         topology.numa_nodes, numa ? "memories" : "numa", visible_gpus);
   const char* const chosen = std::getenv("STARPU_PERF_MODEL_DIR");
-  if (chosen != nullptr && *chosen != '\0' && LinkModels(fs::absolute(chosen), shape).prepare()) return chosen;
+  if (chosen != nullptr && *chosen != '\0' && LinkModels(fs::absolute(chosen), shape, visible_gpus).prepare())
+    return chosen;
   std::vector<fs::path> roots = temporary_models_roots();
   roots.insert(roots.begin(), models_root());
   for (const fs::path& root : roots) {
     fs::path own = root / (host_name() + '-' + shape);
-    if (is_usable_for_models(root) && LinkModels(own, shape).prepare()) return own;
+    if (is_usable_for_models(root) && LinkModels(own, shape, visible_gpus).prepare()) return own;
   }
   throw std::runtime_error(roots[0].string() +
-                           ": StarPU could not measure this machine's links; is the disk or a GPU full?");
+                           ": StarPU could not measure this machine's links; is the disk full, or a visible GPU full "
+                           "or taken? CUDA_VISIBLE_DEVICES leaves one out");
 }
 
 }  // namespace ewald::detail

@@ -63,9 +63,6 @@ TEST_F(Faults, AHomeThatCannotBeWrittenIsDoneWithout) {
   expect_silent_success(
       "unset EWALD_CACHE XDG_CACHE_HOME STARPU_HOME; mkdir tmp; export HOME=/proc/none TMPDIR=$PWD/tmp; simulate a && "
       "test -d tmp/ewald-models-* && STARPU_PERF_MODEL_DIR=/proc/none simulate b");
-  const Outcome nowhere = run("unset EWALD_CACHE XDG_CACHE_HOME STARPU_HOME; HOME=/proc/none TMPDIR=/proc simulate c");
-  EXPECT_EQ(nowhere.status, 1);
-  EXPECT_THAT(nowhere.err, HasSubstr("name one in EWALD_CACHE"));
 }
 
 TEST_F(Faults, AMissingGpuIsAnErrorOnlyIfOneIsAskedFor) {
@@ -77,8 +74,8 @@ TEST_F(Faults, AMissingGpuIsAnErrorOnlyIfOneIsAskedFor) {
 
 TEST_F(Faults, OpenMpsBindingTakesNoCoresAway) {
   expect_silent_success(
-      "workers() { simulate a --stats /dev/stdout | grep -A1 '\"workers'; }; "
-      "diff <(workers; :) - <<<\"$(OMP_PROC_BIND=true OMP_PLACES=cores workers)\"");
+      "workers() { simulate $1 --stats /dev/stdout | grep -A1 '\"workers'; }; "
+      "diff <(workers a; :) - <<<\"$(OMP_PROC_BIND=true OMP_PLACES=cores workers b)\"");
 }
 
 TEST_F(Faults, WhatCannotBeWrittenOrStartedIsOneMessage) {

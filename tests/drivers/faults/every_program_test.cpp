@@ -135,6 +135,9 @@ TEST_P(EveryProgram, DoesWithoutAReadOnlyOrFullHome) {
       run_with_mounts(at_home +
                       "mount -t tmpfs -o size=4k none home && echo >home/page && mount -t tmpfs none /dev/shm && "
                       "export TMPDIR=$HOME && $job"));
+  if (!GetParam().has_engine) return;
+  expect_one_message(run_with_mounts(at_home + "mount -t tmpfs -o ro none /dev/shm && HOME=/proc TMPDIR=/proc $job"), 1,
+                     "name one in EWALD_CACHE");
 }
 
 TEST_P(EveryProgram, KeepsOlderOutputsAfterASignal) {
