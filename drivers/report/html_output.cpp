@@ -5,16 +5,15 @@
 #include <cmath>
 #include <map>
 
+#include "drivers/report/text.hpp"
+
 namespace ewald::io {
 namespace {
 
 using bragg::ShellStatistics;
 using report::Axis;
 using report::Curve;
-
-std::string rounded_to(double value, int digits) {
-  return std::isfinite(value) ? fmt::format("{:.{}f}", value, digits) : "-";
-}
+using report::rounded_to;
 
 /// The mean I/σ in bins of one width.
 class Signal {

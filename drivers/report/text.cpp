@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <initializer_list>
 
 namespace ewald::report {
@@ -86,6 +87,10 @@ std::string csv_cell(std::string_view text) {
 std::string duration(double seconds) { return seconds == 0 ? "0" : in_units(1e9 * seconds, {"ns", "µs", "ms", "s"}); }
 
 std::string size(double bytes) { return in_units(bytes, {"B", "kB", "MB", "GB", "TB"}); }
+
+std::string rounded_to(double value, int digits) {
+  return std::isfinite(value) ? fmt::format("{:.{}f}", value, digits) : "-";
+}
 
 std::string percent(double share) { return fmt::format("{:.0f} %", 100 * share); }
 

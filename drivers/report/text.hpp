@@ -19,6 +19,8 @@ std::string csv_cell(std::string_view text);
 /// Three digits and a unit, as in "12.3 ms" and "4.10 MB".
 std::string duration(double seconds);
 std::string size(double bytes);
+/// A dash if it is not finite.
+std::string rounded_to(double value, int digits);
 /// As in "85 %".
 std::string percent(double share);
 

@@ -142,7 +142,7 @@ class Integration::Passes {
     settings.refines_geometry = given.refines_detector;
     settings.refines_mosaicity = !given.mosaicity;
     settings.normalizes_flux = given.normalizes_flux;
-    if (!series.has_axis && !given.axis) settings.likely_axes = {{1, 0, 0}, {-1, 0, 0}, {0, 1, 0}, {0, -1, 0}};
+    settings.likely_axes = likely_axes(series, given);
     model::Experiment experiment = with_geometry(series);
     constexpr double max_axis_change = 1 * degree;
     if (experiment.crystal && given.axis && length(*given.axis - experiment.sweep.axis) > max_axis_change)

@@ -27,6 +27,12 @@ struct IntegrationSettings {
   bool masks_defects = true;
 };
 
+/// For indexing to choose among. None if the axis is known.
+inline std::vector<Vec3> likely_axes(const FrameSeries& series, const IntegrationSettings& settings) {
+  if (series.has_axis || settings.axis) return {};
+  return {{1, 0, 0}, {-1, 0, 0}, {0, 1, 0}, {0, -1, 0}};
+}
+
 /// What is wanted. The files are as docs/integrate.md describes them, and the caller commits them. Only the first rank
 /// may have any.
 struct IntegrationOutputs {
@@ -59,6 +65,9 @@ class Integration {
 
   /// In mm, if the detector of stills was refined.
   std::optional<double> refined_distance() const { return refined_distance_; }
+
+  /// With the masks and the corrections that the job has found.
+  const std::vector<FrameSeries>& series() const { return series_; }
 
   /// Processes every frame, but for those that the journal has. A frame that cannot be read is counted and reported,
   /// and costs only its own data. This writes the files of stills, and the spots.

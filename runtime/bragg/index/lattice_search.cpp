@@ -57,7 +57,7 @@ class LatticeFit {
       slopes = slopes + outer(weight * residual, spot);
       scatter = scatter + outer(weight * residual, residual);
     }
-    if (!(weights > min_spots / 2)) return false;
+    if (!(2 * weights > min_spots)) return false;
     centre = centre / weights;
     moments = moments - outer(weights * centre, centre);
     // Any flat pattern fits an axis that gives all its spots one index.

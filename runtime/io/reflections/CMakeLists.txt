@@ -1,5 +1,5 @@
 ewald_library(ewald_structure_factor_file SOURCES structure_factor_file.cpp
-  PRIVATE ewald_compressed_file ewald_spelling fmt::fmt gemmi::headers)
+  PRIVATE ewald_compressed_file ewald_model ewald_spelling fmt::fmt gemmi::headers)
 ewald_library(ewald_factor_files SOURCES factor_files.cpp
   PUBLIC ewald_density PRIVATE ewald_gemmi_writers fmt::fmt gemmi::headers)
 ewald_library(ewald_observations

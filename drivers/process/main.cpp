@@ -1,0 +1,177 @@
+#include <fmt/format.h>
+
+#include <iostream>
+
+#include "drivers/cli/crystal_options.hpp"
+#include "drivers/cli/frame_options.hpp"
+#include "drivers/cli/frame_progress.hpp"
+#include "drivers/cli/same_work.hpp"
+#include "drivers/process/report_file.hpp"
+#include "runtime/io/abandoned_drafts.hpp"
+#include "runtime/io/text/spelling.hpp"
+#include "runtime/workflow/core_seconds.hpp"
+
+namespace ewald::process {
+namespace {
+
+namespace fs = std::filesystem;
+namespace po = cli::po;
+
+struct Options : cli::FrameOptions {
+  cli::Program program() {
+    cli::Program program{"ewald-process", R"(
+Usage: ewald-process FRAMES... -o FOLDER
+
+Takes a sweep, many wedges or stills to a merged MTZ file. It finds the lattice, the space group and the resolution.
+FRAMES are CBF or SMV images (plain, gzip or bzip2), folders of them, or NXmx and Eiger master files.
+)"};
+    program.splits_over_ranks = true;
+    const auto text = [](std::string& target, const char* name) { return po::value(&target)->value_name(name); };
+    auto add = program.options.add_options();
+    add("output,o", text(folder, "FOLDER"), "for the MTZ files, the report and the rest");
+    add("cell", text(cell, "a,b,c,al,be,ga"), "default: from the spots");
+    add("space-group", text(space_group, "NAME"), "default: from the intensities");
+    add("d-min", text(d_min, "Å"), "resolution limit (default: from CC1/2)");
+    add("reference", text(reference, "KNOWN.mtz"), "take its indexing and its free reflections");
+    add("small-molecule", po::bool_switch(&is_small_molecule), "allow mirrors, glide planes and inversion");
+    add("experiment", text(experiment, "X.expt"), "DIALS geometry, in the place of the headers'");
+    add_to(program.options);
+    add("no-auto-mask", po::bool_switch(&no_auto_mask), "do not look for hot pixels, shadows and ice rings");
+    add("stills", po::bool_switch(&stills), "take the frames as stills, whatever their headers say");
+    add("resume", po::bool_switch(&resume), "go on from where the same command was interrupted");
+    return program;
+  }
+
+  workflow::ProcessingSettings settings() const {
+    workflow::ProcessingSettings own{.space_group = std::string(trimmed(space_group))};
+    if (folded(own.space_group) == "auto") own.space_group.clear();
+    if (!cell.empty()) own.cell = cli::parse_cell(cell);
+    own.integration.processing.masks = masks();
+    own.integration.masks_defects = !no_auto_mask;
+    own.merging.is_small_molecule = is_small_molecule;
+    if (!d_min.empty() && folded(d_min) != "auto") {
+      own.integration.processing.d_min = cli::positive("d-min", d_min);
+      own.merging.d_min = own.integration.processing.d_min;
+    }
+    if (!reference.empty()) workflow::read_reference(reference, own.merging);
+    return own;
+  }
+
+  std::string folder, cell, space_group, d_min, reference;
+  bool is_small_molecule = false, no_auto_mask = false, resume = false;
+};
+
+/// Those of the first rank.
+struct Outputs {
+  Outputs(cli::Run& run, const fs::path& folder)
+      : merged(run.output(folder / "merged.mtz", FileKind::merged_mtz)),
+        unmerged(run.output(folder / "unmerged.mtz", FileKind::unmerged_mtz)),
+        report(run.output(folder / "report.html", FileKind::report)),
+        summary(run.output(folder / "summary.json", FileKind::summary)),
+        integrated{.expt = &run.output(folder / "integrated.expt", FileKind::experiments),
+                   .refl = &run.output(folder / "integrated.refl", FileKind::refl)} {}
+
+  void write(const workflow::LatticeFinding& lattice, const workflow::Processed& processed) const {
+    merged.write([&](std::ostream& out) { workflow::write_mtz(out, processed.merged); });
+    unmerged.write([&](std::ostream& out) { workflow::write_unmerged_mtz(out, processed.merged); });
+    summary.write([&](std::ostream& out) { workflow::write_summary(out, processed.merged); });
+    report.write([&](std::ostream& out) { write_report(out, lattice, processed); });
+  }
+
+  const OutputFile &merged, &unmerged, &report, &summary;
+  workflow::IntegrationOutputs integrated;
+};
+
+io::Journal open_journal(cli::Run& run, const Options& options, const std::vector<fs::path>& inputs) {
+  const bool has_journal = run.repeat() == 1 && run.ranks().rank() == 0;
+  if (options.resume && has_journal) remove_abandoned_drafts(options.folder, fs::file_time_type::clock::now());
+  const std::string choices =
+      fmt::format("process|{}|{}|{}|{}", options.cell, options.space_group, options.d_min, options.no_auto_mask);
+  try {
+    return {run.engine(), has_journal ? fs::path(options.folder) / "integrated.resume" : fs::path(),
+            options.fingerprint_with(choices, inputs), options.resume,
+            [&run](const std::string& line) { run.say(line); }};
+  } catch (const io::Journal::OfAnotherRun& error) {
+    throw InputError(fmt::format("{}; to start again, leave out --resume", error.what()));
+  }
+}
+
+/// The files of an earlier run stay as they are, all together.
+[[noreturn]] void give_up(const model::Verdict& verdict) {
+  const auto worst = std::ranges::max_element(verdict.findings, {}, &model::Finding::grade);
+  throw std::runtime_error(fmt::format("failed: {}. No file was written", worst->reason));
+}
+
+int run_processing(cli::Run& run, const Options& options) {
+  if (options.folder.empty()) throw InputError("name a folder for the results with -o");
+  if (options.resume && run.repeat() > 1) throw InputError("give only one of --resume and --repeat");
+  const workflow::ProcessingSettings settings = options.settings();
+  const auto frames = std::make_shared<io::FrameList>(run.arguments(), options.input());
+  std::vector<fs::path> inputs = frames->files();
+  if (!options.experiment.empty()) inputs.emplace_back(options.experiment);
+  for (const fs::path& file : inputs) run.input(file);
+  if (!options.reference.empty()) run.input(options.reference);
+  std::optional<Outputs> outputs;
+  if (run.ranks().rank() == 0) {
+    std::error_code failure;
+    fs::create_directories(options.folder, failure);
+    if (failure) throw InputError(fmt::format("{}: cannot be written: {}", options.folder, failure.message()));
+    outputs.emplace(run, options.folder);
+  }
+  run.expect([&](double) { return workflow::core_seconds_to_integrate(frames->size(), frames->pixels()); });
+  cli::require_same_work(run, {inputs.begin(), inputs.end()});
+  frames->inspect(run.engine());
+  for (const std::string& note : frames->notes()) run.say(note);
+  io::Journal journal = open_journal(run, options, inputs);
+
+  cli::FrameProgress progress(run.quiet());
+  const workflow::Context context{run.engine(),
+                                  run.ranks(),
+                                  {.progress = [&](const workflow::Progress& made) { progress.show(made); },
+                                   .unreadable =
+                                       [](const std::string& frame, const std::string& cause) {
+                                         fmt::print(stderr, "ewald-process: {}: damaged: {}\n", frame, cause);
+                                       },
+                                   .note =
+                                       [&](const std::string& line) {
+                                         progress.clear();
+                                         run.say(line);
+                                       }}};
+  const std::vector<workflow::FrameSeries> series = workflow::series_of(run.engine(), frames);
+  workflow::LatticeFinding lattice;
+  workflow::Processed processed;
+  run.measure([&] {
+    lattice = workflow::choose_lattice(context, series, settings);
+    progress.clear();
+    if (!lattice.cell) {
+      journal.abandon();
+      if (outputs) give_up(lattice.verdict);
+      return;
+    }
+    processed = workflow::process(context, series, settings, lattice,
+                                  outputs ? outputs->integrated : workflow::IntegrationOutputs{}, &journal);
+  });
+  if (!outputs) return 0;
+  if (processed.merged.sets.empty()) {
+    journal.abandon();
+    give_up(processed.merged.verdict);
+  }
+  outputs->write(lattice, processed);
+  run.remove_after_outputs(journal.finish());
+  const std::size_t damaged = processed.integrated.counts.unreadable;
+  run.add_figure("frames", static_cast<double>(processed.integrated.counts.frames));
+  run.add_figure("damaged", static_cast<double>(damaged));
+  if (!run.quiet())
+    std::cout << io::format_statistics_table(processed.merged.sets[0].shells) << '\n'
+              << report::plain_table(table_one(processed)) << std::flush;
+  return std::max(run.conclude(processed.merged.verdict), damaged > 0 ? 1 : 0);
+}
+
+}  // namespace
+}  // namespace ewald::process
+
+int main(int argc, char** argv) {
+  ewald::process::Options options;
+  return ewald::cli::run_program(options.program(), argc, argv,
+                                 [&](ewald::cli::Run& run) { return ewald::process::run_processing(run, options); });
+}

@@ -1,0 +1,143 @@
+#include "runtime/workflow/processing.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+namespace ewald::workflow {
+namespace {
+
+constexpr double max_obliquity_of_given_cell = 1;  // Degrees.
+
+std::string text_of(const model::UnitCell& cell) {
+  return fmt::format("{:.2f},{:.2f},{:.2f},{:.1f},{:.1f},{:.1f}", cell.a, cell.b, cell.c, cell.alpha, cell.beta,
+                     cell.gamma);
+}
+
+bool is_cell_of(const model::UnitCell& cell, const bragg::KnownCell& lattice) {
+  bragg::SettingFinder finder(lattice.cell, lattice.space_group);
+  for (const char* centred : {"P 1", "A 1", "B 1", "C 1", "I 1", "F 1"}) {
+    if (finder.find(cell, model::SpaceGroup::from_name(centred))) return true;
+  }
+  return bragg::cell_mismatch(cell, lattice.cell) < bragg::max_cell_mismatch;
+}
+
+/// A cell of the lattice that has the group's symmetry and centring. The one that the intensities chose comes first.
+model::UnitCell cell_for(const std::string& name, const bragg::MergeSettings& found) {
+  std::vector<bragg::BravaisLattice> lattices{{{}, found.space_group, {}}};
+  for (bragg::BravaisLattice& lattice :
+       bragg::bravais_lattices(found.space_group.to_primitive() * found.cell.axes(), max_obliquity_of_given_cell)) {
+    lattice.change = lattice.change * found.space_group.to_primitive();
+    lattices.push_back(lattice);
+  }
+  const model::SpaceGroup group = model::SpaceGroup::from_name(name);
+  for (const bragg::BravaisLattice& lattice : lattices) {
+    const model::UnitCell cell = model::UnitCell::of_axes(lattice.change * found.cell.axes());
+    constexpr double max_strain = 0.01;
+    if (lattice.group.centring() == group.centring() &&
+        bragg::cell_mismatch(group.symmetrized(cell), cell) < max_strain)
+      return group.symmetrized(cell);
+  }
+  throw InputError(
+      fmt::format("the lattice of these frames, {} in {}, has no cell for the space group {}; give the cell too",
+                  text_of(found.cell), found.space_group.name(), group.name()));
+}
+
+Merged merge_in_best_group(Engine& engine, model::Dataset dataset, const ProcessingSettings& settings) {
+  MergingSettings merging = settings.merging;
+  merging.cell.reset();
+  merging.space_group = settings.cell && !settings.space_group.empty() ? settings.space_group : "auto";
+  if (merging.space_group != "auto") merging.is_small_molecule = false;
+  if (settings.cell || settings.space_group.empty()) return merge(engine, std::move(dataset), merging);
+  // Only the intensities tell which axes of the lattice have the group's symmetry.
+  Merged found = merge(engine, dataset, merging);
+  if (found.settings.space_group == model::SpaceGroup::from_name(settings.space_group)) return found;
+  merging.space_group = settings.space_group;
+  merging.is_small_molecule = false;
+  merging.cell = cell_for(settings.space_group, found.settings);
+  return merge(engine, std::move(dataset), merging);
+}
+
+struct BestStill {
+  void offer(const Progress& progress) {
+    const bragg::FrameResult& result = progress.result;
+    if (progress.pass != Pass::stills || result.crystals.empty() || result.crystals[0].indexed_spots <= indexed_spots)
+      return;
+    indexed_spots = result.crystals[0].indexed_spots;
+    index = progress.index;
+    predictions.assign(result.reflections.begin(), result.reflections.end());
+  }
+
+  int indexed_spots = -1;
+  std::size_t index = 0;
+  std::vector<bragg::Reflection> predictions;
+};
+
+ExampleFrame choose_example(Engine& engine, const Integration& job, const IntegrationResult& result,
+                            const BestStill& still, const bragg::Settings& settings) {
+  for (std::size_t i = 0; i < result.sweeps.size(); ++i) {
+    const model::Experiment& own = result.sweeps[i].experiment;
+    const int middle = own.sweep.frames / 2;
+    if (own.crystal)
+      return example_frame(engine, job.series()[i], middle, settings,
+                           predictions_on(result.sweeps[i], own.sweep.first_frame + middle));
+  }
+  if (job.series()[0].source.is_read_once) return {};
+  return example_frame(engine, job.series()[0], still.index, settings, still.predictions);
+}
+
+}  // namespace
+
+LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSeries>& series,
+                              const ProcessingSettings& settings) {
+  if (settings.cell) settings.cell->validate();
+  if (!settings.space_group.empty()) {
+    const model::SpaceGroup group = settings.cell ? model::SpaceGroup::from_name(settings.space_group, *settings.cell)
+                                                  : model::SpaceGroup::from_name(settings.space_group);
+    if (settings.cell) return {bragg::KnownCell{*settings.cell, group}, {}, {}};
+  }
+  LatticeFinding found = find_lattice(context, series, settings.integration);
+  if (!settings.cell || (found.cell && is_cell_of(*settings.cell, *found.cell))) return found;
+  const bragg::BravaisLattice own = bragg::bravais_lattices(settings.cell->axes(), max_obliquity_of_given_cell)[0];
+  LatticeFinding given{
+      bragg::KnownCell{own.group.symmetrized(model::UnitCell::of_axes(own.change * settings.cell->axes())), own.group},
+      {},
+      {}};
+  if (found.cell)
+    given.verdict.doubt(fmt::format("the spots by themselves show another cell, {} in {}", text_of(found.cell->cell),
+                                    found.cell->space_group.name()));
+  return given;
+}
+
+Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
+                  const LatticeFinding& lattice, IntegrationOutputs outputs, io::Journal* journal) {
+  if (!lattice.cell) throw InputError("processing needs a lattice");
+  IntegrationSettings integration = settings.integration;
+  integration.processing.known_cell = lattice.cell;
+  outputs.dataset = context.ranks.rank() == 0;
+  BestStill best;
+  Context watching = context;
+  watching.callbacks.progress = [&](const Progress& progress) {
+    best.offer(progress);
+    if (context.callbacks.progress) context.callbacks.progress(progress);
+  };
+  const Integration job(watching, std::move(series), integration);
+  Processed processed{job.run(outputs, journal), {}, {}};
+  if (context.ranks.rank() > 0) return processed;
+  Integration::write_sweeps(outputs, processed.integrated);
+  processed.example = choose_example(context.engine, job, processed.integrated, best, integration.processing);
+
+  model::Verdict verdict = lattice.verdict;
+  verdict.add(processed.integrated.verdict);
+  model::Dataset dataset = std::exchange(processed.integrated.dataset, {});
+  if (dataset.table.size() > 0) {
+    processed.merged = merge_in_best_group(context.engine, std::move(dataset), settings);
+  } else if (verdict.grade() != model::Grade::failed) {
+    verdict.fail("no reflection was integrated");
+  }
+  verdict.add(processed.merged.verdict);
+  processed.merged.verdict = std::move(verdict);
+  return processed;
+}
+
+}  // namespace ewald::workflow

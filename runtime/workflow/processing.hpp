@@ -1,0 +1,39 @@
+// The whole job of ewald-process: from frames to merged data, with as little given as the caller likes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/workflow/example_frame.hpp"
+#include "runtime/workflow/lattice_finding.hpp"
+#include "runtime/workflow/merging.hpp"
+
+namespace ewald::workflow {
+
+struct ProcessingSettings {
+  /// Without a space group, the cell only has to be one of the lattice's.
+  std::optional<model::UnitCell> cell{};
+  std::string space_group{};
+  /// Their cells and space groups are not read.
+  IntegrationSettings integration{};
+  MergingSettings merging{.scaling = {.anomalous = true, .lists_observations = true}, .cuts_at_cc_half = true};
+};
+
+/// Only the first rank has one. Its verdict is `merged.verdict`, which has the findings of every step.
+struct Processed {
+  IntegrationResult integrated;  // Without its dataset.
+  ExampleFrame example;          // The still with most indexed spots, or the middle of the first sweep that is indexed.
+  Merged merged;                 // Without data sets if nothing was indexed.
+};
+
+/// The lattice to integrate in: the one that the settings give, or else the one that the frames show. Every rank makes
+/// both calls. They wait, and throw InputError.
+LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSeries>& series,
+                              const ProcessingSettings& settings);
+
+/// The lattice must have a cell. The outputs are in its setting, which the merge may change.
+Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
+                  const LatticeFinding& lattice, IntegrationOutputs outputs = {}, io::Journal* journal = nullptr);
+
+}  // namespace ewald::workflow
