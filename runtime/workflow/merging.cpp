@@ -297,18 +297,17 @@ void take_free_flags(const MergingSettings& settings, Merged& merged) {
 
 }  // namespace
 
-void read_reference(const std::filesystem::path& file, MergingSettings& all) {
+void read_reference(const std::filesystem::path& file, MergingSettings& settings) {
   const io::StructureFactorList list = io::read_structure_factors(file);
-  all.reference_flags = list.free_flags;
-  all.reference_group = list.hall.empty() ? std::nullopt : std::optional(model::SpaceGroup::from_hall(list.hall));
-  bragg::MergeSettings& settings = all.scaling;
-  settings.reference.clear();
+  settings.reference_flags = list.free_flags;
+  settings.reference_group = list.hall.empty() ? std::nullopt : std::optional(model::SpaceGroup::from_hall(list.hall));
+  settings.scaling.reference.clear();
   for (std::size_t i = 0; i < list.indices.size(); ++i) {
-    settings.reference.push_back(
+    settings.scaling.reference.push_back(
         {list.indices[i], list.are_intensities ? list.values[i] : list.values[i] * list.values[i]});
   }
   const auto [a, b, c, alpha, beta, gamma] = list.unit_cell;
-  if (a > 1) settings.reference_cell = {a, b, c, alpha, beta, gamma};
+  if (a > 1) settings.scaling.reference_cell = {a, b, c, alpha, beta, gamma};
 }
 
 Merged merge(Engine& engine, io::Observations observations, const MergingSettings& settings) {

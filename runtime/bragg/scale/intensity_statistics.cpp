@@ -12,12 +12,13 @@ namespace {
 
 using Shell = std::vector<const MergedReflection*>;
 
-/// Of those that are wanted, in equal numbers and from low resolution to high.
+/// Of those that are wanted, in equal numbers and from low resolution to high. An even sample bounds the time.
 std::vector<Shell> shells_of(std::span<const MergedReflection> reflections, const auto& is_wanted) {
-  constexpr std::size_t max_shells = 30, min_in_shell = 60;
+  constexpr std::size_t max_shells = 30, min_in_shell = 60, sample_size = 30'000;
+  const std::size_t step = (reflections.size() / sample_size) | 1;  // An even one could keep to one parity of l.
   Shell all;
-  for (const MergedReflection& own : reflections) {
-    if (is_wanted(own)) all.push_back(&own);
+  for (std::size_t i = 0; i < reflections.size(); i += step) {
+    if (is_wanted(reflections[i])) all.push_back(&reflections[i]);
   }
   std::ranges::sort(all, std::greater{}, &MergedReflection::d);
   const auto count = static_cast<std::ptrdiff_t>(std::min(all.size() / min_in_shell, max_shells));
@@ -84,7 +85,7 @@ double wilson_b(std::span<const MergedReflection> reflections, const model::Spac
 
 double mean_l(std::span<const MergedReflection> reflections, const model::SpaceGroup& group) {
   constexpr double min_i_over_sigma = 4, min_pairs = 100;
-  constexpr std::size_t max_in_shell = 1000;
+  constexpr std::size_t max_in_shell = 300;
   const auto is_wanted = [&](const MergedReflection& own) {
     return !group.is_centric(own.hkl) && !group.is_absent(own.hkl);
   };

@@ -155,6 +155,7 @@ std::vector<Zone> zones_of(std::span<const MergedReflection> reflections, const 
     if (Zone* zone = zone_of(own.hkl)) zone->add_measured(own.hkl, own.intensity, own.sigma, mean.at(own.d));
   }
   std::vector<Zone> all;
+  all.reserve(zones.size());
   for (auto& [key, zone] : zones) all.push_back(std::move(zone));
   return all;
 }

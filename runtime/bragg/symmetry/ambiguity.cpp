@@ -88,7 +88,7 @@ Consensus find_consensus(const Observations& table, const model::SpaceGroup& gro
   const Rotations rotations(lattice_rotations(group, cell, ambiguous_obliquity));
   Subgroup own;
   for (const Mat3& rotation : group.rotations()) own.set(rotations.find(rotation));
-  const Equivalents sample = sample_unscaled(table, Mat3{}, cell, rotations, sample_size);
+  const Equivalents sample = sample_unscaled(table, Mat3{}, cell, group, rotations, sample_size);
   if (!can_sort(sample, rotations, own)) {
     throw InputError("in " + group.name() + " with this cell, each crystal can be indexed in " +
                      std::to_string(rotations.size() / own.count()) +

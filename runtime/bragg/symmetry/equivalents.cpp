@@ -251,9 +251,9 @@ Equivalents sample_equivalents(const Observations& table, const MergeSettings& s
 }
 
 Equivalents sample_unscaled(const Observations& table, const Mat3& change, const model::UnitCell& cell,
-                            const Rotations& rotations, std::size_t count) {
+                            const model::SpaceGroup& group, const Rotations& rotations, std::size_t count) {
   constexpr std::size_t visits_for_one_kept = 4, min_crystals = 100, rows_in_block = 200;
-  const Mat3 reciprocal = inverse(cell.axes());
+  const Mat3 reciprocal = inverse(cell.axes()), to_primitive = group.to_primitive();
   const std::size_t crystals = crystal_rows(table).size();
   const std::size_t stride = std::min(table.hkl.size() / (visits_for_one_kept * count), crystals / min_crystals) + 1;
   std::vector<Row> chosen = innermost_rows(table, reciprocal * change, stride, count, [](std::size_t) { return true; });
@@ -272,7 +272,7 @@ Equivalents sample_unscaled(const Observations& table, const Mat3& change, const
       block_start = i;
     }
     const Vec3 hkl = change * table.hkl[row].vector();
-    if (!columns.is_usable(row) || !is_whole(hkl)) continue;
+    if (!columns.is_usable(row) || !is_whole(to_primitive * hkl)) continue;
     Scaled own{.intensity = static_cast<float>(columns.corrected_intensity(row) / columns.stored_partiality(row)),
                .sigma = static_cast<float>(columns.corrected_sigma(row) / columns.stored_partiality(row)),
                .equivalent = {.crystal = crystal},

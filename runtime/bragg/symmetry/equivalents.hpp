@@ -42,10 +42,10 @@ struct Equivalents {
 /// their observations are related by several operations. `result` is the table's merge.
 Equivalents sample_equivalents(const Observations& table, const MergeSettings& settings, const MergeResult& result);
 
-/// The same before scaling, with up to `rows` observations, and with the reflections that an operation leaves in place.
-/// A rough scale is taken out of each still and each part of a sweep. `change` multiplies the column (h, k, l) to give
-/// the indices of `cell`, on which the rotations act.
+/// The same before scaling, with up to `count` observations, and with the reflections that an operation leaves in
+/// place. A rough scale is taken out of each still and each part of a sweep. `change` multiplies the column (h, k, l)
+/// to give the indices of `cell`, on which the rotations act. Those that the centring of `group` forbids are left out.
 Equivalents sample_unscaled(const Observations& table, const Mat3& change, const model::UnitCell& cell,
-                            const Rotations& rotations, std::size_t rows);
+                            const model::SpaceGroup& group, const Rotations& rotations, std::size_t count);
 
 }  // namespace ewald::bragg

@@ -6,7 +6,6 @@
 #include <map>
 #include <numeric>
 #include <optional>
-#include <ranges>
 
 #include "runtime/bragg/scale/unique_reflections.hpp"
 #include "runtime/bragg/symmetry/bravais.hpp"
@@ -19,6 +18,7 @@ namespace {
 
 constexpr double max_obliquity = 2;  // Degrees, for crystals that need no sorting.
 constexpr std::size_t rows_to_score = 50'000, rows_to_sort = 100'000;
+constexpr double least_density = 1e-4;  // Of a correlation, so that no single one decides.
 
 struct Spot {
   Vec3 hkl;
@@ -147,8 +147,9 @@ std::vector<Correlation> correlate_sorted(const Equivalents& sample, const Rotat
     for (std::size_t i = 0; i < rotations.size(); ++i) tried.push_back(rotations.conjugate(own.members, i));
     std::vector<std::size_t> turns = sort_crystals(sample, rotations, own.members, Fold::odd).turns;
     // The subgroup gets the orientation that it has in most crystals, since the cell is theirs.
-    const std::size_t commonest = std::ranges::max(std::views::iota(std::size_t{0}, rotations.size()), {},
-                                                   [&](std::size_t turn) { return std::ranges::count(turns, turn); });
+    std::vector<std::size_t> counts(rotations.size());
+    for (const std::size_t turn : turns) ++counts[turn];
+    const std::size_t commonest = std::ranges::max_element(counts) - counts.begin();
     for (std::size_t& turn : turns) turn = rotations.product(turn, rotations.inverse_of(commonest));
     std::vector<Correlation> trial = correlate_each(sample, rotations, turns, 2);
     if (contrast_of(trial) <= greatest) continue;
@@ -190,30 +191,55 @@ double flat_density(double value, double low, double high, double error) {
   return (std::erf((high - value) / width) - std::erf((low - value) / width)) / (2 * (high - low));
 }
 
-/// Of a rotation's correlation, if true equivalents have the correlation `level`.
-double density_of(const LaueChoice::Rotation& rotation, bool is_in_group, double level) {
-  constexpr double least_density = 1e-4, outlier_share = 0.05, pseudo_symmetric_share = 0.2;
-  const double value = rotation.agreement.correlation, error = std::max(rotation.agreement.error, 0.01);
-  if (std::isinf(error)) return 1;
-  // Absorption and multiple scattering make true rotations differ. Repeated observations share such errors.
-  const double width = std::hypot(error, 0.02 + 0.25 * level * (1 - level));
-  if (rotation.order == 1) return least_density + flat_density(value, level, level + 0.7 * (1.01 - level), width);
-  if (is_in_group) {
-    return least_density +
-           std::lerp(normal_density(value - level, width), normal_density(value - level, 3 * width), outlier_share);
+double error_of(const LaueChoice::Rotation& rotation) { return std::max(rotation.agreement.error, 0.01); }
+
+/// Absorption and multiple scattering make rotations differ that should have one correlation.
+double width_about(double level, const LaueChoice::Rotation& rotation) {
+  return std::hypot(error_of(rotation), 0.02 + 0.25 * level * (1 - level));
+}
+
+/// Of a rotation's correlation, if it should have `level`. Repeated observations share errors, and may have more.
+double density_at(double level, const LaueChoice::Rotation& rotation) {
+  constexpr double outlier_share = 0.05, shared_errors = 0.7;
+  const double value = rotation.agreement.correlation, width = width_about(level, rotation);
+  if (rotation.order == 1)
+    return least_density + flat_density(value, level, std::lerp(level, 1.01, shared_errors), width);
+  return least_density +
+         std::lerp(normal_density(value - level, width), normal_density(value - level, 3 * width), outlier_share);
+}
+
+/// Of the rotations that the crystal lacks, if its own have `level`. Each may be a pseudo-symmetry by itself, or all
+/// may have one lower correlation, as in a twin.
+double density_of_lacking(std::span<const LaueChoice::Rotation* const> lacking, double level) {
+  constexpr double pseudo_symmetric_share = 0.2, max_pseudo_symmetry = 0.85, twinned_share = 0.1, max_twinning = 0.75;
+  constexpr int steps = 15;
+  double apart = 1, together = 0;
+  for (const LaueChoice::Rotation* own : lacking) {
+    const double value = own->agreement.correlation, error = error_of(*own);
+    apart *=
+        least_density + std::lerp(normal_density(value, std::hypot(error, 0.15 * level)),
+                                  flat_density(value, 0, max_pseudo_symmetry * level, error), pseudo_symmetric_share);
   }
-  return least_density + std::lerp(normal_density(value, std::hypot(error, 0.15 * level)),
-                                   flat_density(value, 0, 0.85 * level, error), pseudo_symmetric_share);
+  for (int step = 0; step < steps; ++step) {
+    double product = 1;
+    for (const LaueChoice::Rotation* own : lacking)
+      product *= density_at(max_twinning * level * (step + 0.5) / steps, *own);
+    together += product / steps;
+  }
+  return std::lerp(apart, together, twinned_share);
 }
 
 /// A cell seldom has a symmetry by chance, so the prior is the group's order.
 double weight_of(const Subgroup& members, std::span<const std::size_t> numbers,
                  std::span<const LaueChoice::Rotation> rotations) {
+  std::vector<const LaueChoice::Rotation*> present, lacking;
+  for (std::size_t i = 0; i < rotations.size(); ++i) {
+    if (!std::isinf(rotations[i].agreement.error)) (members[numbers[i]] ? present : lacking).push_back(&rotations[i]);
+  }
   double likelihood = 0;
   for (int percent = 6; percent < 100; ++percent) {
-    double product = 1;
-    for (std::size_t i = 0; i < rotations.size(); ++i)
-      product *= density_of(rotations[i], members[numbers[i]], percent / 100.0);
+    double product = density_of_lacking(lacking, percent / 100.0);
+    for (const LaueChoice::Rotation* own : present) product *= density_at(percent / 100.0, *own);
     likelihood += product;
   }
   return static_cast<double>(members.count()) * likelihood;
@@ -253,7 +279,7 @@ LaueChoice find_laue_group(const Observations& table, const model::UnitCell& cel
   const Mat3 change = highest.change * to_primitive;
   const Equivalents sample =
       sample_unscaled(table, change, highest.group.symmetrized(model::UnitCell::of_axes(change * cell.axes())),
-                      rotations, sorts ? rows_to_sort : rows_to_score);
+                      highest.group, rotations, sorts ? rows_to_sort : rows_to_score);
   const std::vector<Correlation> each =
       sorts ? correlate_sorted(sample, rotations, subsymmetries)
             : correlate_each(sample, rotations, std::vector(sample.crystals, rotations.identity()), 1);

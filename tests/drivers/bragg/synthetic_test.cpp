@@ -137,6 +137,14 @@ TEST_F(OwnFrames, GoFromPixelsToTheSameMergeThroughEveryFormat) {
     truth.push_back(structure.truth({static_cast<int>(h[i]), static_cast<int>(k[i]), static_cast<int>(l[i])}));
   EXPECT_GT(synthetic::correlation(merged, truth), 0.8);
 
+  // Three crystals do not tell their group, and a second run replaces the summary.
+  for (const char* limit : {"auto", "3"})
+    succeed(merge + Words{at("r.h5"), "--space-group", "auto", "--d-min", limit, "--summary", at("summary.json")});
+  EXPECT_THAT(read_text(at("summary.json")), ::testing::AllOf(::testing::HasSubstr(R"("laue_group": null)"),
+                                                              ::testing::HasSubstr(R"("d_min": 3.0,)")));
+  expect_refusal(merge + Words{at("r.h5"), "--d-min", "fine"}, {"--d-min", "fine"});
+  expect_refusal(merge + Words{at("r.h5"), "--small-molecule"}, {"--small-molecule", "auto"});
+
   // A reference of the higher symmetry cannot choose an indexing in a lower one, and the .expt file gives its frames
   // again.
   expect_refusal(merge + Words{at("r.h5"), "--space-group", "P4"}, {"twinned", "--reference"});

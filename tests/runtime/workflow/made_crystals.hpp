@@ -35,8 +35,9 @@ struct MadeCrystals {
       const model::Miller hkl{n / side / side - limit, n / side % side - limit, n % side - limit};
       const Vec3 v = model::to_vector(hkl), primitive = to_primitive * v;
       const double q = length(to_q * v);
-      if (q > 0 && q < 1 / d_min && length(primitive - rounded(primitive)) < 0.01 && is_measured(hkl))
-        all.emplace_back(hkl, truth(hkl));
+      if (q > 0 && q < 1 / d_min && (has_centring_absences || length(primitive - rounded(primitive)) < 0.01) &&
+          is_measured(hkl))
+        all.emplace_back(hkl, distorted ? distorted(hkl) : truth(hkl));
     }
     return all;
   }
@@ -78,6 +79,8 @@ struct MadeCrystals {
   Mat3 setting;  // Of the table. It multiplies the conventional axes.
   double d_min = 2.6, b_factor = 20, sigma = 8, spot_threshold = 0;
   std::function<bool(const model::Miller&)> is_measured = [](const model::Miller&) { return true; };
+  std::function<double(const model::Miller&)> distorted;  // What is measured in the place of the truth.
+  bool has_centring_absences = false;
   std::vector<Mat3> turns;
   bragg::synthetic::Random random{1};
 

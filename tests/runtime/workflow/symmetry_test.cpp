@@ -1,7 +1,6 @@
 // The space group from the intensities, and one indexing for crystals without a reference.
 #include <chrono>
 #include <nlohmann/json.hpp>
-#include <ranges>
 
 #include "runtime/bragg/symmetry/ambiguity.hpp"
 #include "runtime/bragg/symmetry/rotations.hpp"
@@ -38,7 +37,7 @@ void expect_absences_empty(const Merged& own) {
 }
 
 void expect_found(int number, bool is_small_molecule) {
-  MadeCrystals made(std::to_string(number));
+  MadeCrystals made(std::to_string(number), number >= 195 ? 34 : 28);  // The L test needs general reflections.
   SCOPED_TRACE(made.group.name());
   workflow::MergingSettings settings = made.settings();
   settings.is_small_molecule = is_small_molecule;
@@ -97,6 +96,28 @@ TEST(Symmetry, KeepsAConventionalSettingWhoseAbsencesAreGaps) {
   }
 }
 
+TEST(Symmetry, BringsTheExperimentsAlong) {
+  const Mat3 cycled = from_rows({0, 1, 0}, {0, 0, 1}, {1, 0, 0});
+  for (const auto& [cell, name, listed, change] :
+       {std::tuple<model::UnitCell, const char*, const char*, Mat3>{{61, 67, 44}, "P21212", "P222", cycled},
+        {{82, 41, 47, 90, 103, 90}, "C2", "I2", from_rows({0, 0, 1}, {0, 1, 0}, {-1, 0, -1})},
+        {{60, 60, 49}, "P41", "P422", Mat3{}}}) {
+    MadeInput input{name};
+    for (int i = 0; i < 8; ++i) input.add(cell, name, change, listed);
+    workflow::MergingSettings settings{.space_group = "auto"};
+    settings.scaling.anomalous = settings.scaling.lists_observations = true;
+    const Merged own = workflow::merge(shared_engine(), joined({input}), settings);
+    EXPECT_EQ(own.settings.space_group.name(), model::SpaceGroup::from_name(name).name()) << reasons_of(own);
+    EXPECT_LT(bragg::cell_mismatch(own.settings.cell, cell), 1e-6) << name;
+    for (const model::Experiment& experiment : own.experiments) {
+      EXPECT_LT(bragg::cell_mismatch(experiment.crystal->cell(), cell), 1e-6) << name;
+      EXPECT_EQ(experiment.crystal->space_group, own.settings.space_group);
+    }
+    EXPECT_EQ(UnmergedFile(own).column("I").size(), own.sets[0].result.merged);
+    EXPECT_LT(own.sets[0].shells.back().r_meas, 0.05) << name;
+  }
+}
+
 TEST(Symmetry, IsNotMisledByTheCell) {
   for (const auto& [name, cell] : {std::pair<const char*, model::UnitCell>{"P1", {28, 28, 28}},
                                    {"P21", {25, 25, 36}},
@@ -109,6 +130,31 @@ TEST(Symmetry, IsNotMisledByTheCell) {
     const Merged stills = merged(made.stills(80, 500), made.settings());
     EXPECT_EQ(stills.settings.space_group, made.group) << name << '\n' << reasons_of(stills);
     expect_absences_empty(stills);
+  }
+}
+
+TEST(Symmetry, IsNotMisledByATwinAPseudoTranslationOrAnisotropy) {
+  MadeCrystals made("P41", 40);
+  const std::function<double(const model::Miller&)> distortions[] = {
+      [&](const model::Miller& hkl) {
+        return std::lerp(made.truth(hkl), made.truth({hkl[1], hkl[0], -hkl[2]}), 0.2);
+      },
+      [&](const model::Miller& hkl) { return made.truth(hkl) * ((hkl[0] + hkl[1]) % 2 == 0 ? 1 : 0.1); },
+      [&](const model::Miller& hkl) { return made.truth(hkl) * std::exp(-20 * std::pow(hkl[2] / made.cell.c, 2)); }};
+  for (const auto& distortion : distortions) {
+    made.distorted = distortion;
+    for (const Merged& own :
+         {merged(made.sweep(12000), made.settings()), merged(made.stills(100, 300), made.settings())})
+      EXPECT_EQ(own.settings.space_group.name(), "P 41") << &distortion - distortions << ": " << reasons_of(own);
+  }
+}
+
+TEST(Symmetry, FindsACentringWhoseAbsencesWereMeasured) {
+  for (const char* name : {"C2", "F222", "R3"}) {
+    MadeCrystals made(name);
+    made.setting = {};
+    made.has_centring_absences = true;
+    EXPECT_EQ(merged(made.sweep(24000), made.settings()).settings.space_group.name(), made.group.name());
   }
 }
 
@@ -184,7 +230,7 @@ std::pair<double, double> sort_stills(const char* name, int count, int observati
     if (operators[i])
       shares[made.group.reduce(bragg::to_miller(Vec3{1, 2, 5} * made.turns[i] * *operators[i])).hkl] += 1.0 / count;
   }
-  return {std::ranges::max(shares | std::views::values), seconds.count()};
+  return {std::ranges::max_element(shares, {}, [](const auto& own) { return own.second; })->second, seconds.count()};
 }
 
 TEST(Ambiguity, IsResolvedWithoutAReference) {
