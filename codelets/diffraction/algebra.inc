@@ -115,6 +115,10 @@ EWALD_INLINE auto cross(const Vector<A>& a, const Vector<B>& b) -> Vector<declty
   return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
 }
 
+EWALD_INLINE Vector<float> narrowed(const Vector<double>& a) {
+  return {static_cast<float>(a.x), static_cast<float>(a.y), static_cast<float>(a.z)};
+}
+
 /// a bᵀ
 EWALD_INLINE Matrix<Real> outer(const Vector<Real>& a, const Vector<Real>& b) {
   return {scaled(b, a.x), scaled(b, a.y), scaled(b, a.z)};
@@ -137,39 +141,36 @@ EWALD_INLINE void add_product(Symmetric<Real>& sum, const Vector<Real>& a, const
          sum.xy + a.x * b.y, sum.yz + a.y * b.z, sum.xz + a.x * b.z};
 }
 
-/// 2^x to 1.1e-12, or if `Fine` to 1e-15, for N numbers in step so that their chains overlap. Needs |x| < 1022.
-template <bool Fine = false, int N>
+/// 2^x for N numbers in step, so that their chains overlap. The degrees 8, 9 and 10 are good to 1.1e-12, 2e-14 and
+/// 1e-15. Needs |x| < 1022.
+template <int Degree, int N>
 EWALD_INLINE void powers_of_two(Real (&x)[N]) {
   // Chebyshev interpolants of 2^f, on [−½, ½] and on [0, 1].
-  constexpr double centred[] = {1.3255224878668817e-06, 1.5310079402249296e-05, 0.00015403455852453838,
-                                0.0013333450568000645,  0.009618129159402558,   0.05550410941205933,
-                                0.2402265069581299,     0.6931471805459335,     1.0};
-  constexpr double from_floor[] = {1.8745718795718705e-06, 1.4153434413382443e-05, 0.0001551787381357128,
-                                   0.0013326709144153767,  0.009618368620304194,   0.055504061787419824,
-                                   0.2402265115435634,     0.6931471803876644,     1.0000000000010638};
-  constexpr double fine_centred[] = {7.072585949269224e-09,
-                                     1.0208690299958306e-07,
-                                     1.321544258792169e-06,
-                                     1.5252657260200837e-05,
-                                     0.0001540353044173605,
-                                     0.0013333558230164974,
-                                     0.009618129107606888,
-                                     0.05550410866444772,
-                                     0.24022650695910097,
-                                     0.69314718055995,
-                                     1.0};
-  constexpr double fine_from_floor[] = {1.0002146970505927e-08, 9.436194791014732e-08,  1.33179289504633e-06,
-                                        1.5244053443670242e-05, 0.00015404000064108493, 0.0013333541883640378,
-                                        0.009618129457872404,   0.055504108620890585,   0.24022650696192302,
-                                        0.6931471805598747,     1.0000000000000002};
+  constexpr double centred[3][11] = {
+      {1.3255224878668817e-06, 1.5310079402249296e-05, 0.00015403455852453838, 0.0013333450568000645,
+       0.009618129159402558, 0.05550410941205933, 0.2402265069581299, 0.6931471805459335, 1.0},
+      {1.0205905413765595e-07, 1.325964524488711e-06, 1.5252672924850737e-05, 0.0001540343375125101,
+       0.0013333558200794592, 0.009618129193934313, 0.05550410866465167, 0.2402265069564034, 0.6931471805599462,
+       1.0000000000000135},
+      {7.072585949269224e-09, 1.0208690299958306e-07, 1.321544258792169e-06, 1.5252657260200837e-05,
+       0.0001540353044173605, 0.0013333558230164974, 0.009618129107606888, 0.05550410866444772, 0.24022650695910097,
+       0.69314718055995, 1.0}};
+  constexpr double from_floor[3][11] = {
+      {1.8745718795718705e-06, 1.4153434413382443e-05, 0.0001551787381357128, 0.0013326709144153767,
+       0.009618368620304194, 0.055504061787419824, 0.2402265115435634, 0.6931471803876644, 1.0000000000010638},
+      {1.44333298524443e-07, 1.2256971703975336e-06, 1.5368748544454695e-05, 0.00015395144944846574,
+       0.0013333931011030246, 0.009618119050163784, 0.05550411021933062, 0.2402265068372975, 0.6931471805636421,
+       0.9999999999999815},
+      {1.0002146970505927e-08, 9.436194791014732e-08, 1.33179289504633e-06, 1.5244053443670242e-05,
+       0.00015404000064108493, 0.0013333541883640378, 0.009618129457872404, 0.055504108620890585, 0.24022650696192302,
+       0.6931471805598747, 1.0000000000000002}};
   Real whole[N];
   Real sum[N];
   EWALD_UNROLL
   for (int i = 0; i < N; ++i) x[i] = split_power(x[i], whole[i]);
   EWALD_UNROLL
-  for (int term = 0; term < (Fine ? 11 : 9); ++term) {
-    const Real coefficient =
-        (splits_at_floor ? (Fine ? fine_from_floor : from_floor) : (Fine ? fine_centred : centred))[term];
+  for (int term = 0; term <= Degree; ++term) {
+    const Real coefficient = (splits_at_floor ? from_floor : centred)[Degree - 8][term];
     EWALD_UNROLL
     for (int i = 0; i < N; ++i) sum[i] = term == 0 ? coefficient : mul_add(sum[i], x[i], coefficient);
   }

@@ -15,8 +15,9 @@ EWALD_INLINE Vector<Real> bright_only(Mask bright, const Vector<Real>& v) {
   return lanes == 1 ? v : only_in(bright, v);
 }
 
-/// One term of the model, over all the steps of one vector of pixels.
-template <Profile Kind, Output Wanted>
+/// One term of the model, over all the steps of one vector of pixels. With heavy atoms, each band is a single
+/// source.
+template <Profile Kind, Output Wanted, bool WithAtoms>
 class BandWalk {
  public:
   /// The tally starts at zero. It is no member, since a GPU would keep the whole walk in memory for its array's sake.
@@ -33,14 +34,24 @@ class BandWalk {
     if constexpr (has_derivatives) nominal_ = nominal_index(scene_, targets_, pixels_);
     for (int b = 0; b < scene_.bands; ++b) {
       const Band& band = scene_.band[b];
+      if constexpr (Kind == Profile::gaussian) {
+        angles_ = scene_.screens_bands ? bright_angles(scene_, pixels_, cone_of(scene_, pixels_, 1), band) : ~0U;
+        if (angles_ == 0) continue;
+      }
       now_ = none_nearest(band.channel);
       each_ray(scene_, frame, pixels_, [&](const Ray<Real>& ray, int layer) {
         const Real geometric = scene_.normalisation * peak_.height * solid_angle(scene_, frame, ray, centre) *
                                absorbed(scene_, frame, ray, layer);
         ray_ = {geometric * polarized, 0.0};
+        const Vector<Real> scattered = ray.direction - band.direction;
+        if constexpr (WithAtoms) {
+          atoms_ = {scene_.source + band.first,
+                    dot(scattered, scattered) * (band.inverse_wavelength * band.inverse_wavelength)};
+        }
         add_ray(band, ray.direction);
         unpolarized = mul_add(geometric, ray_.total, unpolarized);
         if constexpr (Wanted == Output::gradient) {
+          if constexpr (WithAtoms) tally_.add_atoms(atoms_, scattered);
           if (scene_.has_panel_derivative) tally_.end_ray(scene_, frame, ray, centre, layer, ray_.factor * ray_.total);
         }
       });
@@ -53,7 +64,7 @@ class BandWalk {
       [[maybe_unused]] const Real image = accumulate(pixels_, peak_.is_first, targets_.image, 1, share);
       if constexpr (Wanted == Output::means) tally_.store(scene_, targets_, pixels_, peak_, image);
       if constexpr (Wanted == Output::gradient) {
-        tally_.store(scene_, targets_, pixels_, peak_, centre, share, unpolarized, structure_);
+        tally_.template store<WithAtoms>(scene_, targets_, pixels_, peak_, centre, share, unpolarized, structure_);
       }
     }
   }
@@ -104,11 +115,15 @@ class BandWalk {
     // A segment is one long chain of operations. A core overlaps several if no branch stands between them.
     constexpr int batch = lanes == 1 ? 1 : 8;
     for (line.angle = 0; line.angle < scene_.angles; ++line.angle) {
+      if ((angles_ & bit_of_angle(line.angle)) == 0) continue;
+      line.orientation = scene_.orientation + line.angle * scene_.blocks;
       for (line.block = 0; line.block < scene_.blocks;) {
         const int count = batch == 1 || scene_.blocks - line.block > batch ? batch : scene_.blocks - line.block;
         Approach approach[batch];
         for (int i = 0; i < count; ++i) {
-          const Segment segment = segment_of(scene_, line.orientation[i], line.scattered, band.inverse_wavelength);
+          // A GPU loads a copy in wider pieces.
+          const std::conditional_t<lanes == 1, Orientation, const Orientation&> orientation = line.orientation[i];
+          const Segment segment = segment_of(scene_, orientation, line.scattered, band.inverse_wavelength);
           const Real closest = closest_approach(segment, band.half_width);
           const Mask apart = resolved && (uneven || may_change_reflection(scene_, segment, band.half_width, band.tilt));
           const Mask together = resolved && !apart && reaches(band, closest, scene_.cut);
@@ -138,13 +153,13 @@ class BandWalk {
       if (band.is_divergent != 0) {
         const DivergentSums sums = sum_divergent_band<Wanted>(nodes, band.nodes, line.start, line.slope, line.scattered,
                                                               line.orientation->to_peak);
-        add(line, sums, sums.total, bright, now_.square);
+        add(line, sums, sums.total, bright, present_square());
         return;
       }
     }
     Moments sums{};
     add_parallel_band<Kind, Wanted>(scene_, sums, nodes, band.nodes, line.start, line.slope);
-    add(line, sums, sums.total, bright, now_.square);
+    add(line, sums, sums.total, bright, present_square());
   }
 
   /// Where the band crosses to another reflection or over the resolution limit, each source is a band of its own.
@@ -162,12 +177,12 @@ class BandWalk {
       line.start = bright_only(bright, segment.start);
       line.slope = segment.slope;
       Real height[1] = {-dot(line.start, line.start)};
-      powers_of_two<needs_fine_powers<Wanted>>(height);
+      powers_of_two<power_degree<Wanted>>(height);
       Moments sums{};
       sums.total = height[0] * source.moments[0];
       sums.of[0] = sums.total;
       sums.wavelength = height[0] * source.weighted_wavelength;
-      add(line, sums, sums.total, bright, now_.square);
+      add(line, sums, sums.total, bright, present_square());
     }
   }
 
@@ -245,7 +260,7 @@ class BandWalk {
                                       window);
       left = left && !these;
     }
-    add(line, sums, sums.total, mask, now_.square);
+    add(line, sums, sums.total, mask, present_square());
   }
 
   EWALD_INLINE void add_halo_run(const Band& band, Line line, const Vector<Real>& index, const Vector<Real>& offset,
@@ -254,13 +269,14 @@ class BandWalk {
     const Span span = sources_in(band, run, mask);
     const Real x = form_at(peak_.displacement, index);
     Real damping[1] = {max(-std::numbers::log2e * x, -1000.0)};
-    powers_of_two(damping);
+    powers_of_two<power_degree<Wanted>>(damping);
     const int reach = scene_.stencil;
+    const Surroundings around(scene_, index, mask);
     Vector<std::int32_t> shift{};
     for (shift.x = -reach; shift.x <= reach; ++shift.x) {
       for (shift.y = -reach; shift.y <= reach; ++shift.y) {
         for (shift.z = -reach; shift.z <= reach; ++shift.z) {
-          const Real square = reach == 0 ? now_.square : square_beside(scene_, index, shift, mask);
+          const Real square = reach == 0 ? present_square() : around.square(scene_, shift);
           if (reach != 0 && !any(square > 0.0)) continue;
           line.start = apply(peak_.shape, offset - Vector<double>{1.0 * shift.x, 1.0 * shift.y, 1.0 * shift.z});
           Moments sums{};
@@ -292,7 +308,7 @@ class BandWalk {
       Vector<Real> offset = offset_now();
       const Mask moved = !(abs(offset.x) < 0.5 && abs(offset.y) < 0.5 && abs(offset.z) < 0.5);
       if (any(moved)) {
-        add(line, sums, sums.moments.total, mask && moved, now_.square);
+        add(line, sums, sums.moments.total, mask && moved, present_square());
         const Moments& m = sums.moments;
         sums = {{select(moved, 0.0, m.total), {0.0, select(moved, 0.0, m.of[1])}, select(moved, 0.0, m.wavelength)},
                 only_in(!moved, sums.pull),
@@ -303,7 +319,17 @@ class BandWalk {
       }
       add_fringes<Wanted>(sums, scene_.cells, sources[s], offset, !(sources[s].offset > limit));
     }
-    add(line, sums, sums.moments.total, mask, now_.square);
+    add(line, sums, sums.moments.total, mask, present_square());
+  }
+
+  /// W of each lane's present reflection.
+  EWALD_INLINE Real present_square() {
+    if constexpr (WithAtoms) {
+      atoms_.update(scene_, now_);
+      return atoms_.square;
+    } else {
+      return now_.square;
+    }
   }
 
   /// Adds sums of t around each lane's present reflection. `height` is the profile's further factor there.
@@ -314,6 +340,9 @@ class BandWalk {
     ray_.total = mul_add(strength, total, ray_.total);
     now_.unscaled_sum = mul_add(ray_.factor * unscaled, total, now_.unscaled_sum);
     tally_.add(scene_, peak_, line, now_.index, sums, ray_.factor * strength);
+    if constexpr (WithAtoms && Wanted == Output::gradient) {
+      atoms_.sums = atoms_.sums + scaled(atoms_.slopes, select(mask, ray_.factor * now_.scale * height * total, 0.0));
+    }
     if constexpr (has_derivatives) {
       if (!scene_.has_structure_derivative) return;
       const Real slope = Wanted == Output::curvatures || scene_.has_intensities ? Real(1.0) : 2.0 * sqrt(square);
@@ -327,7 +356,9 @@ class BandWalk {
   const PixelLanes& pixels_;
   const Peak& peak_;
   Tally<Kind, Wanted>& tally_;
+  std::uint32_t angles_ = ~0U;  // As from bright_angles, for the present band.
   Nearest now_;
+  std::conditional_t<WithAtoms, AtomTerms, bool> atoms_{};
   Vector<Real> nominal_;
   Real structure_;  // The derivative by amplitude or intensity; for curvatures, by W.
 
@@ -338,11 +369,12 @@ class BandWalk {
 };
 
 /// Sums the Bragg peaks, or with Profile::halo all the haloes.
-template <Profile Kind, Output Wanted>
+template <Profile Kind, Output Wanted, bool WithAtoms = false>
 EWALD_INLINE void sum_bands(const Scene& scene, const Targets& targets, const PixelLanes& pixels) {
   for (int n = 0; n < (Kind == Profile::halo ? scene.halo_peaks : 1); ++n) {
     Tally<Kind, Wanted> tally{};
-    BandWalk<Kind, Wanted>(scene, targets, pixels, Kind == Profile::halo ? scene.halo_peak[n] : scene.bragg, tally)
+    BandWalk<Kind, Wanted, WithAtoms>(scene, targets, pixels, Kind == Profile::halo ? scene.halo_peak[n] : scene.bragg,
+                                      tally)
         .run();
   }
 }

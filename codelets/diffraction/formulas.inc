@@ -4,6 +4,7 @@
 #include "codelets/diffraction/algebra.inc"
 #include "codelets/diffraction/rays.inc"
 #include "codelets/diffraction/reflections.inc"
+#include "codelets/diffraction/heavy_atoms.inc"
 #include "codelets/diffraction/screening.inc"
 #include "codelets/diffraction/profiles.inc"
 #include "codelets/diffraction/tallies.inc"

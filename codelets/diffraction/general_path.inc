@@ -1,54 +1,48 @@
 // Every feature of the model, one step at a time. On jets it gives the exact derivatives of whatever it computes.
 
-/// sin(π y) / (π y), by its series where the quotient's derivatives would cancel.
+/// sin(π y) / (π y) for |y| ≤ ½, by its Taylor series. The first term left out is under 1e-20.
 template <class S>
 EWALD_INLINE S sinc_pi(const S& y) {
-  const S angle = Real(std::numbers::pi) * y;
-  const S square = angle * angle;
-  S series = lift<S>(1.0);
-  for (int n = 16; n > 0; n -= 2) series = 1.0 - series * square * (1.0 / (n * (n + 1)));
-  S sine;
-  S cosine;
-  sin_cos_pi(y, sine, cosine);
-  return select(value_of(square) < 0.25, series, sine * inverse(angle));
+  constexpr int degree = 11;  // In y².
+  constexpr double pi_squared = std::numbers::pi * std::numbers::pi;
+  double coefficient = 1;
+  EWALD_UNROLL
+  for (int n = 1; n <= degree; ++n) coefficient *= -pi_squared / (2 * n * (2 * n + 1));
+  const S square = y * y;
+  const Real u = value_of(square);
+  Real value = coefficient;
+  Real slope = 0.0;
+  Real half_bend = 0.0;
+  EWALD_UNROLL
+  for (int n = degree; n > 0; --n) {
+    coefficient /= -pi_squared / (2 * n * (2 * n + 1));
+    half_bend = mul_add(half_bend, u, slope);
+    slope = mul_add(slope, u, value);
+    value = mul_add(value, u, coefficient);
+  }
+  if constexpr (is_jet<S>) {
+    return chain<Real>(square, value, slope, 2.0 * half_bend);
+  } else {
+    return value;
+  }
 }
 
+/// Each axis gives (y / δ) × sinc y / sinc δ, in the terms of Fringe.
 template <class S>
 EWALD_INLINE S parallelepiped(const Pass& pass, const Vector<S>& offset) {
-  S product = lift<S>(1.0);
+  S above = lift<S>(1.0);
+  S below = lift<S>(1.0);
+  EWALD_UNROLL
   for (int j = 0; j < 3; ++j) {
     const double cells = component(row_of(pass.shape, j), j).value;
     const S& delta = component(offset, j);
-    product = product * (cells * sinc_pi<S>(cells * delta) * inverse(sinc_pi<S>(delta)));
+    const Real whole = ceil(mul_add(value_of(delta), cells, -0.5));
+    const S share = cells - whole * inverse(select(abs(whole) > 0.0, delta, lift<S>(1.0)));
+    above = above * share * sinc_pi<S>(cells * delta - whole);
+    below = below * sinc_pi<S>(delta);
   }
-  return product * product;
-}
-
-/// |F e^(i phase) + F_heavy|²
-template <class S>
-EWALD_INLINE S square_with_atoms(const Scene& scene, const Pass& pass, const BandSource& source, const Nearest& now,
-                                 const S& q_squared) {
-  S real = lift<S>(0.0);
-  S imaginary = lift<S>(0.0);
-  for (int j = 0; j < scene.atoms; ++j) {
-    const HeavyAtomSite& atom = scene.atom[j];
-    Real sine;
-    Real cosine;
-    sin_cos_pi(2.0 * dot(now.index, atom.position), sine, cosine);
-    const S damped = atom.occupancy * exp(-atom.quarter_b * q_squared);
-    real = real + damped * cosine;
-    imaginary = imaginary + damped * sine;
-  }
-  const bool moves = pass.motion == Motion::anomalous;
-  const S fp = moving<S>(source.anomalous[0][0], moves ? source.anomalous[1 + pass.axis][0] : 0.0);
-  const S fdp = moving<S>(source.anomalous[0][1], moves ? source.anomalous[1 + pass.axis][1] : 0.0);
-  const auto part = [&](int which) {
-    return from_lanes(
-        [&](int i) { return scene.complex_part[2 * static_cast<std::size_t>(lane(now.row, i)) + which]; });
-  };
-  const S a = part(0) + (fp * real - fdp * imaginary);
-  const S b = part(1) + (fp * imaginary + fdp * real);
-  return a * a + b * b;
+  const S ratio = above * inverse(below);
+  return ratio * ratio;
 }
 
 /// W with its derivatives by the amplitude or the intensity itself, in the lanes that count.
@@ -72,10 +66,18 @@ struct Step {
   S term;  // T, which is zero in the other lanes.
 };
 
+/// W with heavy atoms, which one ray and source keep from one orientation to the next.
+template <class S>
+struct KnownSquare {
+  KnownIndex known;
+  S square;
+};
+
 /// Fills in W, z, Λ and D. Returns false if no lane has any.
 template <class S>
 EWALD_INLINE bool scatter(const Scene& scene, const Targets& targets, const PixelLanes& pixels, const Pass& pass,
-                          const Vector<Real>& nominal, const S& q_squared, Nearest& now, Step<S>& step) {
+                          const Vector<Real>& nominal, const S& q_squared, Nearest& now, KnownSquare<S>& with_atoms,
+                          Step<S>& step) {
   const Vector<Real> index = nearest_index(value_of(step.index));
   const Vector<S> offset = step.index - index;
   step.lattice = lift<S>(0.0);
@@ -93,8 +95,12 @@ EWALD_INLINE bool scatter(const Scene& scene, const Targets& targets, const Pixe
 
   move_to(scene, targets, pixels, now, index, step.counts);
   step.scale = now.scale;
-  step.square = scene.atoms > 0 ? square_with_atoms(scene, pass, scene.source[step.source], now, q_squared)
-                                : moving<S>(now.square, 0.0);
+  if (scene.atoms > 0 && with_atoms.known.changes_to(now.index)) {
+    with_atoms.square =
+        square_with_atoms(listed_factor(scene, now), sum_of_atoms(scene, now.index, q_squared),
+                          scene.source[step.source], pass.motion == Motion::anomalous ? 1 + pass.axis : 0);
+  }
+  step.square = scene.atoms > 0 ? with_atoms.square : moving<S>(now.square, 0.0);
   if constexpr (is_jet<S>) {
     if (pass.motion == Motion::amplitude || pass.motion == Motion::intensity) {
       step.square = as_parameter(pass.motion, step.square.value, is_nominal(scene, index, nominal));
@@ -118,10 +124,15 @@ EWALD_INLINE void each_step(const Scene& scene, const Targets& targets, const Pi
   step.polarization = polarization(scene, centre.direction);
   for (int b = 0; b < scene.bands; ++b) {
     const Band& band = scene.band[b];
+    if (scene.screens_bands && bright_angles(scene, pixels, cone_of(scene, pixels, 1), band) == 0) continue;
     Nearest now = none_nearest(band.channel);
     step.ray = -1;
     each_ray(scene, frame, pixels, [&](const Ray<S>& ray, int layer) {
       ++step.ray;
+      const std::uint64_t bright = scene.has_dark_steps && band.count > 1
+                                       ? bright_orientations(scene, pixels, value_of(ray.direction), band)
+                                       : ~std::uint64_t{0};
+      if (bright == 0) return;
       step.solid_angle = solid_angle(scene, frame, ray, centre);
       step.absorbed = absorbed(scene, frame, ray, layer);
       const S geometric = scene.normalisation * step.polarization * step.solid_angle * step.absorbed;
@@ -136,12 +147,14 @@ EWALD_INLINE void each_step(const Scene& scene, const Targets& targets, const Pi
         }
         const S q_squared = dot(q, q);
         const Mask resolved = pixels.live && !(value_of(q_squared) * (scene.d_min * scene.d_min) > 1.0);
+        KnownSquare<S> with_atoms{{}, lift<S>(0.0)};
         for (step.angle = 0; step.angle < scene.angles; ++step.angle) {
           const Vector<S> turned = apply(scene.spindle[step.angle], q);
           for (step.block = 0; step.block < scene.blocks; ++step.block) {
+            if ((bright & bit_of_orientation(step.angle * scene.blocks + step.block)) == 0) continue;
             step.index = apply(lift<S>(scene.block[pass.first_block + step.block]), turned);
             step.counts = resolved;
-            if (!scatter(scene, targets, pixels, pass, nominal, q_squared, now, step)) continue;
+            if (!scatter(scene, targets, pixels, pass, nominal, q_squared, now, with_atoms, step)) continue;
             const S unscaled = select(
                 step.counts, geometric * source.moments[0] * (step.square * step.lattice + step.diffuse), lift<S>(0.0));
             now.unscaled_sum = now.unscaled_sum + value_of(unscaled);

@@ -24,9 +24,19 @@ EWALD_INLINE StencilLine<S> stencil_line(const Symmetric<S>& g, const S& x, cons
 }
 
 template <class S>
-EWALD_INLINE S squared_denominator(const StencilLine<S>& line, const S& z) {
-  const S denominator = line.constant + z * (line.linear + line.quadratic * z);
-  return denominator * denominator;
+EWALD_INLINE S denominator_at(const StencilLine<S>& line, const S& z) {
+  return line.constant + z * (line.linear + line.quadratic * z);
+}
+
+template <class S>
+EWALD_INLINE S inverse_square(const S& a) {
+  const Real f = quick_inverse(value_of(a));
+  const Real square = f * f;
+  if constexpr (is_jet<S>) {
+    return chain<Real>(a, square, -2.0 * square * f, 6.0 * square * square);
+  } else {
+    return square;
+  }
 }
 
 /// D for any stencil. `own` is the step's W, which carries derivatives that its neighbours' do not.
@@ -34,6 +44,7 @@ template <class S>
 EWALD_INLINE S diffuse_term(const Scene& scene, const Pass& pass, const Vector<Real>& index, const Vector<S>& offset,
                             const S& own, Mask mask) {
   const int reach = scene.stencil;
+  const Surroundings around(scene, index, mask);
   S total = lift<S>(0.0);
   for (int n = 0; n < pass.halos; ++n) {
     const Halo& halo = scene.halo[pass.first_halo + n];
@@ -43,12 +54,12 @@ EWALD_INLINE S diffuse_term(const Scene& scene, const Pass& pass, const Vector<R
       for (int b = -reach; b <= reach; ++b) {
         const StencilLine<S> line = stencil_line<S>(width, offset.x - 1.0 * a, offset.y - 1.0 * b);
         for (int c = -reach; c <= reach; ++c) {
-          const S lorentzian = inverse(squared_denominator<S>(line, offset.z - 1.0 * c));
+          const S lorentzian = inverse_square(denominator_at<S>(line, offset.z - 1.0 * c));
           if (a == 0 && b == 0 && c == 0) {
             sum = sum + own * lorentzian;
             continue;
           }
-          sum = sum + square_beside(scene, index, {a, b, c}, mask) * lorentzian;
+          sum = sum + around.square(scene, {a, b, c}) * lorentzian;
         }
       }
     }
@@ -89,7 +100,8 @@ EWALD_INLINE Real diffuse_term_of_27(const Scene& scene, const Pass& pass, const
       for (int i = 0; i < 9; ++i) {
         const int b = i / 3;
         const StencilLine<Real> line = stencil_line<Real>(width, offset.x - (a - 1.0), offset.y - (b - 1.0));
-        const Real denominator = squared_denominator<Real>(line, offset.z - (i % 3 - 1.0));
+        const Real root = denominator_at<Real>(line, offset.z - (i % 3 - 1.0));
+        const Real denominator = root * root;
         above = mul_add(above, denominator, square[9 * a + i] * below);
         below = below * denominator;
       }

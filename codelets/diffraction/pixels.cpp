@@ -75,10 +75,10 @@ EWALD_INLINE void each_vector_of_lines(const Scene& scene, const Targets& target
   }
 }
 
-template <Profile Kind, Output Wanted>
-HWY_NOINLINE HWY_FLATTEN void sum_band_pass(BandPass<Kind, Wanted> /*pass*/, const Scene& scene, const Targets& targets,
-                                            const PixelLanes& pixels) {
-  sum_bands<Kind, Wanted>(scene, targets, pixels);
+template <Profile Kind, Output Wanted, bool WithAtoms>
+HWY_NOINLINE HWY_FLATTEN void sum_band_pass(BandPass<Kind, Wanted, WithAtoms> /*pass*/, const Scene& scene,
+                                            const Targets& targets, const PixelLanes& pixels) {
+  sum_bands<Kind, Wanted, WithAtoms>(scene, targets, pixels);
 }
 
 HWY_NOINLINE HWY_FLATTEN void sum_plain(const Scene& scene, const Targets& targets, const PixelLanes& pixels) {
@@ -146,13 +146,13 @@ void sum_chunk(const Scene& scene, const Targets& targets, std::uint32_t count, 
   if (scene.list != nullptr) list_by_panel(scene.list + targets.first_pixel, count, places);
   const auto unscreened = [&](const PixelLanes& pixels, std::uint32_t /*end*/ = 0) {
     if (targets.acceptance != nullptr) store_acceptance(scene, targets, pixels);
-    if (!scene.skips_pixels) sum_passes(scene, targets, pixels);
+    if (!scene.screens_pixels) sum_passes(scene, targets, pixels);
   };
-  if (targets.acceptance != nullptr || !scene.skips_pixels) {
+  if (targets.acceptance != nullptr || !scene.screens_pixels) {
     if (scene.list == nullptr) each_vector_of_lines<1>(scene, targets, count, unscreened);
     if (scene.list != nullptr) each_vector(scene, targets, places, count, unscreened);
   }
-  if (!scene.skips_pixels) return;
+  if (!scene.screens_pixels) return;
 
   if (scene.list == nullptr) count = screen_runs(scene, targets, count, places);
   std::uint32_t bright = 0;
@@ -172,7 +172,7 @@ namespace {
 
 void clear(const Scene& scene, const Targets& targets, std::size_t count) {
   if (targets.slots != nullptr) std::fill_n(targets.slots_used, count, 0);
-  if (!scene.skips_pixels) return;
+  if (!scene.screens_pixels) return;
   std::fill_n(targets.image, count, 0.0);
   std::fill_n(targets.derivatives, count * scene.derivatives, 0.0);
   std::fill_n(targets.curvatures, count * scene.curvatures, 0.0);

@@ -5,6 +5,7 @@
 #include "codelets/diffraction/leaf_sums.hpp"
 #include "codelets/diffraction/pixels.hpp"
 #include "codelets/diffraction/scalar.hpp"
+#include "codelets/diffraction/segment_pool.cuh"
 
 namespace ewald::diffraction {
 namespace {
@@ -101,25 +102,38 @@ constexpr int resident_blocks = Wanted == Output::gradient || Wanted == Output::
                                                                                            : 12;
 
 /// `stride` is that of PixelLanes. Threads without a pixel stay with their warp, whose shuffles need them.
-template <Profile Kind, Output Wanted>
-__global__ void __launch_bounds__(narrow_block, resident_blocks<Kind, Wanted>)
-    band_kernel(const __grid_constant__ Job job, int stride) {
+template <class F>
+__device__ __forceinline__ void with_shared_pixel(const Job& job, int stride, const F& sum) {
   const std::uint32_t place = summed_place(job, stride == 1 ? thread_index() : thread_index() / 4);
   if (!__any_sync(whole_warp, place < job.count)) return;
   PixelLanes pixel = pixel_at(job, place < job.count ? place : 0);
   pixel.live = place < job.count;
   pixel.stride = stride;
   pixel.corner = stride == 1 ? 0 : threadIdx.x % 4;
-  sum_bands<Kind, Wanted>(job.scene, job.targets, pixel);
+  sum(pixel);
+}
+
+template <Profile Kind, Output Wanted, bool WithAtoms>
+__global__ void __launch_bounds__(narrow_block, resident_blocks<Kind, Wanted>)
+    band_kernel(const __grid_constant__ Job job, int stride) {
+  with_shared_pixel(
+      job, stride, [&](const PixelLanes& pixel) { sum_bands<Kind, Wanted, WithAtoms>(job.scene, job.targets, pixel); });
+}
+
+__global__ void __launch_bounds__(narrow_block, 12) pooled_kernel(const __grid_constant__ Job job, int stride) {
+  with_shared_pixel(job, stride,
+                    [&](const PixelLanes& pixel) { sum_pooled_image<narrow_block>(job.scene, job.targets, pixel); });
 }
 
 /// With four threads to a pixel, a warp's steps are more alike and the last wave of blocks is shorter. But a pixel's
 /// scale slots take only one writer.
-template <Profile Kind, Output Wanted>
-void launch(BandPass<Kind, Wanted> /*pass*/, Stream stream, const Job& job) {
+template <Profile Kind, Output Wanted, bool WithAtoms>
+void launch(BandPass<Kind, Wanted, WithAtoms> /*pass*/, Stream stream, const Job& job) {
   const int stride = job.scene.oversample % 2 == 0 && job.targets.slots == nullptr ? 2 : 1;
   const unsigned blocks = blocks_for(padded_count(job) * stride * stride, narrow_block);
-  band_kernel<Kind, Wanted><<<blocks, narrow_block, 0, stream>>>(job, stride);
+  const bool is_pooled = Wanted == Output::image && job.scene.pools_segments && job.targets.slots == nullptr;
+  auto* const kernel = is_pooled ? pooled_kernel : band_kernel<Kind, Wanted, WithAtoms>;
+  kernel<<<blocks, narrow_block, 0, stream>>>(job, stride);
 }
 
 __global__ void __launch_bounds__(2 * narrow_block, 3) plain_kernel(const __grid_constant__ Job job) {
@@ -214,17 +228,17 @@ void Pixels::cuda(Stream stream, const Params& params, In<std::byte> beam, In<st
                       {params.first, image.data, derivatives.data, curvatures.data, means.data, acceptance.data},
                       scratch.data),
       params.count,
-      settings.skips_pixels ? reinterpret_cast<BrightList*>(scratch.data + layout.bright) : nullptr,
+      settings.screens_pixels ? reinterpret_cast<BrightList*>(scratch.data + layout.bright) : nullptr,
       list.empty() && settings.panel_width >= 4 * tile_width ? blocks_for(settings.panel_width, tile_width) : 0};
   const std::size_t threads = padded_count(job);
 
-  if (settings.skips_pixels) {
+  if (settings.screens_pixels) {
     fill_with_zeros(stream, Out<BrightList>{job.bright, 1});
     fill_with_zeros(stream, Out<double>{job.targets.derivatives, count * settings.derivatives});
     fill_with_zeros(stream, curvatures);
     fill_with_zeros(stream, means);
   }
-  if (settings.skips_pixels || settings.scale_slots > 0 || !acceptance.empty()) {
+  if (settings.screens_pixels || settings.scale_slots > 0 || !acceptance.empty()) {
     screen_kernel<<<blocks_for(threads, wide_block), wide_block, 0, stream>>>(job);
   }
   if (settings.has_band_pass) {

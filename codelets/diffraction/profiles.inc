@@ -18,9 +18,12 @@ inline constexpr int orders_for = Wanted == Output::image      ? 1
                                   : Wanted == Output::gradient ? 3
                                                                : 5;
 
-/// Curvatures by a mosaic spread can cancel between opposite blocks to a thousandth of their terms.
+/// Derivatives can cancel to a thousandth of their terms, between opposite mosaic blocks or between the pixels of a
+/// likelihood, and curvatures further. The pass for the means gives such a likelihood its image.
 template <Output Wanted>
-inline constexpr bool needs_fine_powers = Wanted == Output::curvatures;
+inline constexpr int power_degree = Wanted == Output::image        ? 8
+                                    : Wanted == Output::curvatures ? 10
+                                                                   : 9;
 
 /// Adds a source at which the profile has this height, and g is its weight times `rate`.
 template <Output Wanted>
@@ -64,7 +67,7 @@ EWALD_INLINE void add_parallel_band(const Scene& scene, Moments& sums, const Ban
       x[i] = mul_add(mul_add(a, source[i].offset, b), source[i].offset, c);
       if constexpr (is_halo) x[i] = quick_inverse(x[i]);
     }
-    if constexpr (!is_halo) powers_of_two<needs_fine_powers<Wanted>>(x);
+    if constexpr (!is_halo) powers_of_two<power_degree<Wanted>>(x);
     EWALD_UNROLL
     for (int i = 0; i < n; ++i) {
       if constexpr (lanes > 1 && sizeof...(window) > 0) x[i] = select(holds(window..., source[i].offset), x[i], 0.0);
@@ -110,7 +113,7 @@ EWALD_INLINE DivergentSums sum_divergent_band(const BandSource* sources, int cou
               moved(start.z, slope.z, m.z, source[i])};
       height[i] = -(v[i].x * v[i].x) - v[i].y * v[i].y - v[i].z * v[i].z;
     }
-    powers_of_two(height);
+    powers_of_two<power_degree<Wanted>>(height);
     EWALD_UNROLL
     for (int i = 0; i < n; ++i) {
       sums.total = mul_add(height[i], source[i].moments[0], sums.total);

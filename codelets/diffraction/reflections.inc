@@ -36,15 +36,33 @@ EWALD_INLINE std::int32_t row_at(const Scene& scene, const Vector<std::int32_t>&
   return scene.row[line * box.extent.z + clamped(index.z, box.low.z, box.extent.z)];
 }
 
-/// W of the reflection that lies `shift` from each lane's, and 0 outside the mask.
-EWALD_INLINE Real square_beside(const Scene& scene, const Vector<Real>& index, const Vector<std::int32_t>& shift,
-                                Mask mask) {
-  Real square = 0.0;
-  each_distinct(index, mask, [&](const Vector<std::int32_t>& h, Mask same) {
-    square = select(same, Real(scene.square[row_at(scene, h + shift)]), square);
-  });
-  return square;
-}
+/// Looks up the reflections around each lane's, for a stencil.
+class Surroundings {
+ public:
+  EWALD_INLINE Surroundings(const Scene& scene, const Vector<Real>& index, Mask mask) {
+    if (scene.stencil == 0) return;
+    each_distinct(index, mask, [&](const Vector<std::int32_t>& h, Mask same) {
+      centres_[lanes == 1 ? 0 : count_] = {h, same};
+      ++count_;
+    });
+  }
+
+  /// W of the reflection that lies `shift` from each lane's, and 0 outside the mask.
+  EWALD_INLINE Real square(const Scene& scene, const Vector<std::int32_t>& shift) const {
+    Real squares = 0.0;
+    for (int i = 0; i < lanes && i < count_; ++i) {
+      squares = select(centres_[i].same, Real(scene.square[row_at(scene, centres_[i].index + shift)]), squares);
+    }
+    return squares;
+  }
+
+ private:
+  struct {
+    Vector<std::int32_t> index;
+    Mask same;
+  } centres_[lanes];
+  int count_ = 0;
+};
 
 EWALD_INLINE double scale_factor_of(const Scene& scene, std::int32_t row, std::int32_t channel) {
   return scene.scale_factor != nullptr && row < scene.box.rows ? scene.scale_factor[channel * scene.box.rows + row] : 1;

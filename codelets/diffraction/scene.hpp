@@ -13,7 +13,7 @@
 #elif defined(__CUDACC__)
 #define EWALD_UNROLL
 #else
-#define EWALD_UNROLL _Pragma("GCC unroll 33")
+#define EWALD_UNROLL _Pragma("GCC unroll 36")
 #endif
 
 namespace ewald::diffraction {
@@ -95,6 +95,20 @@ struct alignas(16) Orientation {
   Matrix<double> to_peak;   // L Aᵀ
 };
 
+/// Aᵀ in single precision, which is enough to prove most segments dark.
+struct alignas(16) RoughOrientation {
+  Matrix<float> to_index;
+};
+
+/// The rest of what that proof needs. Most are the Settings of the same name.
+struct RoughScene {
+  Matrix<float> shape;
+  Vector<float> sure_offset, edges;
+  Vector<float> table_centre, table_reach;  // An index beyond these has only unlisted reflections around it.
+  float radius, default_radius;             // The roots of the cut, and of an unlisted reflection's.
+  float stretch, mosaic_angle, d_min;
+};
+
 /// How a block's v changes with the three mosaic spreads: by rates × turn × (L H).
 struct alignas(16) BlockMotion {
   Matrix<double> turn;
@@ -117,7 +131,9 @@ inline constexpr int wavelength = 19;        // Σ T v·(L H) / λ.
 inline constexpr int structure = 20;         // The derivative by amplitude or intensity.
 inline constexpr int panel = 21;             // The derivatives by three shifts and three rotations.
 inline constexpr int displacement = 27;      // Σ (∂T/∂x) h hᵀ, in the order of Symmetric. Only for a halo.
-inline constexpr int size = 33;
+inline constexpr int damping = 33;           // Σ λ ∂T/∂λ through the B factors alone. Only with heavy atoms.
+inline constexpr int anomalous = 34;         // The derivatives along the two directions of f′ and f″. Likewise.
+inline constexpr int size = 36;
 }  // namespace basis
 
 struct alignas(16) Combination {
@@ -208,7 +224,10 @@ struct Settings {
   IndexBox box;
 
   // Dark steps. A step is left out if |v|² > cut, or if |v|² > log2 |W z| + depth.
-  bool skips_pixels;
+  bool has_dark_steps;
+  bool screens_pixels;  // Whether a first pass lists the pixels that may be bright.
+  bool screens_bands;   // Whether such a pixel first tests each band and spindle angle in the same way.
+  bool pools_segments;  // Whether the threads of a GPU share out the bright segments of an image.
   double cut, depth;
   Vector<double> sure_offset;  // Within this |δ| of a reflection, no other one is both nearer and bright.
   Vector<double> edges;        // The lengths of the working cell's edges.
@@ -221,6 +240,7 @@ struct Settings {
   bool has_structure_derivative, has_panel_derivative, has_mosaic_derivative, has_wavelength_derivative;
   Profile bragg_profile;
   Peak bragg;
+  RoughScene rough;      // Only with pools_segments.
   Vector<double> cells;  // For Profile::fringes.
   std::int32_t halo_peaks;
   std::int32_t combinations;  // Of each peak: one for each derivative, or none.
@@ -236,6 +256,7 @@ struct Settings {
     Section<BandSource> sources;
     Section<Band> bands;
     Section<Orientation> angles, orientations;
+    Section<RoughOrientation> rough_orientations;
     Section<BlockMotion> block_motions;
     Section<Combination> combinations;
     Section<Peak> halo_peaks;
@@ -266,6 +287,7 @@ struct Scene : Settings {
         band(sections.bands.in(tables.beam)),
         angle(sections.angles.in(tables.crystal)),
         orientation(sections.orientations.in(tables.crystal)),
+        rough_orientation(sections.rough_orientations.in(tables.crystal)),
         block_motion(sections.block_motions.in(tables.crystal)),
         combination(sections.combinations.in(tables.crystal)),
         halo_peak(sections.halo_peaks.in(tables.crystal)),
@@ -283,8 +305,9 @@ struct Scene : Settings {
 
   const BandSource* source;
   const Band* band;
-  const Orientation* angle;        // Each spindle angle without mosaic rotation.
-  const Orientation* orientation;  // [angle][block]
+  const Orientation* angle;                   // Each spindle angle without mosaic rotation.
+  const Orientation* orientation;             // [angle][block]
+  const RoughOrientation* rough_orientation;  // Those of `orientation`, then those of `angle`.
   const BlockMotion* block_motion;
   const Combination* combination;
   const Peak* halo_peak;

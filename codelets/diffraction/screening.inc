@@ -52,29 +52,79 @@ EWALD_INLINE Mask tube_reaches(Real closest, Real radius, Real cut) {
 /// spot, has almost no bright step, so vectors or warps of such pixels alone skip most of their sums.
 inline constexpr double inner_tube = 0.3;
 
-/// The lanes that may have a bright step, in their pixel or in the `run` − 1 that follow it along the fast axis.
-/// With less than the whole `tube`, it is a guess that may only order pixels.
-EWALD_INLINE Mask may_be_bright(const Scene& scene, const PixelLanes& pixels, int run = 1, double tube = 1) {
+/// The rays of a pixel, or of a run of them along the fast axis.
+struct Cone {
+  Vector<Real> direction;
+  Real spread;       // The tangent of the angle between this ray and any other.
+  Mask is_too_wide;  // For that bound to hold.
+};
+
+EWALD_INLINE Cone cone_of(const Scene& scene, const PixelLanes& pixels, int run) {
   const Frame<Real> frame = frame_of<Real>(*pixels.panel);
   const double half_depth = 0.5 * (scene.layers - 1) * scene.layer_depth;
   const double half_diagonal = scene.half_diagonal + 0.5 * (run - 1) * scene.pixel_size;
   const Ray<Real> middle = ray_to(scene, frame, pixels, 0.5 * run, 0.5, half_depth);
-
-  // The tangent of the angle between this ray and any other of the pixel.
   Real sideways = half_diagonal;
   if (scene.layers > 1) {
     const Vector<Real> across = cross(middle.direction, frame.normal);
     sideways = sideways + half_depth * sqrt(dot(across, across));
   }
+  // 1 + 2 × shortening bounds 1 / (1 − shortening) up to a half.
   const Real shortening = (half_diagonal + half_depth) * middle.inverse_length;
-  const Real spread = sideways * middle.inverse_length * (1.0 + 2.0 * shortening);
-  Mask bright = pixels.live && shortening > 0.5;  // The line above bounds 1 / (1 − shortening) only up to here.
+  return {middle.direction, sideways * middle.inverse_length * (1.0 + 2.0 * shortening), shortening > 0.5};
+}
 
+/// How far in q the cone's steps lie from the band's central segment, if the rays and blocks reach `tube` of their way.
+EWALD_INLINE Real reach_of(const Scene& scene, const Cone& cone, const Band& band, double tube) {
+  const Vector<Real> scattered = cone.direction - band.direction;
+  const Real angle = cone.spread + scene.mosaic_angle * sqrt(dot(scattered, scattered));
+  return angle * (tube * (band.inverse_wavelength + band.half_width)) + band.tilt;
+}
+
+/// Whether a step within `reach` in q of the band's segment may be within the cut, whatever its reflection's strength.
+EWALD_INLINE Mask may_be_within_cut(const Scene& scene, const Segment& segment, const Band& band, Real reach) {
+  return may_change_reflection(scene, segment, band.half_width, reach) ||
+         tube_reaches(closest_approach(segment, band.half_width), scene.stretch * reach, scene.cut);
+}
+
+EWALD_INLINE std::uint32_t bit_of_angle(int angle) { return 1U << (angle % 32); }
+
+/// The bits of the spindle angles at which a step of the band may be within the cut in any lane.
+EWALD_INLINE std::uint32_t bright_angles(const Scene& scene, const PixelLanes& pixels, const Cone& cone,
+                                         const Band& band) {
+  const Real reach = reach_of(scene, cone, band, 1);
+  std::uint32_t bits = 0;
+  for (int k = 0; k < scene.angles; ++k) {
+    const Segment segment = segment_of(scene, scene.angle[k], cone.direction - band.direction, band.inverse_wavelength);
+    const Mask bright = cone.is_too_wide || may_be_within_cut(scene, segment, band, reach);
+    bits |= any(pixels.live && bright) ? bit_of_angle(k) : 0;
+  }
+  return bits;
+}
+
+EWALD_INLINE std::uint64_t bit_of_orientation(int orientation) { return std::uint64_t{1} << (orientation % 64); }
+
+/// The same as bright_angles, for each angle and block along one ray.
+EWALD_INLINE std::uint64_t bright_orientations(const Scene& scene, const PixelLanes& pixels,
+                                               const Vector<Real>& direction, const Band& band) {
+  std::uint64_t bits = 0;
+  for (int i = 0; i < scene.angles * scene.blocks; ++i) {
+    const Segment segment =
+        segment_of(scene, scene.orientation[i], direction - band.direction, band.inverse_wavelength);
+    bits |= any(pixels.live && may_be_within_cut(scene, segment, band, band.tilt)) ? bit_of_orientation(i) : 0;
+  }
+  return bits;
+}
+
+/// The lanes that may have a bright step, in their pixel or in the `run` − 1 that follow it along the fast axis.
+/// With less than the whole `tube`, it is a guess that may only order pixels.
+EWALD_INLINE Mask may_be_bright(const Scene& scene, const PixelLanes& pixels, int run = 1, double tube = 1) {
+  const Cone cone = cone_of(scene, pixels, run);
+  Mask bright = pixels.live && cone.is_too_wide;
   for (int b = 0; b < scene.bands; ++b) {
     const Band& band = scene.band[b];
-    const Vector<Real> scattered = middle.direction - band.direction;
-    const Real angle = spread + scene.mosaic_angle * sqrt(dot(scattered, scattered));
-    const Real reach = angle * (tube * (band.inverse_wavelength + band.half_width)) + band.tilt;
+    const Vector<Real> scattered = cone.direction - band.direction;
+    const Real reach = reach_of(scene, cone, band, tube);
     const Real radius = scene.stretch * reach;
     for (int k = 0; k < scene.angles; ++k) {
       const Segment segment = segment_of(scene, scene.angle[k], scattered, band.inverse_wavelength);

@@ -113,6 +113,15 @@ struct Tally<Kind, Output::gradient> {
     }
   }
 
+  /// What moves W itself, over the steps of one ray and source.
+  EWALD_INLINE void add_atoms(const AtomTerms& atoms, const Vector<Real>& scattered) {
+    const double inverse_wavelength = atoms.source->inverse_wavelength;
+    const Real by_log_wavelength = -2.0 * atoms.q_squared * atoms.sums.x;
+    heavy = heavy + Vector<Real>{by_log_wavelength, atoms.sums.y, atoms.sums.z};
+    wavelength = mul_add(by_log_wavelength, inverse_wavelength / twice_ln2, wavelength);
+    ray_pull = ray_pull + scaled(scattered, atoms.sums.x * (-2 / twice_ln2 * inverse_wavelength * inverse_wavelength));
+  }
+
   /// What a rigid motion of the panel does to one ray's steps, whose sum is `total`. Turning about the crystal changes
   /// neither Ω nor C.
   EWALD_INLINE void end_ray(const Scene& scene, const Frame<Real>& frame, const Ray<Real>& ray, const Ray<Real>& centre,
@@ -142,6 +151,7 @@ struct Tally<Kind, Output::gradient> {
   }
 
   /// `image` is this term's share alone, and `unpolarized` the same without P.
+  template <bool WithAtoms>
   EWALD_INLINE void store(const Scene& scene, const Targets& targets, const PixelLanes& pixels, const Peak& peak,
                           const Ray<Real>& centre, Real image, Real unpolarized, Real structure) {
     if (scene.is_polarized) {
@@ -161,14 +171,16 @@ struct Tally<Kind, Output::gradient> {
     const Real sums[basis::size] = {
         image, z.x.x, z.x.y, z.x.z, z.y.x, z.y.y, z.y.z, z.z.x, z.z.y, z.z.z, v.xx, v.yy, v.zz, v.xy, v.yz, v.xz,
         mosaic.x, mosaic.y, mosaic.z, wavelength, structure, force.x, force.y, force.z, turn.x, turn.y, turn.z,
-        x.xx, x.yy, x.zz, x.xy, x.yz, x.xz};
+        x.xx, x.yy, x.zz, x.xy, x.yz, x.xz, heavy.x, heavy.y, heavy.z};
     // clang-format on
-    constexpr int used = Kind == Profile::halo ? basis::size : basis::displacement;
     const Combination* const combination = scene.combination + peak.first_combination;
     for (int p = 0; p < scene.combinations; ++p) {
       Real derivative = 0.0;
       EWALD_UNROLL
-      for (int i = 0; i < used; ++i) derivative = mul_add(sums[i], combination[p].weights[i], derivative);
+      for (int i = 0; i < basis::size; ++i) {
+        const bool is_used = i < basis::displacement || (i < basis::damping ? Kind == Profile::halo : WithAtoms);
+        if (is_used) derivative = mul_add(sums[i], combination[p].weights[i], derivative);
+      }
       accumulate(pixels, peak.is_first, targets.derivatives + p, scene.derivatives, derivative);
     }
   }
@@ -177,6 +189,7 @@ struct Tally<Kind, Output::gradient> {
   Symmetric<Real> offset_by_offset, displacement;
   Vector<Real> mosaic;
   Real wavelength;
+  Vector<Real> heavy;          // The sums from basis::damping on.
   Vector<Real> force, torque;  // The gradients by a shift of the panel, and by a turn about the crystal.
   Vector<Real> ray_pull;       // Σ g v·(∂v/∂d) over the present ray.
 };

@@ -65,7 +65,7 @@ double band_half_width(const Plan& plan, double scattering) {
   const double edge = std::max({settings.edges.x, settings.edges.y, settings.edges.z});
   double widest = std::min(0.8 * widest_band / settings.stretch, 0.2 / edge) / scattering;
   if (plan.halo_stretch > 0) widest = std::min(widest, widest_halo_band / (2 * plan.halo_stretch));
-  return std::exp2(std::floor(2 * std::log2(widest)) / 2);
+  return std::exp2(std::floor(4 * std::log2(widest)) / 4);
 }
 
 /// The share of a whole detector that screening leaves: the volume, in index space, of the tubes around the peaks.
@@ -109,8 +109,8 @@ void plan_cost(Plan& plan, const Shot& shot, double scattering) {
     flops += segments * sources * step * (p == 0 ? 1 : 5);
   }
   plan.cost_of_bright_pixel = Cost::of_flops(flops);
-  if (scene.skips_pixels && scene.list == nullptr) flops *= bright_share(scene, scattering / 2);
-  plan.cost_of_pixel = Cost::of_flops(flops + (scene.skips_pixels ? 80.0 * scene.bands * scene.angles : 0));
+  if (scene.has_dark_steps && scene.list == nullptr) flops *= bright_share(scene, scattering / 2);
+  plan.cost_of_pixel = Cost::of_flops(flops + (scene.has_dark_steps ? 80.0 * scene.bands * scene.angles : 0));
 }
 
 }  // namespace
@@ -151,11 +151,12 @@ Plan make_plan(const Shot& shot, const Request& request) {
   // bounds those, so they keep the widest cut.
   settings.depth = HUGE_VAL;
   set_cut(settings, widest_cut);
-  if (settings.has_band_pass && settings.skips_pixels && request.parameters.empty() && !request.means &&
+  if (settings.has_band_pass && settings.has_dark_steps && request.parameters.empty() && !request.means &&
       shot.observations.state() == nullptr) {
     lower_cut(plan, shot);
   }
   if (settings.has_band_pass && settings.has_bragg && settings.shape != Shape::square) plan_nodes(plan, scattering);
+  if (settings.has_dark_steps) plan_screening(plan, shot);
   plan_cost(plan, shot, scattering);
   return plan;
 }

@@ -15,7 +15,8 @@ struct Plan {
   Bundle beam, crystal;
   std::vector<PlacedPanel> panels;
   Cost cost_of_pixel, cost_of_bright_pixel;
-  double halo_stretch = 0;  // As Settings::stretch, for the narrowest halo on the band path.
+  bool has_separate_peaks = false;  // Whether the conditions of segment_pool.cuh hold.
+  double halo_stretch = 0;          // As Settings::stretch, for the narrowest halo on the band path.
 };
 
 Plan make_plan(const Shot& shot, const Request& request);
@@ -40,6 +41,8 @@ void plan_spectrum(Plan& plan, const Beam& beam, double half_width);
 void complete_weights(BandSource& source);
 /// Lowers the cut as far as a bright pixel that it finds proves safe for the image.
 void lower_cut(Plan& plan, const Shot& shot);
+/// Once the cut is set, chooses the ways of finding the dark steps that pay, from a sample of the pixels.
+void plan_screening(Plan& plan, const Shot& shot);
 void set_cut(Settings& settings, double cut);
 /// Once a Gaussian's cut is set, gives bands of many sources fewer nodes, and finds whether the peak counts as broad.
 /// `scattering` is the largest |d − i| at a corner.

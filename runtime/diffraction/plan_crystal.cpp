@@ -190,8 +190,10 @@ Combination combination_of(const MovingPeak& peak, const Lattice& lattice, const
   Mat3 by_index = shape * slopes_of(lattice.to_index) * inverse(values_of(lattice.to_index)) * from_peak;
   const Mat3 by_offset = slopes_of(peak.shape) * from_peak;
   double by_wavelength = by.rate(input_bit::wavelength);
+  double by_log_wavelength = 0;
   if (by.rate(input_bit::wavelength + 1) != 0) {
     by_index = (-1 / beam.wavelength_scale) * Mat3{};
+    by_log_wavelength = 1 / beam.wavelength_scale;
     by_wavelength = -beam.wavelength_offset / beam.wavelength_scale;
   }
 
@@ -210,6 +212,8 @@ Combination combination_of(const MovingPeak& peak, const Lattice& lattice, const
                     weights + basis::displacement);
   weights[basis::wavelength] = twice_ln2 * by_wavelength;
   if (by.motion == Motion::amplitude || by.motion == Motion::intensity) weights[basis::structure] = 1;
+  weights[basis::damping] = by_log_wavelength;
+  if (by.motion == Motion::anomalous) weights[basis::anomalous + by.axis] = 1;
   if (by.motion == Motion::panel_shift) weights[basis::panel + by.axis] = 1;
   if (by.motion == Motion::panel_rotation) weights[basis::panel + 3 + by.axis] = 1;
   return combination;
@@ -262,7 +266,7 @@ void plan_orientations(Plan& plan, const Shot& shot, const Lattice& lattice, con
     const auto turned = [&](const Mat3& m) { return Orientation{to_matrix(m * back), to_matrix(shape * m * back)}; };
     spindle.push_back(to_matrix(back));
     angles.push_back(turned(to_index));
-    for (int m = 0; settings.has_band_pass && m < settings.blocks; ++m) {
+    for (int m = 0; (settings.has_band_pass || settings.has_dark_steps) && m < settings.blocks; ++m) {
       orientations.push_back(turned(values_of(general.blocks[m])));
     }
   }
@@ -343,14 +347,15 @@ void choose_paths(Settings& settings, const Shot& shot, const Request& request, 
   settings.has_diffuse = shot.diffuse.has_value();
   settings.has_bragg = !shot.diffuse || shot.diffuse->bragg;
   settings.stencil = shot.diffuse ? shot.diffuse->stencil : 0;
-  settings.skips_pixels = settings.shape != Shape::square && !settings.has_diffuse && !request.general_path_only;
+  settings.has_dark_steps = settings.shape != Shape::square && !settings.has_diffuse && !request.general_path_only;
   // The band path finds the listed wavelengths again by dividing by the scale.
   const bool keeps_listed_wavelengths = std::abs(shot.beam.wavelength_scale) > 1e-2;
   // It walks the steps again for each halo, which pays only over a spectrum or where it spares a pass for a derivative.
-  const bool suits_haloes = (needs_derivatives && !request.parameters.empty()) ||
-                            (settings.stencil != 1 && shot.beam.sources.size() > few_sources);
-  settings.has_band_pass = !request.general_path_only && settings.atoms == 0 && keeps_listed_wavelengths &&
-                           (!settings.has_diffuse || suits_haloes);
+  // With heavy atoms, which give each source a W of its own, only the latter is left.
+  const bool spares_passes = needs_derivatives && !request.parameters.empty();
+  const bool suits_haloes = settings.stencil != 1 && shot.beam.sources.size() > few_sources;
+  settings.has_band_pass = !request.general_path_only && keeps_listed_wavelengths &&
+                           (spares_passes || (settings.atoms == 0 && (!settings.has_diffuse || suits_haloes)));
 }
 
 }  // namespace
@@ -359,7 +364,7 @@ void plan_crystal(Plan& plan, const Shot& shot, const Request& request) {
   Settings& settings = plan.settings;
   const bool needs_derivatives = request.derivative_images || shot.observations.state() != nullptr;
   choose_paths(settings, shot, request, needs_derivatives);
-  const bool is_plain_gaussian = settings.has_band_pass && settings.skips_pixels;
+  const bool is_plain_gaussian = settings.has_band_pass && settings.has_dark_steps;
   std::vector<Variation> variations{{shot, settings, {}}};
   Passes general;
   general.add(shot, variations[0].lattice, {}, -1, -1);

@@ -2,6 +2,7 @@
 // the host samples the detector for a bright one and sums it in full. Finding none only costs time.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -22,6 +23,12 @@ PixelLanes pixel_at(const Scene& scene, std::uint32_t pixel) {
   return {scene.panel + address.panel, 1.0 * address.fast, 1.0 * address.slow, true, {0}};
 }
 
+/// The i-th of a sequence that covers the pixels evenly.
+std::uint32_t sampled_pixel(std::size_t i, std::size_t pixels) {
+  const double turns = (i + 1.0) * (std::numbers::phi - 1);
+  return static_cast<std::uint32_t>((turns - std::floor(turns)) * (pixels - 1.0));
+}
+
 /// Roughly log2 of the pixel's value, from one band and one spindle angle.
 double promise_of(const Scene& scene, const PixelLanes& pixel) {
   const Band& band = scene.band[scene.bands / 2];
@@ -39,11 +46,8 @@ double promise_of(const Scene& scene, const PixelLanes& pixel) {
 
 double bright_value(const Scene& scene, std::size_t pixels) {
   std::array<std::pair<double, std::uint32_t>, 2> best{{{-HUGE_VAL, 0}, {-HUGE_VAL, 0}}};
-  double position = 0;
   for (std::size_t i = 0; i < std::min(most_samples, pixels / pixels_per_sample); ++i) {
-    position += std::numbers::phi - 1;
-    position -= position >= 1 ? 1 : 0;
-    const auto pixel = static_cast<std::uint32_t>(position * (pixels - 1.0));
+    const std::uint32_t pixel = sampled_pixel(i, pixels);
     best[1] = std::max(best[1], {promise_of(scene, pixel_at(scene, pixel)), pixel});
     if (best[1] > best[0]) std::swap(best[0], best[1]);
   }
@@ -69,7 +73,70 @@ double unit_pixel(const Plan& plan) {
          settings.oversample * settings.layers * settings.angles * settings.blocks;
 }
 
+/// Of a sample of pixels: the share that may be bright, and of those pixels' bands and angles the share that may be.
+struct BrightShares {
+  double pixels, segments;
+};
+
+BrightShares bright_shares(const Scene& scene, std::size_t pixels) {
+  constexpr int samples = 32;
+  constexpr int most_bands = 16;  // Others are passed over, so that the time does not grow with the spectrum.
+  const int step = (scene.bands - 1) / most_bands + 1;
+  double bright = 0, segments = 0, bright_segments = 0;
+  for (int i = 0; i < samples; ++i) {
+    const PixelLanes pixel = pixel_at(scene, sampled_pixel(i, pixels));
+    if (!may_be_bright(scene, pixel)) continue;
+    ++bright;
+    for (int b = i % step; b < scene.bands; b += step) {
+      segments += std::min(scene.angles, 32);
+      bright_segments += std::popcount(bright_angles(scene, pixel, cone_of(scene, pixel, 1), scene.band[b]));
+    }
+  }
+  return {bright / samples, segments > 0 ? bright_segments / segments : 0};
+}
+
+Matrix<float> rough_matrix(const Matrix<double>& m) { return {narrowed(m.x), narrowed(m.y), narrowed(m.z)}; }
+
+/// The scene must not be used afterwards, since its crystal moves.
+void plan_pool(Plan& plan, const Scene& scene) {
+  const IndexBox& box = scene.box;
+  const Vector<double> half_extent = scaled(box.extent, 0.5);
+  constexpr double furthest_summed = 1.5;  // From the middle of a segment, in any index.
+  const auto root = [](double cut) { return static_cast<float>(std::sqrt(std::max(cut, 0.0))); };
+  plan.settings.rough = {.shape = rough_matrix(scene.bragg.shape),
+                         .sure_offset = narrowed(scene.sure_offset),
+                         .edges = narrowed(scene.edges),
+                         .table_centre = narrowed(box.low + half_extent),
+                         .table_reach = narrowed(half_extent + scaled(Vector<double>{1, 1, 1}, furthest_summed)),
+                         .radius = root(scene.cut),
+                         .default_radius = root(cut_for(scene, scene.square[box.rows])),
+                         .stretch = static_cast<float>(scene.stretch),
+                         .mosaic_angle = static_cast<float>(scene.mosaic_angle),
+                         .d_min = static_cast<float>(scene.d_min)};
+  std::vector<RoughOrientation> rough;
+  for (int i = 0; i < scene.angles * scene.blocks; ++i) rough.push_back({rough_matrix(scene.orientation[i].to_index)});
+  for (int k = 0; k < scene.angles; ++k) rough.push_back({rough_matrix(scene.angle[k].to_index)});
+  plan.settings.sections.rough_orientations = plan.crystal.add(rough);
+}
+
 }  // namespace
+
+void plan_screening(Plan& plan, const Shot& shot) {
+  constexpr double nearly_all = 0.85;    // Of the pixels. Listing them then costs more than it saves.
+  constexpr double most_segments = 0.6;  // Above this share, testing each band and angle first does.
+  Settings& settings = plan.settings;
+  const Scene scene = host_scene(plan, shot);
+  const bool can_sample = !shot.structure_factors.state()->values.values.empty();
+  const bool has_several = scene.bands * std::int64_t{scene.angles} > 1;
+  const BrightShares shares =
+      can_sample && (scene.list == nullptr || has_several) ? bright_shares(scene, shot.pixel_count()) : BrightShares{};
+  const double segments_of_test = 1.0 * scene.oversample * scene.oversample * scene.layers * scene.blocks;
+  settings.screens_pixels = shares.pixels < nearly_all;
+  settings.screens_bands = has_several && segments_of_test > 2 && shares.segments < most_segments;
+  settings.pools_segments =
+      !settings.screens_pixels && !settings.screens_bands && plan.has_separate_peaks && settings.combinations == 0;
+  if (settings.pools_segments) plan_pool(plan, scene);
+}
 
 void set_cut(Settings& settings, double cut) {
   settings.cut = cut;

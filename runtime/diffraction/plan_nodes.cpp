@@ -119,10 +119,15 @@ void plan_nodes(Plan& plan, double scattering) {
   }
   // Runs pay if a band that passes halfway between two reflections is often bright in both.
   const Vector<double>& sure = settings.sure_offset;
-  const bool crosses = longest_band > 0 && std::min({sure.x, sure.y, sure.z}) < 0.5 + 1e-9;
-  if (crosses && allows_runs && settings.stretch * longest_band <= widest_band) {
-    settings.bragg_profile = Profile::broad_gaussian;
-  }
+  const bool are_separate = std::min({sure.x, sure.y, sure.z}) >= 0.5 + 1e-9;
+  const bool are_short = allows_runs && settings.stretch * longest_band <= widest_band;
+  if (are_short && !are_separate && longest_band > 0) settings.bragg_profile = Profile::broad_gaussian;
+  // A band must pass no more than two reflections along an axis, and a float must hold a fraction of each index.
+  constexpr double largest_index = 1e5;
+  const double edge = std::max({settings.edges.x, settings.edges.y, settings.edges.z});
+  const double wavenumber = std::ranges::max(bands, {}, &Band::inverse_wavelength).inverse_wavelength;
+  plan.has_separate_peaks =
+      are_short && are_separate && edge * longest_band < 0.4 && 2 * edge * wavenumber < largest_index;
   plan.beam = {};
   settings.sections.sources = plan.beam.add(sources);
   settings.sections.bands = plan.beam.add(bands);

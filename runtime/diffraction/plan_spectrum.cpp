@@ -76,7 +76,8 @@ void plan_spectrum(Plan& plan, const Beam& beam, double half_width) {
   // A parallel band costs half as much for each source, which pays if each direction has a spectrum of its own. Only
   // Gaussians can be summed over a divergent band at all, and not their curvatures.
   const Settings& settings = plan.settings;
-  const bool needs_parallel = settings.has_band_pass && (!settings.skips_pixels || settings.has_band_curvatures);
+  const bool needs_parallel = settings.has_band_pass && (!settings.has_dark_steps || settings.has_band_curvatures);
+  const bool needs_single = settings.has_band_pass && settings.atoms > 0;
   std::set<Direction> directions;
   for (const BandSource& source : sources) directions.insert(direction_of(source));
   const bool by_direction = needs_parallel || sources.size() >= 8 * directions.size();
@@ -89,7 +90,7 @@ void plan_spectrum(Plan& plan, const Beam& beam, double half_width) {
 
   std::vector<Band> bands;
   for (std::size_t first = 0, end = 1; first < sources.size(); first = end++) {
-    while (end < sources.size() && family(sources[end]) == family(sources[first]) &&
+    while (end < sources.size() && !needs_single && family(sources[end]) == family(sources[first]) &&
            sources[end].inverse_wavelength - sources[first].inverse_wavelength <= 2 * half_width) {
       ++end;
     }

@@ -23,7 +23,14 @@ std::vector<Range> Item::split(Cost whole, std::size_t leaves) {
 
 std::vector<Range> Item::split_tapered(Cost whole, std::size_t leaves) {
   std::vector<Range> even = split(whole, leaves);
-  if (engine_.workers().cuda > 0 || engine_.runtime_->options.grain != 0) return even;
+  if (engine_.runtime_->options.grain != 0) return even;
+  if (const auto gpus = static_cast<std::size_t>(engine_.workers().cuda); gpus > 0) {
+    // A GPU runs a leaf as a warp, so a task of fewer leaves keeps only a part of it busy, however long that takes.
+    constexpr std::size_t leaves_to_fill_gpu = 1500;
+    const std::size_t filled = std::max<std::size_t>(1, leaves / (leaves_to_fill_gpu * gpus)) * gpus;
+    const bool is_for_gpus = engine_.workers().cpu == 0 || !cores_help_;
+    return is_for_gpus && filled < even.size() ? detail::even_ranges(leaves, filled) : even;
+  }
   if (const std::size_t others = engine_.runtime_->tasks.items_running(); others > 0) {
     return detail::even_ranges(leaves, (even.size() + others) / (others + 1));
   }

@@ -152,6 +152,38 @@ TEST_P(DiffractionCodelets, TilesOfAWholeDetectorCoverEveryPixel) {
   }
 }
 
+TEST_P(DiffractionCodelets, CrowdedSpotsMatchTheReferenceWhereSegmentsArePooled) {
+  for (const int blocks : {2, 6, 18}) {
+    Recipe recipe = plain_recipe(33, 3);
+    recipe.shot.crystal.unit_cell = {290, 300, 310, 85, 95, 100};
+    recipe.shot.crystal.ncells = {10, 11, 10};
+    recipe.shot.crystal.d_min = 4.7;
+    recipe.values.default_value = 100;
+    recipe.shot.mosaic = {{0.3, 0.2, 0.3}, generated_blocks(blocks)};
+    if (blocks == 6) recipe.shot.rotation = {.axis = {0, 1, 0}, .range_deg = 0.05, .steps = 3};
+    recipe.shot.detector.oversample = blocks == 18 ? 1 : 2;
+    recipe.shot.beam.sources.clear();
+    for (int i = 0; i < 6; ++i) recipe.shot.beam.sources.push_back({1.2 + 0.0012 * i, 1.0 + i});
+    if (blocks == 2) recipe.shot.detector.panels.push_back({.origin_mm = {-4, 1.5, -60}});  // It sees the table's rows.
+    ASSERT_TRUE(make_plan(recipe.load(testing::shared_engine()), {}).settings.pools_segments) << blocks;
+    expect_reference("pooled " + std::to_string(blocks), recipe);
+  }
+}
+
+TEST_P(DiffractionCodelets, APinkBeamOnASpindleMatchesTheReferenceWhereBandsAreScreened) {
+  Recipe recipe = plain_recipe(16, 2);
+  recipe.shot.crystal.ncells = {40, 45, 35};
+  recipe.shot.mosaic = {{0.05, 0.05, 0.05}, generated_blocks(4)};
+  recipe.shot.rotation = {.axis = {0, 1, 0}, .range_deg = 20, .steps = 35};  // More angles than their mask has bits.
+  recipe.shot.beam.sources.clear();
+  for (int i = 0; i < 6; ++i) recipe.shot.beam.sources.push_back({1.1 + 0.04 * i});
+  const Settings settings = make_plan(recipe.load(testing::shared_engine()), {}).settings;
+  ASSERT_TRUE(settings.screens_bands && settings.bands > 2);
+  expect_reference("screened bands", recipe);
+  recipe.request.parameters = {Parameter::misset_x};
+  expect_reference("screened bands with a derivative", recipe);
+}
+
 TEST_P(DiffractionCodelets, EveryTailOfAVectorAndALeafIsWritten) {
   for (const int width : {1, 2, 7, 8, 9, 31, 33}) {
     Recipe recipe = plain_recipe(width, 1);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "runtime/diffraction/plan.hpp"
 #include "tests/codelets/diffraction/reference.hpp"
@@ -104,13 +105,18 @@ TEST(DiffractionProperties, EachDerivativeMatchesFiniteDifferencesOfTheImage) {
   for (const Parameter parameter : all_parameters()) EXPECT_GT(checked[parameter], 0) << name_of(parameter);
 }
 
+/// The first `count` numbers, and some that are known to be hard.
+std::vector<unsigned> draws(unsigned count, std::vector<unsigned> hard) {
+  for (unsigned draw = 0; draw < count; ++draw) hard.push_back(draw);
+  return hard;
+}
+
 TEST(DiffractionProperties, TheBandPathMatchesTheGeneralOneForEveryParameter) {
   EXPECT_EQ(std::ranges::count_if(all_parameters(), has_curvature), max_curvatures);
-  for (unsigned draw = 0; draw < seeds(60); ++draw) {
+  for (const unsigned draw : draws(seeds(60), {868, 1309})) {  // Their likelihoods cancel to a thousandth.
     const bool is_gaussian = draw % 3 != 0;
     const unsigned seed = 200 + (is_gaussian ? draw - draw / 3 - 1 : draw / 3);
     Recipe recipe = random_recipe(seed, is_gaussian);
-    recipe.values.heavy_atoms.clear();
     recipe.request.parameters = allowed_parameters(recipe);
     recipe.request.curvatures = is_gaussian && seed % 2 == 0;
     const Settings settings = make_plan(recipe.load(shared_engine()), recipe.request).settings;
@@ -123,6 +129,44 @@ TEST(DiffractionProperties, TheBandPathMatchesTheGeneralOneForEveryParameter) {
     const Datasets fast = simulate(recipe);
     recipe.request.general_path_only = true;
     EXPECT_TRUE(agree(fast, simulate(recipe), 1e-9)) << "draw " << draw;
+  }
+}
+
+TEST(DiffractionProperties, HeavyAtomsTakeTheBandPathWithEveryShapeAndOutput) {
+  std::set<Shape> shapes;
+  for (unsigned seed = 0, found = 0; found < seeds(12); ++seed) {
+    Recipe recipe = random_recipe(seed, false);
+    if (recipe.values.heavy_atoms.empty()) continue;
+    if (++found % 2 == 0) recipe.shot.diffuse.reset();
+    recipe.shot.crystal.ncells = {4, 6, 5};  // So that the few pixels see more than terms near exp(−70).
+    if (recipe.shot.diffuse) recipe.shot.diffuse->bragg = true;  // Haloes alone can have a derivative of exactly 0.
+    if (found % 3 == 0) recipe.values.heavy_atoms[1].b_factor = recipe.values.heavy_atoms[0].b_factor;
+    for (Shoebox& box : recipe.boxes) box.nominal_index.reset();
+    recipe.request.parameters = allowed_parameters(recipe);
+    recipe.request.curvatures = found % 4 == 0;
+    shapes.insert(recipe.shot.crystal.shape);
+    ASSERT_GT(make_plan(recipe.load(shared_engine()), recipe.request).settings.combinations, 0);
+    const Datasets fast = simulate(recipe);
+    recipe.request.general_path_only = true;
+    EXPECT_TRUE(agree(fast, simulate(recipe), 1e-9)) << "seed " << seed;
+  }
+  EXPECT_EQ(shapes.size(), 3);
+}
+
+TEST(DiffractionProperties, AnImageWithHeavyAtomsLosesNothingWithItsDarkOrientations) {
+  for (unsigned seed = 0, found = 0; found < seeds(8); ++seed) {
+    Recipe recipe = random_recipe(seed, false);
+    if (recipe.values.heavy_atoms.empty() || recipe.shot.crystal.shape == Shape::square) continue;
+    ++found;
+    recipe.shot.diffuse.reset();
+    recipe.boxes.clear();
+    recipe.observations.clear();
+    recipe.request = {};
+    recipe.shot.crystal.ncells = {20, 24, 22};
+    recipe.shot.mosaic = {{1, 2, 1}, generated_blocks(found % 2 == 0 ? 70 : 6)};  // More than their mask has bits.
+    const Datasets fast = simulate(recipe);
+    recipe.request.general_path_only = true;
+    EXPECT_TRUE(agree(fast, simulate(recipe), 1e-9)) << "seed " << seed;
   }
 }
 
