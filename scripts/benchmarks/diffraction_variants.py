@@ -12,6 +12,7 @@ from .diffraction import movable_case
 from .harness import Bench
 
 BRIGHT_SAMPLES, RANDOM_SAMPLES = 32, 480
+ANGSTROM_ELECTRONVOLTS = 12398.419843320026
 REPEATS = {"core": 2, "cores": 4, "gpu": 12, "all": 12}
 DIFFUSE = "\n[diffuse]\ngamma_A = [120.0, 90.0, 150.0]\nsigma_A = [0.4, 0.5, 0.35]\n"  # That of d, without a stencil.
 
@@ -67,8 +68,9 @@ def write_expected(bench: Bench, folder: Path, text: str, result: Path, expected
     places = [*brightest, *np.random.default_rng(1).integers(image.size, size=RANDOM_SAMPLES)]
     pixels, spectrum, case = (bench.scratch / name for name in ("pixels.txt", "spectrum.txt", "stepwise.toml"))
     np.savetxt(pixels, addresses(folder, image.shape, places), fmt="%d", header="panel fast slow", comments="")
-    sources = np.loadtxt(folder / "spectrum.txt", skiprows=1)
-    np.savetxt(spectrum, sources / [128, 1], header="energy_eV weight", comments="")
+    energies, weights = np.loadtxt(folder / "spectrum.txt", skiprows=1).T
+    sources = np.column_stack([128 * (ANGSTROM_ELECTRONVOLTS / energies), weights])
+    np.savetxt(spectrum, sources, header="wavelength_A weight", comments="")
     text = with_key(with_key(text, "beam", "spectrum", f"'{spectrum}'"), "beam", "wavelength_scale", str(1 / 128))
     case.write_text(re.sub(r"\[pixels\]\n.*\n", "", text) + f"\n[pixels]\nlist = '{pixels}'\n")
     bench.drive("core", 1, "ewald-simulate", case, "-o", expected)
