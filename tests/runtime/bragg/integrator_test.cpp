@@ -161,7 +161,8 @@ TEST(Integrator, GivesAFrameOfAnotherGeometryWhatItWouldGetAlone) {
   for (int i = 0; i < 6; ++i) {
     Frame frame = Shots::get().frame(engine, 0, true);
     model::Detector detector = *frame.detector;
-    for (model::Panel& panel : detector.panels) panel.origin.z += 0.002 * (i / 2) * (i / 2);
+    const int move = i / 2;
+    for (model::Panel& panel : detector.panels) panel.origin.z += 0.002 * move * move;
     frame.detector = std::make_shared<const model::Detector>(detector);
     frame.beam.wavelength *= 1 + 0.002 * (i % 2);
     const FrameResult among_others = of_all.process({frame}).get()[0];
