@@ -45,9 +45,14 @@ fs::path prepare_journal(cli::Run& run, const Options& options) {
 }
 
 io::Journal open_journal(cli::Run& run, const Options& options, const std::vector<fs::path>& inputs) {
+  const fs::path name = prepare_journal(run, options);
+  const auto say = [&run](const std::string& line) { run.say(line); };
   try {
-    return {run.engine(), prepare_journal(run, options), options.fingerprint(inputs), options.resume,
-            [&run](const std::string& line) { run.say(line); }};
+    try {
+      return {run.engine(), name, options.fingerprint(inputs), options.resume, say};
+    } catch (const io::Journal::OfAnotherRun&) {
+      return {run.engine(), name, options.fingerprint(inputs, true), options.resume, say};
+    }
   } catch (const io::Journal::OfAnotherRun& error) {
     throw InputError(fmt::format("{}; to start again, leave out --resume", error.what()));
   }

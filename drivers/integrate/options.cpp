@@ -83,13 +83,13 @@ bragg::Settings Options::settings() const {
   return settings;
 }
 
-std::uint64_t Options::fingerprint(const std::vector<std::filesystem::path>& files) const {
+std::uint64_t Options::fingerprint(const std::vector<std::filesystem::path>& files, bool is_of_first_release) const {
   std::string text =
       fmt::format("{} {} {}", sizeof(bragg::Spot), sizeof(bragg::Reflection), sizeof(bragg::Measurement));
   for (const std::string& value : {cell, space_group, mode, radii, d_min, spot_probability, axis, mosaicity})
     text += '|' + value;
   text += fmt::format("|{} {} {} {} {}", max_crystals, overlap, radial_background, refine_detector, no_refine_detector);
-  text += no_auto_mask ? "" : "|auto-mask";
+  if (!is_of_first_release) text += no_auto_mask ? "|no-auto-mask" : "|auto-mask";
   return fingerprint_with(text, files);
 }
 

@@ -16,7 +16,8 @@ struct Options : cli::FrameOptions {
   bragg::Settings settings() const;
   workflow::IntegrationSettings job(bool has_sweeps) const;
   /// Changes with whatever changes a frame's result: the options, and the names, sizes and times of the files.
-  std::uint64_t fingerprint(const std::vector<std::filesystem::path>& files) const;
+  /// Version 0.1.0 knew no automatic masks, so its journals say nothing of them.
+  std::uint64_t fingerprint(const std::vector<std::filesystem::path>& files, bool is_of_first_release = false) const;
 
   std::string cell, space_group, mode = "gaussian", radii, d_min, spot_probability;
   int max_crystals = 3;
