@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "drivers/cli/driver.hpp"
+#include "runtime/io/crystfel/geom_file.hpp"
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/reflections/spot_input.hpp"
 
@@ -63,10 +64,13 @@ int run_indexing(cli::Run& run, const Options& options) {
       options.output.empty() ? nullptr : &run.output(options.output, FileKind::experiments);
   const OutputFile* const summary = options.summary.empty() ? nullptr : &run.output(options.summary, FileKind::summary);
 
-  const std::vector<model::Experiment> experiments = io::read_expt(options.experiment);
+  const std::vector<model::Experiment> experiments = io::is_geom_file(options.experiment)
+                                                         ? std::vector{io::GeomFile(options.experiment).experiment()}
+                                                         : io::read_expt(options.experiment);
   if (experiments.size() > 1 && std::ranges::any_of(experiments, &model::Experiment::is_sweep))
     throw InputError(options.experiment + ": it must have one sweep, or only stills");
-  const std::vector<bragg::Pattern> patterns = io::read_spots(run.arguments()[0], experiments);
+  const std::vector<bragg::Pattern> patterns =
+      io::read_spots(run.arguments()[0], experiments, io::is_geom_file(options.experiment));
   constexpr double seconds_of_search = 0.3, seconds_of_still = 0.015;
   run.expect([&](double) { return seconds_of_search + seconds_of_still * static_cast<double>(patterns.size()); });
   bragg::Autoindexing found;

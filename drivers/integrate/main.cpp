@@ -19,8 +19,8 @@ namespace fs = std::filesystem;
 
 std::vector<fs::path> regular_outputs(const Options& options) {
   std::vector<fs::path> files;
-  for (const std::string& output :
-       {options.observations, options.csv, options.refl, options.expt, options.spots, options.partials, options.html}) {
+  for (const std::string& output : {options.observations, options.csv, options.refl, options.expt, options.spots,
+                                    options.partials, options.html, options.stream_file}) {
     std::error_code ignored;
     const bool is_stream = output.starts_with("/dev/std") || output.starts_with("/dev/fd/") ||
                            output.starts_with("/proc/") || fs::is_other(output, ignored);
@@ -93,15 +93,19 @@ class HtmlReport {
 int integrate_frames(cli::Run& run, const Options& options, const std::shared_ptr<const io::FrameList>& frames,
                      io::Journal& journal) {
   const workflow::IntegrationSettings settings = options.job(!frames->sweeps().empty());
+  if (!options.stream_file.empty() && !frames->sweeps().empty())
+    throw InputError("--stream-file is for stills, and these frames are a rotation sweep; see ewald-merge --xds-ascii");
   const auto declare = [&](const std::string& path, FileKind kind) {
     return path.empty() || run.ranks().rank() > 0 ? nullptr : &run.output(path, kind);
   };
-  const workflow::IntegrationOutputs outputs{.observations = declare(options.observations, FileKind::observations),
-                                             .csv = declare(options.csv, FileKind::reflections_csv),
-                                             .spots = declare(options.spots, FileKind::spots_csv),
-                                             .expt = declare(options.expt, FileKind::experiments),
-                                             .refl = declare(options.refl, FileKind::refl),
-                                             .partials = declare(options.partials, FileKind::reflections_csv)};
+  const workflow::IntegrationOutputs outputs{
+      .observations = declare(options.observations, FileKind::observations),
+      .csv = declare(options.csv, FileKind::reflections_csv),
+      .spots = declare(options.spots, FileKind::spots_csv),
+      .expt = declare(options.expt, FileKind::experiments),
+      .refl = declare(options.refl, FileKind::refl),
+      .partials = declare(options.partials, FileKind::reflections_csv),
+      .crystfel_stream = declare(options.stream_file, FileKind::crystfel_stream)};
   HtmlReport html(declare(options.html, FileKind::report));
   for (const std::string& note : frames->notes()) run.say(note);
   if (options.experiment.empty() && options.cell.empty())
@@ -135,11 +139,12 @@ int integrate_frames(cli::Run& run, const Options& options, const std::shared_pt
     throw InputError(fmt::format("{} (--axis)", error.what()));
   }
   if (run.ranks().rank() > 0) return 0;
-  const bool wants_reflections = outputs.observations != nullptr || outputs.csv != nullptr || outputs.refl != nullptr;
+  const bool wants_reflections = outputs.observations != nullptr || outputs.csv != nullptr || outputs.refl != nullptr ||
+                                 outputs.crystfel_stream != nullptr;
   if (wants_reflections && options.cell.empty() && !options.experiment.empty() && result.sweeps.empty() &&
       result.counts.indexed == 0) {
     const std::string finding = options.experiment + " has no crystal for any of these frames; --cell would index them";
-    if (outputs.spots != nullptr) {  // Those are a result.
+    if (outputs.spots != nullptr || outputs.crystfel_stream != nullptr) {  // Spots are a result.
       result.verdict.doubt(finding);
     } else {
       result.verdict.fail(finding);
@@ -153,7 +158,9 @@ int integrate_frames(cli::Run& run, const Options& options, const std::shared_pt
 
 int run_prediction(cli::Run& run, const Options& options) {
   if (options.experiment.empty() || options.csv.empty() ||
-      !(options.observations + options.spots + options.partials + options.expt + options.refl + options.html).empty())
+      !(options.observations + options.spots + options.partials + options.expt + options.refl + options.html +
+        options.stream_file)
+           .empty())
     throw InputError("--predict-only needs --experiment and --csv, and has no other output");
   if (run.ranks().rank() > 0) return 0;
   run.input(options.experiment);

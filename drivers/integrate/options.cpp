@@ -34,7 +34,7 @@ FRAMES are CBF or SMV images (plain, gzip or bzip2), folders of them, or NXmx an
 )"};
   const auto text = [](auto& target, const char* name) { return po::value(&target)->value_name(name); };
   auto add = program.options.add_options();
-  add("experiment", text(experiment, "X.expt"), "DIALS geometry, and crystals to integrate as they are");
+  add("experiment", text(experiment, "X.expt"), "DIALS geometry and crystals to take as they are, or X.geom");
   add("cell", text(cell, "a,b,c,al,be,ga"), "index the frames that have no crystal with this cell");
   add("space-group", text(space_group, "NAME"), "of that cell");
   add("max-crystals", text(max_crystals, "N"), "to look for on one frame (default 3)");
@@ -62,6 +62,7 @@ FRAMES are CBF or SMV images (plain, gzip or bzip2), folders of them, or NXmx an
   add("html", text(html, "FILE"), "write a report as one HTML page");
   add("expt", text(expt, "FILE"), "write the crystals and the geometry for DIALS");
   add("refl", text(refl, "FILE"), "write the reflections for DIALS");
+  add("stream-file", text(stream_file, "FILE"), "write the peaks and reflections of stills as a stream for CrystFEL");
   return program;
 }
 

@@ -26,7 +26,7 @@ struct Options : cli::FrameOptions {
   bool resume = false;
   std::string axis, mosaicity;
   bool flux = false, predict_only = false;
-  std::string partials, observations, csv, spots, expt, refl, html;
+  std::string partials, observations, csv, spots, expt, refl, html, stream_file;
 };
 
 }  // namespace ewald::integrate

@@ -6,6 +6,7 @@
 #include "drivers/cli/crystal_options.hpp"
 #include "drivers/cli/driver.hpp"
 #include "drivers/report/html_output.hpp"
+#include "runtime/io/reflections/xds_ascii.hpp"
 #include "runtime/io/text/spelling.hpp"
 #include "runtime/workflow/core_seconds.hpp"
 #include "runtime/workflow/merging.hpp"
@@ -47,6 +48,7 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
     add("shells", text(shells, "N|d0,d1,..."), "how many shells of equal volume (default 10), or their edges");
     add("mtz", text(mtz, "FILE"), "write the merged intensities as MTZ");
     add("unmerged-mtz", text(unmerged, "FILE"), "write the scaled observations as MTZ");
+    add("xds-ascii", text(xds_ascii, "FILE"), "write the scaled observations of sweeps as XDS_ASCII.HKL");
     add("csv", text(csv, "FILE"), "write the merged intensities as CSV");
     add("summary", text(summary, "FILE"), "write the symmetry, the resolution and the statistics as JSON");
     add("html", text(html, "FILE"), "write the table with charts as a report");
@@ -73,7 +75,7 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
     own.scaling.reject_outliers = !no_reject;
     own.scaling.anomalous = anomalous;
     own.scaling.is_consistently_indexed = is_consistent;
-    own.scaling.lists_observations = !unmerged.empty();
+    own.scaling.lists_observations = !unmerged.empty() || !xds_ascii.empty();
     if (!min_partiality.empty()) {
       const double value = parse_real(trimmed(min_partiality)).value_or(0);
       if (!(value > 0 && value <= 1))
@@ -106,7 +108,7 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
   }
 
   std::string cell, space_group, reference, shells = "10", min_partiality, d_min;
-  std::string mtz, unmerged, csv, statistics, scales, html, summary;
+  std::string mtz, unmerged, xds_ascii, csv, statistics, scales, html, summary;
   bool no_flux = false, no_scale = false, no_post_refine = false, no_absorption = false, no_reject = false,
        anomalous = false, pools_wavelengths = false, is_consistent = false, no_check_symmetry = false,
        is_small_molecule = false;
@@ -228,6 +230,8 @@ int run_merge(cli::Run& run, const Options& options) {
   declare(options.mtz, FileKind::merged_mtz, [&](std::ostream& out) { workflow::write_mtz(out, merged); });
   declare(options.unmerged, FileKind::unmerged_mtz,
           [&](std::ostream& out) { workflow::write_unmerged_mtz(out, merged); });
+  declare(options.xds_ascii, FileKind::xds_ascii,
+          [&](std::ostream& out) { io::write_xds_ascii(out, merged.sets, merged.experiments, merged.settings); });
   declare(options.csv, FileKind::merged_csv, [&](std::ostream& out) { io::write_merged_csv(out, merged.sets); });
   declare(options.statistics, FileKind::shells_csv,
           [&](std::ostream& out) { io::write_statistics_csv(out, merged.sets); });
@@ -239,6 +243,8 @@ int run_merge(cli::Run& run, const Options& options) {
   const bool runs_once = run.repeat() == 1;
   settings.scaling.may_change_rlp = runs_once;
   std::vector<io::ObservationInput> inputs = io::open_observations(files, settings.scaling.lists_observations);
+  if (!options.xds_ascii.empty() && !inputs.empty() && !inputs[0].has_sweeps())
+    throw InputError(inputs[0].name + " holds stills, and --xds-ascii is for rotation sweeps; give --unmerged-mtz");
   run.expect([&](double) {
     std::size_t rows = 0;
     for (const io::ObservationInput& input : inputs) rows += input.size();

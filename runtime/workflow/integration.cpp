@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/engine/over_ranks.hpp"
+#include "runtime/io/crystfel/stream_output.hpp"
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/reflections/frame_output.hpp"
 #include "runtime/io/reflections/sweep_output.hpp"
@@ -107,6 +108,11 @@ class Integration::Passes {
 
   void open_files() {
     if (outputs_.spots != nullptr) files_.push_back(io::open_spot_csv(engine_, *outputs_.spots));
+    if (outputs_.crystfel_stream != nullptr) {
+      if (job_.has_sweeps()) throw InputError("CrystFEL's stream is for stills, and these frames are a sweep");
+      files_.push_back(
+          io::open_crystfel_stream(engine_, *outputs_.crystfel_stream, job_.settings_.processing.known_cell));
+    }
     if (job_.has_sweeps()) return;
     if (outputs_.partials != nullptr) throw InputError("partials are of sweeps, and these frames are stills");
     if (outputs_.csv != nullptr) files_.push_back(io::open_reflection_csv(engine_, *outputs_.csv));

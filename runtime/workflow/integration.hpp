@@ -37,8 +37,9 @@ inline std::vector<Vec3> likely_axes(const FrameSeries& series, const Integratio
 /// may have any.
 struct IntegrationOutputs {
   const OutputFile *observations = nullptr, *csv = nullptr, *spots = nullptr, *expt = nullptr, *refl = nullptr;
-  const OutputFile* partials = nullptr;  // For sweeps.
-  bool dataset = false;                  // In the result. For stills, memory then grows with the frames.
+  const OutputFile* partials = nullptr;         // For sweeps.
+  bool dataset = false;                         // In the result. For stills, memory then grows with the frames.
+  const OutputFile* crystfel_stream = nullptr;  // For stills.
 };
 
 /// Only the first rank has one.

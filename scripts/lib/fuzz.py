@@ -36,6 +36,7 @@ TARGETS = {
     "compressed": ("text", ["runtime/io/compressed_file.cpp"]),
     "space_group": ("text", ["runtime/model/symmetry.cpp"]),
     "expt": ("text", EXPT),
+    "geom": ("text", ["runtime/io/crystfel/geom_*.cpp"]),
     "atoms": ("text", ["runtime/io/atoms/model_file.cpp", "runtime/io/atoms/*_model.cpp"]),
     "settings": ("text", ["runtime/io/runs/settings_file.cpp"]),
     "stored_models": ("text", ["runtime/engine/placement/stored_models.cpp"]),

@@ -2,6 +2,7 @@
 #include "runtime/engine/stored_models.hpp"
 #include "runtime/io/atoms/model_file.hpp"
 #include "runtime/io/compressed_file.hpp"
+#include "runtime/io/crystfel/geom_file.hpp"
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/runs/settings_file.hpp"
 #include "runtime/io/text/text_table.hpp"
@@ -31,6 +32,16 @@ EWALD_FUZZ_TARGET(space_group) {
 }
 
 EWALD_FUZZ_TARGET(expt) { io::read_expt(as_file(bytes)); }
+
+EWALD_FUZZ_TARGET(geom) {
+  const model::Experiment still = io::GeomFile(as_file(bytes)).experiment(model::Beam());
+  for (const model::Panel& panel : still.detector->panels) {
+    for (const model::Rectangle& r : panel.mask) {
+      if (r.x0 < 0 || r.y0 < 0 || r.x1 > panel.width || r.y1 > panel.height)
+        throw std::logic_error("a mask leaves its panel");
+    }
+  }
+}
 
 EWALD_FUZZ_TARGET(atoms) { density::read_model(as_file(bytes)); }
 

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "runtime/bragg/bragg.hpp"
+#include "runtime/io/crystfel/geom_file.hpp"
 #include "runtime/io/images/header_conventions.hpp"
 #include "runtime/io/images/image_file.hpp"
 #include "runtime/io/images/pixel_flags.hpp"
@@ -16,14 +17,41 @@ namespace ewald::io {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+/// With a .geom file, a header need not place the detector. It still tells the sensor and perhaps the wavelength.
+GeometryOverrides for_headers(const GeomFile* geom, const GeometryOverrides& given) {
+  if (geom == nullptr) return given;
+  constexpr double any_distance = 100;
+  return {.beam_centre = {{0, 0}},
+          .distance = any_distance,
+          .wavelength = given.wavelength ? given.wavelength : geom->wavelength(),
+          .arm = GeometryOverrides::Arm::is_not_there};
+}
+
+model::Experiment models_from(const GeomFile& geom, std::optional<double> given_wavelength,
+                              const std::function<HeaderGeometry()>& read_header) {
+  std::optional<HeaderGeometry> header;
+  try {
+    header = read_header();
+  } catch (const InputError&) {
+    return geom.experiment(given_wavelength ? std::optional(model::Beam{.wavelength = *given_wavelength})
+                                            : std::nullopt);
+  }
+  return geom.experiment(header->beam, header->detector.panels.data());
+}
+
+}  // namespace
+
 FrameList::FrameList(const std::vector<std::string>& names, Options options) : options_(std::move(options)) {
   if (options_.oscillation && options_.oscillation->width == 0) options_.are_stills = true;
   std::vector<fs::path> paths(names.begin(), names.end());
-  if (!options_.experiment.empty()) listed_.emplace(options_.experiment);
+  if (is_geom_file(options_.experiment)) geom_ = std::make_shared<const GeomFile>(options_.experiment);
+  if (!options_.experiment.empty() && !geom_) listed_.emplace(options_.experiment);
   if (listed_ && names.empty()) paths = listed_->image_files();
   if (paths.empty()) throw InputError("give the frames to process");
-  files_ = open_frame_files(paths, options_.geometry, notes_);
-  if (!listed_ && settle_conventions(files_, options_.geometry, notes_)) {
+  files_ = open_frame_files(paths, for_headers(geom_.get(), options_.geometry), notes_);
+  if (!listed_ && !geom_ && settle_conventions(files_, options_.geometry, notes_)) {
     for (FrameFile& file : files_) {
       if (file.master && !file.master->geometry) file.master = FrameFile(file.path, options_.geometry).master;
     }
@@ -32,7 +60,7 @@ FrameList::FrameList(const std::vector<std::string>& names, Options options) : o
 
   std::set<std::string> mends;
   for (const FrameFile& file : files_) {
-    if (listed_ || !file.master) continue;
+    if (listed_ || geom_ || !file.master) continue;
     if (!file.master->geometry) throw InputError(file.master->geometry_error);
     for (const std::string& note : file.master->geometry->notes()) {
       if (mends.insert(note).second) notes_.push_back(fmt::format("{}: {}", file.path.string(), note));
@@ -154,12 +182,16 @@ bragg::Frame FrameList::read_frame(Engine& engine, std::size_t index, double* st
       throw InputError("its header has a rotation, unlike those of the first frames");
   }
   const auto read_header = [&] {
-    if (file) return file->header().geometry(options_.geometry);
+    if (file) return file->header().geometry(for_headers(geom_.get(), options_.geometry));
     if (!master->geometry) throw InputError(master->geometry_error);
     return HeaderGeometry{master->geometry->beam(entry.index), *master->geometry->detector(entry.index)};
   };
   if (listed_) {
     listed_->describe(frame, entry.file, entry.index, read_header);
+  } else if (geom_) {
+    const model::Experiment models = models_from(*geom_, options_.geometry.wavelength, read_header);
+    frame.beam = models.beam;
+    frame.detector = models.detector;
   } else if (master != nullptr) {
     frame.beam = master->geometry->beam(entry.index);
     frame.detector = master->geometry->detector(entry.index);
@@ -173,7 +205,7 @@ bragg::Frame FrameList::read_frame(Engine& engine, std::size_t index, double* st
     throw InputError("the experiment list gives it more than 8 crystals");
   if (frame.image.width != frame.detector->image_width() || frame.image.height != frame.detector->image_height()) {
     throw InputError(fmt::format("it has {} x {} pixels, but the detector{} has {} x {}", frame.image.width,
-                                 frame.image.height, listed_ ? " in " + options_.experiment.string() : "",
+                                 frame.image.height, listed_ || geom_ ? " in " + options_.experiment.string() : "",
                                  frame.detector->image_width(), frame.detector->image_height()));
   }
   if (!frame.bad_pixels && gaps_ && gaps_->size() == bragg::ImageShape{frame.image.width, frame.image.height}.pixels())

@@ -14,6 +14,8 @@
 
 namespace ewald::io {
 
+class GeomFile;
+
 /// The frames of a run in the order of their numbers, each with its geometry and its crystals.
 class FrameList {
  public:
@@ -28,7 +30,7 @@ class FrameList {
     std::optional<double> start;  // Of the first frame of each series.
   };
   struct Options {
-    std::filesystem::path experiment;
+    std::filesystem::path experiment;  // DIALS's .expt, or CrystFEL's .geom.
     std::optional<double> gain;
     bool check_md5 = true;
     std::optional<std::pair<double, double>> trusted_range;
@@ -100,6 +102,7 @@ class FrameList {
 
   Options options_;
   std::optional<ListedExperiments> listed_;
+  std::shared_ptr<const GeomFile> geom_;
   std::vector<FrameFile> files_;
   std::vector<std::int64_t> first_numbers_;  // Of each series, before any frames are left out.
   std::vector<Entry> entries_;

@@ -58,7 +58,20 @@ class Entries {
     if (const Mat3 axes = matrix_at(&axes_[9 * i]); std::abs(determinant(axes)) > 0)
       experiment.crystal = model::Crystal{axes, group, {}};
     if (are_sweeps() && !angles_.empty() && !spindles_.empty() && !mounts_.empty()) experiment.sweep = sweep_from(i);
+    if (are_sweeps() && !panels_.empty()) experiment.detector = detector_from(&panels_[numbers_of_panel * i]);
     return experiment;
+  }
+
+  std::shared_ptr<const model::Detector> detector_from(const double* values) const {
+    const auto side = [](double pixels) { return pixels > 0 && pixels < INT32_MAX ? static_cast<int>(pixels) : 0; };
+    const model::Detector detector{{{"Panel", vector_at(values), vector_at(values + 3), vector_at(values + 6),
+                                     values[9], values[10], side(values[11]), side(values[12])}}};
+    try {
+      detector.validate();
+    } catch (const InputError& error) {
+      file_.fail("/crystals/panel", error.what());
+    }
+    return std::make_shared<const model::Detector>(detector);
   }
 
   /// Without `frame_range`, a sweep is known from its first frame that has a row to its last.
@@ -92,7 +105,8 @@ class Entries {
   std::vector<double> beams_ = read_if_present<double>("beam_direction", 3),
                       angles_ = read_if_present<double>("phi_range", 2),
                       spindles_ = read_if_present<double>("rotation_axis", 3),
-                      mounts_ = read_if_present<double>("mount", 9);
+                      mounts_ = read_if_present<double>("mount", 9),
+                      panels_ = read_if_present<double>("panel", numbers_of_panel);
 };
 
 model::SpaceGroup space_group_of(const hdf5::Reader& file) {

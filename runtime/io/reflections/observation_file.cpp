@@ -166,6 +166,11 @@ class ObservationOutput final : public FrameOutput {
   BackgroundWriter<WriteObservations, NumberedResult> writer_;  // Last, so that it ends first.
 };
 
+void add_panel(const model::Panel& panel, std::vector<double>& values) {
+  for (const Vec3 v : {panel.origin, panel.fast, panel.slow}) values.insert(values.end(), {v.x, v.y, v.z});
+  values.insert(values.end(), {panel.pixel_fast, panel.pixel_slow, 1.0 * panel.width, 1.0 * panel.height});
+}
+
 }  // namespace
 
 std::unique_ptr<FrameOutput> open_observation_file(Engine& engine, const OutputFile& file) {
@@ -179,7 +184,7 @@ void write_observations(const OutputFile& output, std::span<const bragg::SweepRe
   std::vector<std::int16_t> hkl, panels;
   std::vector<std::int64_t> frames, numbers, frame_ranges;
   std::vector<std::uint32_t> counts;
-  std::vector<double> wavelengths, axes, mounts, spindles, beams, ranges;
+  std::vector<double> wavelengths, axes, mounts, spindles, beams, ranges, detectors;
   std::set<std::string> groups;
   std::size_t most_rows = 0;
   for (const bragg::SweepResult& sweep : sweeps) most_rows += sweep.passages.size();
@@ -209,6 +214,7 @@ void write_observations(const OutputFile& output, std::span<const bragg::SweepRe
         for (int j = 0; j < 9; ++j) mounts.push_back(sweep.mount.row[j / 3][j % 3]);
         for (int j = 0; j < 3; ++j) spindles.push_back(sweep.axis[j]);
         for (int j = 0; j < 3; ++j) beams.push_back(experiment.beam.direction[j]);
+        if (experiment.detector->panels.size() == 1) add_panel(experiment.detector->panels[0], detectors);
         frame_ranges.insert(frame_ranges.end(), {sweep.first_frame, sweep.first_frame + sweep.frames - 1});
         for (const std::int64_t z : {frames.back() - 1, frames.back()})
           ranges.push_back(sweep.angle_at(static_cast<double>(z)));
@@ -247,6 +253,8 @@ void write_observations(const OutputFile& output, std::span<const bragg::SweepRe
   file.write<double>("/crystals/rotation_axis", spindles, {frames.size(), 3});
   file.write<double>("/crystals/beam_direction", beams, {frames.size(), 3});
   file.write<double>("/crystals/phi_range", ranges, {frames.size(), 2});
+  if (detectors.size() == numbers_of_panel * frames.size())
+    file.write<double>("/crystals/panel", detectors, {frames.size(), numbers_of_panel});
   file.write<std::int64_t>("/crystals/frame_range", frame_ranges, {frames.size(), 2});
   file.write<std::int16_t>("/observations/hkl", hkl, {panels.size(), 3});
   file.write<std::int16_t>("/observations/panel", panels);

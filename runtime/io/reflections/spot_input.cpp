@@ -11,6 +11,7 @@ namespace ewald::io {
 namespace {
 
 constexpr std::size_t max_spots = 100'000'000;
+constexpr int max_stills = 1 << 18;  // That share one geometry.
 
 std::vector<bragg::Chain> linked(std::span<const bragg::Chain> rows) {
   std::map<int, std::vector<bragg::Spot>> on_frame;
@@ -26,7 +27,7 @@ std::vector<bragg::Chain> linked(std::span<const bragg::Chain> rows) {
 }  // namespace
 
 std::vector<bragg::Pattern> read_spots(const std::filesystem::path& file,
-                                       std::span<const model::Experiment> experiments) {
+                                       std::span<const model::Experiment> experiments, bool has_one_geometry) {
   const TextTable table(
       file, {.known = {"frame", "panel", "x", "y", "z", "intensity"}, .ignore_others = true, .most_rows = max_spots});
   const std::vector<int> frames = table.integers("frame");
@@ -37,9 +38,10 @@ std::vector<bragg::Pattern> read_spots(const std::filesystem::path& file,
 
   std::vector<bragg::Pattern> patterns;
   for (const model::Experiment& experiment : experiments) patterns.push_back({experiment, {}});
+  if (has_one_geometry) patterns.resize(std::clamp(std::ranges::max(frames), 1, max_stills), {experiments[0], {}});
   const bool is_sweep = !experiments.empty() && experiments[0].is_sweep();
   const int first = is_sweep ? experiments[0].sweep.first_frame : 1;
-  const int last = first - 1 + (is_sweep ? experiments[0].sweep.frames : static_cast<int>(experiments.size()));
+  const int last = first - 1 + (is_sweep ? experiments[0].sweep.frames : static_cast<int>(patterns.size()));
   for (std::size_t row = 0; row < table.rows(); ++row) {
     const int frame = frames[row];
     if (frame < first || frame > last)
