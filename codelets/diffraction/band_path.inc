@@ -122,7 +122,7 @@ class BandWalk {
         Approach approach[batch];
         for (int i = 0; i < count; ++i) {
           // A GPU loads a copy in wider pieces.
-          const std::conditional_t<lanes == 1, Orientation, const Orientation&> orientation = line.orientation[i];
+          std::conditional_t<lanes == 1, const Orientation, const Orientation&> orientation = line.orientation[i];
           const Segment segment = segment_of(scene_, orientation, line.scattered, band.inverse_wavelength);
           const Real closest = closest_approach(segment, band.half_width);
           const Mask apart = resolved && (uneven || may_change_reflection(scene_, segment, band.half_width, band.tilt));

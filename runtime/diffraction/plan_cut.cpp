@@ -114,6 +114,7 @@ void plan_pool(Plan& plan, const Scene& scene) {
                          .mosaic_angle = static_cast<float>(scene.mosaic_angle),
                          .d_min = static_cast<float>(scene.d_min)};
   std::vector<RoughOrientation> rough;
+  rough.reserve(scene.angles * (scene.blocks + std::size_t{1}));
   for (int i = 0; i < scene.angles * scene.blocks; ++i) rough.push_back({rough_matrix(scene.orientation[i].to_index)});
   for (int k = 0; k < scene.angles; ++k) rough.push_back({rough_matrix(scene.angle[k].to_index)});
   plan.settings.sections.rough_orientations = plan.crystal.add(rough);
