@@ -10,7 +10,7 @@ ewald_library(ewald_bragg
           index/indexer.cpp index/sublattice.cpp index/sweep_indexing.cpp
 
           geometry/detector_refinement.cpp geometry/equations.cpp geometry/header_search.cpp geometry/parameters.cpp
-          geometry/refinement.cpp geometry/rigid_motion.cpp geometry/scan_search.cpp
+          geometry/refinement.cpp geometry/rigid_motion.cpp geometry/slip.cpp geometry/scan_search.cpp
 
           integrate/mosaicity.cpp integrate/overlaps.cpp integrate/sweep.cpp integrate/sweep_prediction.cpp
 

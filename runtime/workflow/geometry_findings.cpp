@@ -69,6 +69,8 @@ model::Verdict findings_of(const bragg::SweepResult& sweep, const model::Experim
   if (const double step = sweep.experiment.sweep.step; step != header.sweep.step)
     verdict.note(fmt::format("The spots show a frame's width to be {:.4g}°, not {:g}°", step, header.sweep.step));
   if (sweep.fit->slips) verdict.note("The crystal slips, so its orientation is followed in short steps");
+  for (const auto [first, last] : sweep.fit->unfit_frames)
+    verdict.note(fmt::format("Frames {} to {} are left out, since it slips too fast there", first, last));
   if (const std::size_t others = sweep.fit->other_crystals.size(); others > 0) {
     verdict.note(fmt::format("Of {} lattices the first is integrated, without its {} reflections that another overlaps",
                              others + 1, sweep.overlapped));

@@ -267,6 +267,7 @@ void Integration::refine_detector(bragg::KnownCell& known) {
       share_from_first_rank(context_.ranks, context_.ranks.rank() == 0 ? find_detector_move(known) : std::nullopt);
   if (!refined) return;
   if (refined->cell) known.cell = *refined->cell;
+  if (refined->has_shared_frames) settings_.processing.overlap = true;  // Else the profiles learn the neighbours.
   const bool surveys_again = share_from_first_rank(context_.ranks, is_survey_outdated_);
   if (surveys_again) source = surveys_[0].unmasked;
   source.read = [read = source.read, move = refined->move](std::size_t index) {

@@ -96,6 +96,24 @@ std::optional<model::UnitCell> other_cell(const GeometryFit& fit, const KnownCel
   return contradicts ? std::optional(known.space_group.symmetrized(cell)) : std::nullopt;
 }
 
+/// Only hits with many spots left over need to be searched.
+bool has_shared_frames(Engine& engine, const KnownCell& known, std::span<const FrameResult> hits,
+                       const DetectorRefinement& refined) {
+  constexpr double min_share_left = 0.1;
+  constexpr std::size_t tried_hits = 8, min_shared = 2;
+  std::size_t spots = 0;
+  for (const FrameResult& hit : hits) spots += hit.spots.size();
+  if (known.most_crystals < 2 || refined.spots > (1 - min_share_left) * static_cast<double>(spots)) return false;
+  const Integrator indexer(engine, {.known_cell = KnownCell{refined.cell.value_or(known.cell), known.space_group, 2,
+                                                            known.length_tolerance}});
+  std::vector<Future<std::vector<FoundCrystal>>> searches;
+  for (const FrameResult& hit : hits.first(std::min(hits.size(), tried_hits)))
+    searches.push_back(indexer.index(hit.beam, refined.move.apply(*hit.detector), hit.spots.span()));
+  std::size_t shared = 0;
+  for (auto& search : searches) shared += search.get().size() > 1 ? 1 : 0;
+  return shared >= min_shared;
+}
+
 DetectorRefinement summary_of(const IndexingOutcome& outcome, const std::optional<model::UnitCell>& cell) {
   const GeometryFit& fit = outcome.fit;
   if (!fit.has_converged()) return {.status = fit.status};
@@ -120,8 +138,11 @@ std::optional<DetectorRefinement> refine_detector(Engine& engine, const KnownCel
   const std::optional<model::UnitCell> cell = has_first ? other_cell(first->fit, known) : std::nullopt;
   const std::optional<IndexingOutcome> second =
       index_and_fit(engine, {cell.value_or(known.cell), known.space_group}, hits, first->move, cell.has_value());
-  if (!second || !second->fit.has_converged()) return summary_of(*first, cell);
-  return summary_of(*second, cell ? other_cell(second->fit, known).value_or(*cell) : cell);
+  DetectorRefinement refined = second && second->fit.has_converged()
+                                   ? summary_of(*second, cell ? other_cell(second->fit, known).value_or(*cell) : cell)
+                                   : summary_of(*first, cell);
+  refined.has_shared_frames = refined.status == FitStatus::converged && has_shared_frames(engine, known, hits, refined);
+  return refined;
 }
 
 }  // namespace ewald::bragg

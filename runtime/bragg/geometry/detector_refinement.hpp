@@ -14,6 +14,7 @@ struct DetectorRefinement {
   double rms_distance = 0;                  // Of those spots from their predictions, in pixels.
   FitStatus status = FitStatus::converged;  // Otherwise the move is none.
   std::optional<model::UnitCell> cell{};    // If the spots contradict the known one. The move belongs to it.
+  bool has_shared_frames = false;           // Whether it is common for a hit to have several crystals.
 };
 
 /// Indexes the hits, and refines the detector's three translations and two tilts together with their orientations and

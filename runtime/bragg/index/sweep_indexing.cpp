@@ -4,6 +4,7 @@
 #include "codelets/bragg/index/index_search.hpp"
 #include "runtime/bragg/geometry/header_search.hpp"
 #include "runtime/bragg/geometry/scan_search.hpp"
+#include "runtime/bragg/geometry/slip.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/index/crystal_search.hpp"
 #include "runtime/bragg/spots/chains.hpp"
@@ -113,6 +114,7 @@ class SweepIndexer {
     summary.is_axis_assumed = is_axis_assumed_ && !settings_.likely_axes.empty();
     summary.is_axis_refined = is_axis_refined_;
     summary.slips = slips;
+    if (slips) summary.unfit_frames = unfit_frames(experiment);
     summary.other_crystals = find_other_crystals(fit);
     return summary;
   }
@@ -247,6 +249,7 @@ class SweepIndexer {
         varying.crystals[0].log_odds < fit.crystals[0].log_odds + min_gain_per_inlier * fit.inliers)
       return false;
     fit = std::move(varying);
+    fit.experiments[0] = about_steady_axis(fit.experiments[0]);
     return true;
   }
 

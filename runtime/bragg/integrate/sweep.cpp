@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "codelets/bragg/scale/flux.hpp"
+#include "codelets/bragg/spots/spot_rules.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
 #include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
@@ -21,6 +22,13 @@ constexpr double usual_mosaicity = 0.1;
 
 Reflection centre_of(const SweepPassage& own, int crystal = 0) {
   return {own.x, own.y, own.d, 0, 1, own.rlp, own.h, own.k, own.l, own.panel, crystal};
+}
+
+/// A sweep's frame has whole rows of neighbours. Where their guards would leave no background between them, the disc
+/// gives up most of its margin around the strong pixels.
+Radii with_room_between(double spacing, const Radii& radii) {
+  constexpr double max_share_of_spacing = 0.33, max_cut_px = 1.5;
+  return radii_about(std::clamp<double>(max_share_of_spacing * spacing, radii.disc - max_cut_px, radii.disc));
 }
 
 /// Before merging, a fit is its own best estimate.
@@ -107,7 +115,7 @@ class SweepRun {
       result_.fit = find_crystal(engine_, settings_, experiment(), spots, linker);
     if (!experiment().crystal) return;
     const double spacing = spot_spacing(*experiment().crystal, experiment().beam, *experiment().detector);
-    if (!settings_.radii) result_.radii = radii_within(spacing, result_.radii);
+    if (!settings_.radii) result_.radii = radii_within(spacing, with_room_between(spacing, result_.radii));
     if (experiment().profile.mosaicity == 0) estimate_profile(linker);
     result_.passages = predict_sweep(engine_, experiment(), settings_.d_min);
     if (result_.fit) predict_others(result_.fit->other_crystals);
@@ -125,6 +133,9 @@ class SweepRun {
       experiment().profile.broadening = fit.broadening;
     }
     combine(contents);
+    if (result_.fit) {
+      for (const FrameRun& run : result_.fit->unfit_frames) leave_out(run);
+    }
     result_.fit_deficit = fit_deficit_of(result_.passages.span(), result_.combined.span());
   }
 
@@ -132,6 +143,18 @@ class SweepRun {
   model::Experiment& experiment() { return result_.experiment; }
   std::int64_t number_of(std::size_t index) {
     return experiment().sweep.first_frame + static_cast<std::int64_t>(index);
+  }
+
+  /// What is left of a passage beside such frames tells too little, so all of it goes.
+  void leave_out(const FrameRun& run) {
+    constexpr double max_partiality = 0.01;
+    for (std::size_t i = 0; i < result_.passages.size(); ++i) {
+      const SweepPassage& own = result_.passages[i];
+      double partiality = 0;
+      for (int frame = std::max(own.first_frame, run.first); frame <= std::min(own.last_frame, run.last); ++frame)
+        partiality += result_.partials[own.first_partial + frame - own.first_frame].partiality;
+      if (partiality > max_partiality) result_.combined[i] = {};
+    }
   }
 
   /// `complete` adds to each frame what the stage needs.

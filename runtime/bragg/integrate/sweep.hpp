@@ -19,6 +19,10 @@ struct Chain {
   int panel = 0, first_frame = 0, last_frame = 0;
 };
 
+struct FrameRun {
+  int first, last;
+};
+
 struct SweepFit {
   int chains = 0, kept = 0;  // That refinement could use, and that it kept.
   double rms_distance = 0;   // Of the kept ones from their predictions, in pixels.
@@ -26,6 +30,7 @@ struct SweepFit {
   bool is_axis_assumed = false, is_axis_refined = false;
   bool slips = false;                            // So that its orientation is followed in short steps.
   std::vector<model::Crystal> other_crystals{};  // That explain the spots which the first leaves.
+  std::vector<FrameRun> unfit_frames{};          // Where it slips too fast to be followed. They are left out.
 };
 
 struct SweepSettings : Settings {
