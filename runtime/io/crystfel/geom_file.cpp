@@ -251,7 +251,8 @@ bool is_geom_file(const std::filesystem::path& file) {
 GeomFile::GeomFile(std::filesystem::path file) : file_(std::move(file)) {
   const std::string bytes = read_decompressed(file_, max_file_bytes);
   try {
-    const geom::Sections sections = geom::parse(plain_text(bytes));
+    const std::string text = plain_text(bytes);
+    const geom::Sections sections = geom::parse(text);
     if (sections.panels.empty()) throw InputError("it has no panel");
     wavelength_ = wavelength_of(sections.top);
     std::vector<double> pixels;

@@ -123,8 +123,7 @@ double Line::real(std::initializer_list<std::pair<std::string_view, double>> uni
   for (const auto& [unit, factor] : units) {
     if (!unit.empty()) names += fmt::format("{} {}", names.empty() ? " in" : " or", unit);
     if (!value.ends_with(unit)) continue;
-    const std::optional<double> amount =
-        parse_real(trimmed(std::string_view(value).substr(0, value.size() - unit.size())));
+    const std::optional<double> amount = parse_real(trimmed(value.substr(0, value.size() - unit.size())));
     if (amount && std::isfinite(*amount * factor)) return *amount * factor;
   }
   fail("expected a number" + names + (value.find(',') == std::string::npos ? "" : ", with a decimal point"));
@@ -185,8 +184,7 @@ Sections parse(std::string_view text) {
       throw InputError(fmt::format("line {}: expected key = value, or a comment after ';', but found '{}'", number,
                                    shortened(line)));
     }
-    add_line({number, std::string(trimmed(line.substr(0, equals))), std::string(trimmed(line.substr(equals + 1)))},
-             sections, places);
+    add_line({number, trimmed(line.substr(0, equals)), trimmed(line.substr(equals + 1))}, sections, places);
   }
   return sections;
 }

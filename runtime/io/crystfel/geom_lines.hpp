@@ -14,7 +14,7 @@ namespace ewald::io::geom {
 
 struct Line {
   int number = 0;
-  std::string name, value;  // The name is as typed, with its panel.
+  std::string_view name, value;  // The name is as typed, with its panel.
 
   [[noreturn]] void fail(std::string_view cause) const;
   /// Whether the value names an object of the frames' file.
@@ -43,7 +43,7 @@ struct Sections {
   std::vector<Section> panels, bad_regions;
 };
 
-/// Leaves out the keys that change no result, and refuses unknown ones.
+/// Leaves out the keys that change no result, and refuses unknown ones. The result refers to the text.
 Sections parse(std::string_view text);
 
 }  // namespace ewald::io::geom
