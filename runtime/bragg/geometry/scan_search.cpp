@@ -98,8 +98,8 @@ double rounded_step(double step) {
 }
 
 Vec3 nearest_usual_axis(Vec3 axis, Vec3 given) {
-  return std::ranges::max({given, -given, Vec3{1, 0, 0}, Vec3{-1, 0, 0}, Vec3{0, 1, 0}, Vec3{0, -1, 0}}, {},
-                          [&](Vec3 usual) { return dot(usual, axis); });
+  const Vec3 usual[] = {given, -given, {1, 0, 0}, {-1, 0, 0}, {0, 1, 0}, {0, -1, 0}};
+  return *std::ranges::max_element(usual, {}, [&](Vec3 own) { return dot(own, axis); });
 }
 
 }  // namespace

@@ -109,7 +109,7 @@ CbfSection parse_section(std::string_view file, std::size_t first, std::size_t m
   if (constexpr std::string_view key = "X-Binary-Size-Third-Dimension:"; mime.number(key) > 1)
     section.layers = static_cast<int>(count(key, 1 << 12));
   section.height =
-      section.layers * static_cast<int>(count("X-Binary-Size-Second-Dimension:", (1 << 16) / section.layers));
+      section.layers * static_cast<int>(count("X-Binary-Size-Second-Dimension:", 65536.0 / section.layers));
   const std::size_t pixels = count("X-Binary-Number-of-Elements:", bragg::most_pixels);
   section.bytes = {marker + cbf_binary_marker.size(), count("X-Binary-Size:", 1 << 30)};
   const std::string_view md5 = trimmed(mime.find("Content-MD5:").value_or(""));

@@ -142,6 +142,7 @@ class Readings {
     }
     std::ranges::sort(scatters);
     std::vector<Sample> flat;
+    flat.reserve(tiles.size());
     for (const Tile& tile : tiles) flat.push_back({0, 1, tile.mean});
     const double rival = std::min(needs_arm ? scatters[scatters.size() / 2] : all[0].scatter, scatter_of(flat, 1));
     const Reading& best = *std::ranges::min_element(all, {}, &Reading::scatter);

@@ -35,6 +35,7 @@ TEST(Md5Lanes, AgreeWithOneAtATimeAtEveryPadding) {
     for (std::size_t i = 0; i < count; ++i)
       std::generate_n(std::back_inserter(messages[i]), sizes[i], std::ref(random));
     std::vector<std::span<const std::uint8_t>> bytes;
+    bytes.reserve(count);
     for (const std::string& message : messages)
       bytes.emplace_back(reinterpret_cast<const std::uint8_t*>(message.data()), message.size());
     const std::vector<bragg::Md5> digests = bragg::md5_of_each(bytes);
