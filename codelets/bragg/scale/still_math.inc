@@ -94,12 +94,12 @@ EWALD_INLINE V scale_variance(D d, const StillCrystal& crystal, const Modelled<V
   return variance;
 }
 
-/// Adds an observation to the normal equations, with its Huber weight. With J eliminated, its residual is against the
-/// others but its derivatives hold J itself: Hamilton, Rollett and Sparks, Acta Cryst. 18, 129 (1965).
-template <class D, class V>
+/// Adds an observation to the normal equations of the first n parameters, with its Huber weight. With J eliminated, its
+/// residual is against the others but its derivatives hold J itself: Hamilton, Rollett and Sparks, Acta Cryst. 18, 129
+/// (1965).
+template <int n, class D, class V>
 EWALD_INLINE void add_to_refinement(D d, const StillCurve& curve, float sd_fac, const StillPlace<V>& place,
                                     const StillTarget<V>& target, V (&sums)[still_sums]) {
-  constexpr int n = StillCrystal::parameters;
   constexpr float huber_sigmas = 2;
   // The far tails are known no better than this share of the peak.
   constexpr float min_partiality_for_error = 0.1F;

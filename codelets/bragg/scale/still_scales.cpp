@@ -107,9 +107,18 @@ HWY_FLATTEN void apply_scale(const ApplyScales::Params& params, const Columns& c
   }
 }
 
+template <int n>
+HWY_INLINE void add_up(const StillCurve& curve, float sd_fac, const std::vector<Targets>& vectors, double* totals) {
+  const Floats d;
+  Vector sums[still_sums];
+  for (auto& sum : sums) sum = op::Zero(d);
+  for (const Targets& vector : vectors)
+    add_to_refinement<n>(d, curve, sd_fac, vector.places.load(), vector.load(), sums);
+  for (int k = 0; k < still_sums; ++k) totals[k] = is_sum_of_first(n, k) ? op::ReduceSum(d, sums[k]) : 0;
+}
+
 HWY_FLATTEN void refine_crystal(const RefineScales::Params& params, const Columns& columns, In<std::uint32_t> ranks,
                                 const TermParts& terms, StillCrystal& crystal) {
-  const Floats d;
   std::vector<const Term*> own(crystal.rows.end - crystal.rows.first);
   for (std::size_t i = 0; i < own.size(); ++i) own[i] = terms.find(ranks[crystal.rows.first + i]);
   std::vector<Targets> vectors((own.size() + lanes - 1) / lanes);
@@ -125,11 +134,8 @@ HWY_FLATTEN void refine_crystal(const RefineScales::Params& params, const Column
   }
   vectors.resize((count + lanes - 1) / lanes);
   refine_scale(SerialTeam{}, params, crystal, [&](const StillCurve& curve, double* totals) HWY_ATTR {
-    Vector sums[still_sums];
-    for (auto& sum : sums) sum = op::Zero(d);
-    for (const Targets& vector : vectors)
-      add_to_refinement(d, curve, params.weighting.sd_fac, vector.places.load(), vector.load(), sums);
-    for (int k = 0; k < still_sums; ++k) totals[k] = op::ReduceSum(d, sums[k]);
+    if (params.fits_all) return add_up<StillCrystal::parameters>(curve, params.weighting.sd_fac, vectors, totals);
+    add_up<StillCrystal::usual_parameters>(curve, params.weighting.sd_fac, vectors, totals);
   });
 }
 

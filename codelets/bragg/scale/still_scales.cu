@@ -35,6 +35,7 @@ struct ApplyStep {
   }
 };
 
+template <int n>
 struct RefineStep {
   RefineScales::Params params;
   Columns columns;
@@ -50,10 +51,10 @@ struct RefineStep {
         const StillPlace<float> place = place_of(columns, i);
         StillTarget<float> target;
         if (find_target(params, columns, crystal, i, place, terms.find(ranks[i]), target))
-          add_to_refinement(op::Tag<float>{}, curve, params.weighting.sd_fac, place, target, sums);
+          add_to_refinement<n>(op::Tag<float>{}, curve, params.weighting.sd_fac, place, target, sums);
       }
 #pragma unroll
-      for (int k = 0; k < still_sums; ++k) totals[k] = team.sum(sums[k]);
+      for (int k = 0; k < still_sums; ++k) totals[k] = is_sum_of_first(n, k) ? team.sum(sums[k]) : 0;
     });
   }
 };
@@ -74,7 +75,14 @@ void ApplyScales::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VI
 void RefineScales::cuda(Stream stream, const Params& params, EWALD_OBSERVATION_VIEWS, In<std::uint32_t> ranks,
                         Many<In<Term>> terms, InOut<StillCrystal> crystals) {
   const Columns columns{hkl, intensity, sigma, rlp, partiality, angle};
-  for_each<WarpTeam>(stream, crystals.size, RefineStep{params, columns, ranks.data, TermParts(terms), crystals.data});
+  const TermParts parts(terms);
+  if (params.fits_all) {
+    for_each<WarpTeam>(stream, crystals.size,
+                       RefineStep<StillCrystal::parameters>{params, columns, ranks.data, parts, crystals.data});
+  } else {
+    for_each<WarpTeam>(stream, crystals.size,
+                       RefineStep<StillCrystal::usual_parameters>{params, columns, ranks.data, parts, crystals.data});
+  }
 }
 
 }  // namespace ewald::bragg

@@ -37,6 +37,7 @@ struct StillCrystal {
     anisotropy_sin,
     parameters
   };
+  static constexpr int usual_parameters = absorption_x;  // Many data sets need no more.
   static constexpr int triangle = parameters * (parameters + 1) / 2;
 
   RowRange rows;
@@ -96,7 +97,8 @@ struct RefineScales {
     Weighting weighting;
     StillPriors priors;
     int iterations;
-    float step;  // The share of the change to take: with few crystals, each moves the others' mean.
+    float step;            // The share of the change to take: with few crystals, each moves the others' mean.
+    bool fits_all = true;  // Otherwise only the usual parameters, and the rest follow their priors.
   };
   static Cost cost(const Params& params) { return Cost{4e-8, 2e-10} * (1.0 * params.observations); }
   static void cpu(const Params& params, EWALD_OBSERVATION_VIEWS, In<std::uint32_t> ranks, Many<In<Term>> terms,

@@ -205,6 +205,11 @@ EWALD_TEAM void start_scale(const Team& team, const StartScales::Params& params,
 /// The lower triangle by rows, and then the right-hand side.
 inline constexpr int still_sums = StillCrystal::triangle + StillCrystal::parameters;
 
+/// Whether one of those sums is of the first n parameters.
+EWALD_HOST_DEVICE constexpr bool is_sum_of_first(int n, int sum) {
+  return sum < n * (n + 1) / 2 || (sum >= StillCrystal::triangle && sum < StillCrystal::triangle + n);
+}
+
 /// Replaces a positive definite lower triangle by the inverse of its Cholesky factor. False if it is not one.
 EWALD_HOST_DEVICE inline bool invert_root(double* triangle, int size) {
   for (int i = 0; i < size; ++i) {

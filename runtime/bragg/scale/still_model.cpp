@@ -13,6 +13,9 @@ namespace {
 using P = StillCrystal;
 
 constexpr int cycles = 4;
+/// The parameters beyond the usual ones slow refinement down. Past this many crystals, a few of them
+/// first show whether those are needed.
+constexpr std::size_t max_crystals_without_probe = 1000, probed_crystals = 128;
 
 /// How each parameter may vary among the crystals.
 struct Spread {
@@ -86,11 +89,15 @@ class StillModel : public ScaleModel {
     std::ranges::transform(terms.shares(), parts.begin(), &SortedTerms::Share::terms);
     RefineScales::Params params{data_.terms, data_.weighting, priors_, cycle == 0 ? 4 : 3, 1 - 1 / count};
     params.observations = rows();
+    if (cycle == 1 && !fits_all_) fits_all_ = needs_all_parameters(params, terms, parts);
+    params.fits_all = fits_all_;
+    constexpr float held = 1e-6F;
+    if (!fits_all_) std::fill(params.priors.sigmas + P::usual_parameters, std::end(params.priors.sigmas), held);
     for_parts(RefineScales::cost(params), [&](Item& item, std::size_t rows, const Buffer<StillCrystal>& part) {
       params.observations = rows;
       data_.buffers.submit<RefineScales>(item, params, terms.ranks(), parts, part);
     });
-    for (int k = 0; k < P::parameters; ++k) learn_prior(k);
+    for (int k = 0; k < (fits_all_ ? P::parameters : P::usual_parameters); ++k) learn_prior(k);
     centre();
     return cycle + 1 < cycles;
   }
@@ -105,6 +112,34 @@ class StillModel : public ScaleModel {
 
  private:
   std::size_t rows() const { return data_.buffers.hkl.size(); }
+
+  /// Refines copies of some crystals, and asks whether their further parameters stray further than noise would take
+  /// them.
+  bool needs_all_parameters(RefineScales::Params params, const SortedTerms& terms,
+                            const std::vector<Buffer<Term>>& parts) const {
+    constexpr double min_variance_ratio = 1.5;  // Noise gives 1, to within 0.1.
+    const Array<StillCrystal> sample = data_.engine.array<StillCrystal>(probed_crystals);
+    for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = crystals_[i * crystals_.size() / sample.size()];
+    params.observations = rows() * sample.size() / crystals_.size();
+    params.step = 1;
+    Item item(data_.engine);
+    prefer_gpus(item);
+    data_.buffers.submit<RefineScales>(item, params, terms.ranks(), parts, item.output(sample, "crystals"));
+    item.finish().get();
+    for (int pair = P::usual_parameters; pair < P::parameters; pair += 2) {
+      double squares = 0, of_noise = 0;
+      for (const StillCrystal& own : sample) {
+        for (int k = pair; k < pair + 2 && has_parameter(own, k); ++k) {
+          const double variance = posterior_variance(own, k);
+          if (!(variance > 0)) continue;
+          squares += own.values[k] * own.values[k] / variance;
+          of_noise += 1 - variance / std::pow(priors_.sigmas[k], 2);
+        }
+      }
+      if (squares > min_variance_ratio * of_noise && of_noise > 0) return true;
+    }
+    return false;
+  }
 
   /// Where most crystals are faint, one that does not reach the usual limit is no different from the rest.
   void find_signals() {
@@ -229,6 +264,7 @@ class StillModel : public ScaleModel {
   const ScalingData& data_;
   Array<StillCrystal> crystals_;
   StillPriors priors_{};
+  bool fits_all_ = crystals_.size() <= max_crystals_without_probe;
 };
 
 }  // namespace

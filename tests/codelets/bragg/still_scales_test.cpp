@@ -117,9 +117,16 @@ TEST_P(StillScalesTest, RefinesToTheTrueModel) {
   RefineScales::Params params{{reciprocal_, size_}, {1, 0.02F, 0.02F, 1, 1}, {}, 8, 1};
   params.priors = {{}, {3, 20, 1, 1, 1, 1, 2e-3F, 2e-3F, 1e-3F, 1e-3F, 1e-3F, 0.1F, 0.1F, 0.1F, 0.1F}};
   std::copy(crystals[0].values + P::domain, crystals[0].values + P::tails, params.priors.means + P::domain);
+  std::vector<StillCrystal> with_usual = crystals;
   run<RefineScales>(params, ranks_, shares, crystals);
-  for (std::size_t c = 0; c < crystals.size(); ++c) {
-    const StillCrystal& own = crystals[c];
+  params.fits_all = false;
+  run<RefineScales>(params, ranks_, shares, with_usual);
+  EXPECT_NE(crystals[0].values[P::absorption_x], 0);
+  EXPECT_EQ(with_usual[0].values[P::absorption_x], 0);
+  crystals.insert(crystals.end(), with_usual.begin(), with_usual.end());
+  for (std::size_t place = 0; place < crystals.size(); ++place) {
+    const StillCrystal& own = crystals[place];
+    const std::size_t c = place % with_usual.size();
     EXPECT_NEAR(own.values[P::log_scale], std::log(1e-3 * data_.scales[c]), 0.05);
     EXPECT_NEAR(own.values[P::b_factor], data_.b_factors[c], 1);
     double chi2 = 0;
