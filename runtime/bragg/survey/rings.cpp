@@ -138,14 +138,11 @@ std::vector<Range> find_spotty_ice(const BackgroundMap& map) {
 }  // namespace
 
 std::vector<Range> find_rings(const BackgroundMap& map) {
-  constexpr double min_gap_px = 4;  // No spot in a narrower one is whole, or has a background.
   std::vector<Range> all = find_powder_rings(map), rings;
   std::ranges::copy(find_spotty_ice(map), std::back_inserter(all));
   std::ranges::sort(all, std::greater{}, &Range::d_max);
   for (const Range& ring : all) {
-    if (rings.empty() ||
-        map.two_theta_at(ring.d_max) - map.two_theta_at(rings.back().d_min) > min_gap_px * map.pixel_angle)
-      rings.push_back(ring);
+    if (rings.empty() || ring.d_max < rings.back().d_min) rings.push_back(ring);
     rings.back().d_min = std::min(rings.back().d_min, ring.d_min);
   }
   return rings;

@@ -171,11 +171,8 @@ TEST_F(SurveyTest, MasksRingsAsWideAsTheyAreThoughTheDistanceIsWrong) {
     EXPECT_EQ(found.shaded_pixels + found.hot_pixels, 0U);
     for (int pixel = 0; pixel < side * side; ++pixel) {
       const double photons = ice(q_at(pixel));
-      const bool is_between = q_at(pixel) > 1.05 / first_ice_rings[0] && q_at(pixel) < 1.05 / first_ice_rings[2];
-      // The wide rings leave no room for a spot between them.
-      const bool is_covered = photons >= 2 || (is_between && width > 0.002);
-      if (!is_covered && (photons > 1e-6 || is_between)) continue;
-      ASSERT_EQ(found.mask[pixel], is_covered ? 1 : 0) << "width " << width << ", 1/d " << q_at(pixel);
+      if (photons > 1e-6 && photons < 2) continue;
+      ASSERT_EQ(found.mask[pixel], photons >= 2 ? 1 : 0) << "width " << width << ", 1/d " << q_at(pixel);
     }
   }
 }
@@ -207,11 +204,11 @@ TEST_F(SurveyTest, MasksIceThatHasOnlySpots) {
     }
   }
   const Survey found = survey();
-  ASSERT_EQ(found.rings.size(), 2U);  // The first two are under four pixels apart.
-  EXPECT_GT(found.rings[0].d_max, first_ice_rings[0]);
-  EXPECT_LT(found.rings[0].d_min, first_ice_rings[1]);
-  EXPECT_GT(found.rings[1].d_max, first_ice_rings[2]);
-  EXPECT_LT(found.rings[1].d_min, first_ice_rings[2]);
+  ASSERT_EQ(found.rings.size(), first_ice_rings.size());
+  for (std::size_t i = 0; i < first_ice_rings.size(); ++i) {
+    EXPECT_GT(found.rings[i].d_max, first_ice_rings[i]);
+    EXPECT_LT(found.rings[i].d_min, first_ice_rings[i]);
+  }
 }
 
 }  // namespace
