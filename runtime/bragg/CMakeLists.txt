@@ -6,7 +6,7 @@ ewald_library(ewald_bragg
 
           spots/chains.cpp
 
-          index/autoindex.cpp index/lattice_search.cpp index/lattice_vectors.cpp
+          index/autoindex.cpp index/lattice_search.cpp index/lattice_vectors.cpp index/sweep_lattice.cpp
           index/indexer.cpp index/sublattice.cpp index/sweep_indexing.cpp
 
           geometry/detector_refinement.cpp geometry/equations.cpp geometry/header_search.cpp geometry/parameters.cpp

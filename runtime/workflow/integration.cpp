@@ -101,8 +101,12 @@ class Integration::Passes {
     model::Verdict& verdict = result_.verdict;
     if (counts.unreadable > 0)
       verdict.doubt(fmt::format("left out {} of {} frames, which are damaged", counts.unreadable, counts.frames));
-    if (const std::size_t unindexed = result_.unindexed_sweeps.size(); unindexed > 0)
-      verdict.fail(fmt::format("{} of {} sweeps could not be indexed", unindexed, result_.sweeps.size()));
+    if (const std::size_t unindexed = result_.unindexed_sweeps.size(); unindexed > 0) {
+      const bool fails = job_.settings_.needs_every_sweep || 2 * unindexed >= result_.sweeps.size();
+      verdict.findings.push_back(
+          {fails ? model::Grade::failed : model::Grade::doubtful,
+           fmt::format("{} of {} sweeps could not be indexed", unindexed, result_.sweeps.size())});
+    }
     if (!job_.has_sweeps() && job_.settings_.processing.indexes()) judge_indexing_rate(counts, verdict);
   }
 

@@ -25,6 +25,7 @@ struct IntegrationSettings {
   bool normalizes_flux = false;
   /// Hot pixels, shadows and ice rings, from a survey of a few frames. They must all be there, and be readable twice.
   bool masks_defects = true;
+  bool needs_every_sweep = true;  // Otherwise the verdict only doubts a minority that cannot be indexed.
 };
 
 /// For indexing to choose among. None if the axis is known.

@@ -126,9 +126,17 @@ LatticeFinding find_lattice(const Context& context, std::vector<FrameSeries> ser
   LatticeFinding best;
   best.verdict.fail("there are no frames");
   const std::size_t searched = context.ranks.rank() == 0 ? std::min(series.size(), max_searched_sweeps) : 0;
-  for (std::size_t i = 0; i < searched && best.verdict.grade() != model::Grade::good; ++i) {
+  std::vector<bragg::KnownCell> cells;
+  for (std::size_t i = 0; i < searched; ++i) {
     const bragg::Autoindexing found = search(context, series[i * series.size() / searched], settings);
-    if (i == 0 || found.verdict.grade() < best.verdict.grade()) best = {found.cell, found.candidates, found.verdict};
+    const bool is_confirmed = found.cell && std::ranges::any_of(cells, [&](const bragg::KnownCell& other) {
+                                return other.space_group == found.cell->space_group &&
+                                       bragg::cell_mismatch(other.cell, found.cell->cell) < bragg::max_cell_mismatch;
+                              });
+    if (i == 0 || is_confirmed || found.verdict.grade() < best.verdict.grade())
+      best = {found.cell, found.candidates, found.verdict};
+    if (is_confirmed) break;
+    if (found.cell) cells.push_back(*found.cell);
   }
   if (best.verdict.grade() == model::Grade::failed) best.cell.reset();
   if (best.cell)

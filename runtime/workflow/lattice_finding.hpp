@@ -14,7 +14,7 @@ struct LatticeFinding {
   model::Verdict verdict;
 };
 
-/// Searches the first hits of stills, or three wedges of a sweep; of many sweeps, the first that gives a lattice. The
+/// Searches the first hits of stills, or three wedges of a sweep; of many sweeps, up to five until two agree. The
 /// frames must be readable again. Every rank makes the call, and the first does the work. Waits. Throws InputError.
 LatticeFinding find_lattice(const Context& context, std::vector<FrameSeries> series,
                             const IntegrationSettings& settings);

@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace ewald::workflow {
 namespace {
 
 constexpr double max_obliquity_of_given_cell = 1;  // Degrees.
+constexpr int first_tetragonal_group = 75;
 
 std::string text_of(const model::UnitCell& cell) {
   return fmt::format("{:.2f},{:.2f},{:.2f},{:.1f},{:.1f},{:.1f}", cell.a, cell.b, cell.c, cell.alpha, cell.beta,
@@ -22,22 +24,54 @@ bool is_cell_of(const model::UnitCell& cell, const bragg::KnownCell& lattice) {
   return bragg::cell_mismatch(cell, lattice.cell) < bragg::max_cell_mismatch;
 }
 
-/// A cell of the lattice that has the group's symmetry and centring. The one that the intensities chose comes first.
-model::UnitCell cell_for(const std::string& name, const bragg::MergeSettings& found) {
-  std::vector<bragg::BravaisLattice> lattices{{{}, found.space_group, {}}};
-  for (bragg::BravaisLattice& lattice :
-       bragg::bravais_lattices(found.space_group.to_primitive() * found.cell.axes(), max_obliquity_of_given_cell)) {
-    lattice.change = lattice.change * found.space_group.to_primitive();
-    lattices.push_back(lattice);
+/// How much the intensities speak against a group on other axes: the rotations and the absences that they lack.
+int conflicts_of(const model::SpaceGroup& group, const Mat3& change, const model::SpaceGroup& found) {
+  constexpr int reach = 4, of_rotation = 1000;
+  const Mat3 back = inverse(change);
+  int conflicts = 0;
+  for (const Mat3& rotation : group.rotations()) {
+    const Mat3 own = transposed(change) * rotation * transposed(back);
+    const auto is_same = [&](const Mat3& other) { return dot(own - other, own - other) < 1e-6; };
+    conflicts += std::ranges::none_of(found.rotations(), is_same) ? of_rotation : 0;
   }
-  const model::SpaceGroup group = model::SpaceGroup::from_name(name);
-  for (const bragg::BravaisLattice& lattice : lattices) {
-    const model::UnitCell cell = model::UnitCell::of_axes(lattice.change * found.cell.axes());
-    constexpr double max_strain = 0.01;
-    if (lattice.group.centring() == group.centring() &&
-        bragg::cell_mismatch(group.symmetrized(cell), cell) < max_strain)
-      return group.symmetrized(cell);
+  for (int i = 0, side = 2 * reach + 1; i < side * side * side; ++i) {
+    const model::Miller hkl{i % side - reach, i / side % side - reach, i / side / side - reach};
+    const Vec3 theirs = back * model::to_vector(hkl), whole = rounded(theirs);
+    if (!group.is_absent(hkl) || length(theirs - whole) > 1e-6) continue;
+    conflicts +=
+        found.is_absent({static_cast<int>(whole.x), static_cast<int>(whole.y), static_cast<int>(whole.z)}) ? 0 : 1;
   }
+  return conflicts;
+}
+
+struct Setting {
+  model::UnitCell cell;
+  int conflicts;
+};
+
+/// The cell of the lattice on which the group agrees best with the one that the intensities chose.
+Setting setting_for(const model::SpaceGroup& group, const bragg::MergeSettings& found) {
+  constexpr double max_strain = 0.01;
+  const Mat3 to_primitive = found.space_group.to_primitive();
+  std::vector<Mat3> changes{Mat3{}};
+  for (const bragg::BravaisLattice& lattice :
+       bragg::bravais_lattices(to_primitive * found.cell.axes(), max_obliquity_of_given_cell))
+    changes.push_back(lattice.change * to_primitive);
+  const model::SpaceGroup cube = model::SpaceGroup::from_name("P 4 3 2");  // Its rotations permute the axes.
+  std::optional<Setting> best;
+  for (const Mat3& conventional : changes) {
+    for (const Mat3& permutation : cube.rotations()) {
+      const Mat3 change = permutation * conventional, primitive = group.to_primitive() * change * inverse(to_primitive);
+      const bool has_centring =
+          std::abs(determinant(primitive) - 1) < 1e-6 &&
+          std::ranges::all_of(primitive.row, [](Vec3 row) { return length(row - rounded(row)) < 1e-6; });
+      const model::UnitCell cell = model::UnitCell::of_axes(change * found.cell.axes());
+      if (!has_centring || bragg::cell_mismatch(group.symmetrized(cell), cell) > max_strain) continue;
+      const int conflicts = conflicts_of(group, change, found.space_group);
+      if (!best || conflicts < best->conflicts) best = {group.symmetrized(cell), conflicts};
+    }
+  }
+  if (best) return *best;
   throw InputError(
       fmt::format("the lattice of these frames, {} in {}, has no cell for the space group {}; give the cell too",
                   text_of(found.cell), found.space_group.name(), group.name()));
@@ -54,8 +88,18 @@ Merged merge_in_best_group(Engine& engine, model::Dataset dataset, const Process
   if (found.settings.space_group == model::SpaceGroup::from_name(settings.space_group)) return found;
   merging.space_group = settings.space_group;
   merging.is_small_molecule = false;
-  merging.cell = cell_for(settings.space_group, found.settings);
-  return merge(engine, std::move(dataset), merging);
+  const Setting setting = setting_for(model::SpaceGroup::from_name(settings.space_group), found.settings);
+  merging.cell = setting.cell;
+  Merged merged = merge(engine, std::move(dataset), merging);
+  if (found.verdict.grade() > merged.verdict.grade()) {  // What they leave open, the choice of axes does too.
+    for (const model::Finding& finding : found.verdict.findings) {
+      if (finding.grade == model::Grade::doubtful) merged.verdict.doubt(finding.reason);
+    }
+  }
+  if (setting.conflicts > 0)
+    merged.verdict.doubt(
+        fmt::format("the intensities show the space group {}, not the one given", found.settings.space_group.name()));
+  return merged;
 }
 
 struct BestStill {
@@ -114,6 +158,7 @@ Processed process(const Context& context, std::vector<FrameSeries> series, const
   if (!lattice.cell) throw InputError("processing needs a lattice");
   IntegrationSettings integration = settings.integration;
   integration.processing.known_cell = lattice.cell;
+  integration.needs_every_sweep = false;
   outputs.dataset = context.ranks.rank() == 0;
   BestStill best;
   Context watching = context;
@@ -136,6 +181,13 @@ Processed process(const Context& context, std::vector<FrameSeries> series, const
     verdict.fail("no reflection was integrated");
   }
   verdict.add(processed.merged.verdict);
+  const model::SpaceGroup& group = processed.merged.settings.space_group;
+  if (!processed.merged.sets.empty() && group.rotations().size() < lattice.cell->space_group.rotations().size() &&
+      group.number() < first_tetragonal_group) {
+    verdict.note(
+        "the cell keeps the higher symmetry that the spots suggested; give it with the space group to refine it "
+        "freely");
+  }
   processed.merged.verdict = std::move(verdict);
   return processed;
 }

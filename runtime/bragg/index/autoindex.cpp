@@ -9,6 +9,7 @@
 #include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/index/crystal_search.hpp"
 #include "runtime/bragg/index/lattice_search.hpp"
+#include "runtime/bragg/index/sweep_lattice.hpp"
 #include "runtime/bragg/spots/chains.hpp"
 #include "runtime/bragg/symmetry/settings.hpp"
 #include "runtime/bragg/tabulate.hpp"
@@ -21,21 +22,9 @@ constexpr std::size_t max_refined_spots = 1500, max_searched_stills = 8, max_tri
 constexpr double max_obliquity = 3, sure_obliquity = 0.3;  // Degrees.
 /// How far from whole numbers the indices of a spot that counts as indexed may be.
 constexpr double index_tolerance = 0.2;
-/// Relative. The cell that the spots first give is off by as much.
-constexpr double max_error_of_distance = 0.15;
 constexpr double doubtful_share = 0.3;
 
 using Entry = model::ReflectionTable::Crystal;
-
-std::vector<Vec3> reciprocal_spots(const model::Experiment& experiment, std::vector<Chain> spots) {
-  std::ranges::stable_sort(spots, std::greater{}, &Chain::intensity);
-  const ChainGeometry geometry(experiment.beam, *experiment.detector,
-                               experiment.is_sweep() ? experiment.sweep : model::Sweep{});
-  std::vector<Vec3> q;
-  q.reserve(spots.size());
-  for (const Chain& spot : spots) q.push_back(geometry.map(spot).q);
-  return q;
-}
 
 std::vector<Spot> spots_of(const Pattern& still) {
   std::vector<Spot> spots;
@@ -113,45 +102,21 @@ std::optional<Choice> choose_lattice(std::span<const model::Experiment> crystals
   return {};
 }
 
-/// A wrong beam centre only shifts the lattice of a thin wedge, but smears that of a whole sweep. So does a wrong axis.
-std::optional<FoundLattice> lattice_of_sweep(Engine& engine, const Pattern& sweep) {
-  constexpr double convincing_share = 0.8, min_wedge_deg = 3;
-  constexpr std::size_t min_spots_in_wedge = 200;
-  const VectorSearch search(engine);
-  const std::optional<FoundLattice> whole = search_lattice(search, reciprocal_spots(sweep.experiment, sweep.spots));
-  if ((whole && whole->share > convincing_share) || sweep.spots.size() < 2 * min_spots_in_wedge) return whole;
-  std::vector<Chain> wedge = sweep.spots;
-  std::ranges::stable_sort(wedge, {}, &Chain::z);
-  const double last =
-      std::max(wedge[min_spots_in_wedge].z, wedge[0].z + min_wedge_deg / std::abs(sweep.experiment.sweep.step));
-  if (std::erase_if(wedge, [&](const Chain& spot) { return spot.z > last; }) == 0) return whole;
-  const std::optional<FoundLattice> part = search_lattice(search, reciprocal_spots(sweep.experiment, wedge));
-  return part && (!whole || part->share > whole->share) ? part : whole;
-}
-
 Autoindexing index_one_sweep(Engine& engine, const Pattern& sweep, const std::vector<Vec3>& likely_axes) {
-  std::optional<FoundLattice> found;
-  for (const Vec3& axis : likely_axes.empty() ? std::vector{sweep.experiment.sweep.axis} : likely_axes) {
-    Pattern about = sweep;
-    about.experiment.sweep.axis = axis;
-    const std::optional<FoundLattice> own = lattice_of_sweep(engine, about);
-    if (own && own->log_odds > (found ? found->log_odds : 0)) found = own;
-  }
-  if (!found) return {};
   std::vector<Chain> sample;
   for (std::size_t i = 0; i < sweep.spots.size(); i += sweep.spots.size() / max_refined_spots + 1)
     sample.push_back(sweep.spots[i]);
-  SweepSettings settings;
-  settings.known_cell = {model::UnitCell::of_axes(found->axes), {}, 1, max_error_of_distance};
-  settings.likely_axes = likely_axes;
-  model::Experiment experiment = sweep.experiment;
-  if (!index_sweep(engine, settings, experiment, sample)) return {};
+  const std::optional<model::Experiment> triclinic = index_without_symmetry(engine, sweep, sample, likely_axes);
+  if (!triclinic) return {};
+  model::Experiment experiment = *triclinic;
   const GeometrySettings freedoms{.detector_shift = {1, 20}, .distance = {1, 20}, .detector_tilt = {0.01, 0.2}};
   const std::optional<Choice> choice =
       choose_lattice({&experiment, 1}, centroids_of(engine, experiment.sweep, sample), freedoms);
   if (!choice) return {};
 
+  SweepSettings settings;
   settings.known_cell = choice->known(max_crystals);
+  settings.likely_axes = likely_axes;
   experiment = choice->fit.experiments[0];
   const std::optional<SweepFit> fit = index_sweep(engine, settings, experiment, sweep.spots);
   if (!fit || !experiment.crystal) return {};

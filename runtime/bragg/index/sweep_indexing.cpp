@@ -7,6 +7,7 @@
 #include "runtime/bragg/geometry/slip.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/index/crystal_search.hpp"
+#include "runtime/bragg/index/sweep_lattice.hpp"
 #include "runtime/bragg/spots/chains.hpp"
 
 namespace ewald::bragg {
@@ -102,6 +103,7 @@ class SweepIndexer {
     if (at_rest_.distance.sigma > 0) correct_header();
     if (shift_ != Vec3{}) correct_scan();
     if (!best_) return {};
+    if (is_coincidence(best_->fit)) return {};
     check_axis(*best_);
     GeometryFit fit = best_->fit;
     if (range() > scan_interval_deg) {
@@ -121,6 +123,14 @@ class SweepIndexer {
 
  private:
   double range() const { return std::abs(header_.sweep.step) * header_.sweep.frames; }
+
+  /// Only a lattice for which the header had to be corrected is in doubt.
+  bool is_coincidence(const GeometryFit& fit) const {
+    if (shift_ == Vec3{}) return false;
+    const double volume = determinant(to_target(known_).primitive), share = 1.0 * fit.inliers / summary_of(fit).chains;
+    return has_better_lattice(engine_, {about(fit.experiments[0].sweep.axis), {chains_.begin(), chains_.end()}}, volume,
+                              share);
+  }
 
   model::Experiment about(Vec3 axis) const {
     model::Experiment experiment = header_;

@@ -61,10 +61,10 @@ std::string format_statistics_table(std::span<const bragg::ShellStatistics> shel
       "  d_max  d_min  observations   unique  mult.  compl.%  I/sigma  Rmerge   Rmeas    Rpim   CC1/2  Rsplit\n";
   for (const bragg::ShellStatistics& s : shells) {
     if (&s == &shells.back()) text += "  whole set\n";
-    text += fmt::format("{:7.2f}{:7.2f}{:14}{:9}{:7.1f}{:9.1f}{:9.2f}", s.d_max, s.d_min, s.observations, s.unique,
+    text += fmt::format("{:7.2f}{:7.2f}{:14}{:9}{:>7.1f}{:>9.1f}{:>9.2f}", s.d_max, s.d_min, s.observations, s.unique,
                         tidy(1.0 * s.observations / s.unique), tidy(100 * s.completeness), tidy(s.i_over_sigma));
     for (const double figure : {s.r_merge, s.r_meas, s.r_pim, s.cc_half, s.r_split})
-      text += fmt::format(" {:7.3f}", tidy(figure));
+      text += fmt::format(" {:>7.3f}", tidy(figure));
     text += '\n';
   }
   return text;

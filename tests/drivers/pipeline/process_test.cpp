@@ -99,6 +99,9 @@ TEST_F(Process, TakesACellOrASpaceGroupOrBoth) {
   EXPECT_EQ(summary("out")["space_group"], "P 1 21 1");
   EXPECT_NEAR(summary("out")["d_min"], 3.5, 0.02);
 
+  run_on_cores(command("out", {"--space-group", "P 21 2 21"}));
+  EXPECT_EQ(summary("out")["space_group"], "P 21 2 21");
+
   const std::string before = read_text(at("out/merged.mtz"));
   const Outcome refused = run_driver(command("out", {"--space-group", "P6"}));
   EXPECT_EQ(refused.status, 2);

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "runtime/bragg/index/sweep_lattice.hpp"
 #include "runtime/bragg/symmetry/settings.hpp"
 #include "tests/codelets/bragg/synthetic_sweep.hpp"
 #include "tests/support/engines.hpp"
@@ -140,6 +141,28 @@ TEST(Autoindex, CorrectsTheBeamCentreAndTheDistance) {
     // One still tells too little of so large an error, and the verdict must then say so.
     if (std::abs(error.z) < 0.05 || found.verdict.grade() == model::Grade::good) expect_lattice(found, lattice);
   }
+}
+
+TEST(Autoindex, TakesNoMultipleOfTheCellForAWrongBeamCentre) {
+  synthetic::Random random(7);
+  for (const int kind : {0, 3, 7}) {
+    Pattern sweep = sweep_of(random, all_lattices[kind], 120, 1, 4);
+    for (const Vec3& error : {Vec3{10, 10, 0}, Vec3{-14, 3, 0}}) {
+      SCOPED_TRACE(all_lattices[kind].symbol + std::to_string(error.x));
+      sweep.experiment.detector = header_with(error);
+      expect_lattice(autoindex(shared_engine(), std::array{sweep}), all_lattices[kind]);
+    }
+  }
+}
+
+TEST(SweepIndexing, RefusesAForeignCellThatSharesAPartOfThePoints) {
+  synthetic::Random random(8);
+  Pattern sweep = sweep_of(random, {"tP", "P422", {41, 41, 33}}, 15, 1, 2.6);
+  const KnownCell foreign{{57.5, 57.5, 66}, model::SpaceGroup::from_name("P222")};
+  EXPECT_TRUE(has_better_lattice(shared_engine(), sweep, determinant(foreign.cell.axes()), 0.4));
+  EXPECT_FALSE(has_better_lattice(shared_engine(), sweep, 41 * 41 * 33, 0.4));
+  EXPECT_FALSE(index_sweep(shared_engine(), {{.known_cell = KnownCell{{55, 66, 77}, foreign.space_group}}},
+                           sweep.experiment, sweep.spots));
 }
 
 TEST(Autoindex, ChoosesAmongLikelyAxes) {
