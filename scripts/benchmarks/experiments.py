@@ -124,7 +124,7 @@ def process(bench: Bench, setup: str, file: Path, text: str) -> tuple[int, Keys]
     stats = file.with_suffix(".json")
     file.write_text(text)
     options = [*SETUPS["gpu" if setup == "gpu" else "core"], *bench.extra_options, "--quiet", "--stats", str(stats)]
-    command = [bench.programs / "ewald-pipeline", file, *options]
+    command: list[str | Path] = [bench.programs / "ewald-pipeline", file, *options]
     done = subprocess.run(command, check=False, capture_output=True)
     if not stats.exists():
         return done.returncode, {"verdict": done.stderr.decode(errors="replace").strip()}
