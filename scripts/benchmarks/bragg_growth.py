@@ -38,7 +38,7 @@ def write_table(path: Path, rows: int) -> None:
 
 def measure(bench: Bench, kind: str, factor: int) -> tuple[float, float]:
     """The whole process's seconds and peak bytes on one core."""
-    source, output = bench.scratch / ("growth.csv" if kind == "rows" else "growth.h5"), bench.scratch / "result.csv"
+    source, output = bench.scratch / ("growth.csv" if kind == "rows" else "growth.h5"), bench.scratch / f"{kind}.csv"
     if kind == "rows":
         write_table(source, 200_000 * factor)
         cell = ("--cell", "57.8,57.8,150.6,90,90,90", "--space-group", "P41212")
