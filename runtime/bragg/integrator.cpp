@@ -60,17 +60,16 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
   }
 
   /// With the caller's indexer, if there is one.
-  std::function<std::vector<FrameResult>()> add_all_stages(Item& item, std::vector<Frame> frames) {
+  PendingFrames add_all_stages(Item& item, std::vector<Frame> frames) {
     if (!settings_.indexer) return add_frames(item, std::move(frames), {});
     return [self = shared_from_this(), collect = add_frames(item, frames, {}), frames] {
-      std::vector<FrameResult> results = collect();
-      self->index_by_caller(frames, results);
-      return results;
+      return collect().then([self, frames](std::vector<FrameResult> results) {
+        return self->index_by_caller(frames, std::move(results));
+      });
     };
   }
 
-  std::function<std::vector<FrameResult>()> add_frames(Item& item, std::vector<Frame> frames,
-                                                       const Capacity& at_least) {
+  PendingFrames add_frames(Item& item, std::vector<Frame> frames, const Capacity& at_least) {
     std::vector<FrameResult> results(frames.size());
     std::vector<Batch> batches;
     // Cores take a frame each. Without a cost the engine splits only by the user's grain.
@@ -99,14 +98,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     }
     for (Batch& batch : batches) submit(item, frames, batch);
     return [self = shared_from_this(), frames = std::move(frames), batches = std::move(batches),
-            results = std::move(results)]() mutable {
-      for (const Batch& batch : batches) {
-        for (std::size_t i = 0; i < batch.members.size(); ++i) {
-          results[batch.members[i]] = self->collect(frames[batch.members[i]], batch, i);
-        }
-      }
-      return std::move(results);
-    };
+            results = std::move(results)]() mutable { return self->collect(frames, batches, std::move(results)); };
   }
 
   Photons add_photons(Item& item, Frame frame) {
@@ -299,12 +291,49 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     return crystals;
   }
 
-  FrameResult collect(const Frame& frame, const Batch& batch, std::size_t place) {
+  /// A frame whose lists overflowed runs again with more room.
+  Future<std::vector<FrameResult>> collect(const std::vector<Frame>& frames, const std::vector<Batch>& batches,
+                                           std::vector<FrameResult> results) {
+    std::vector<std::pair<std::size_t, Capacity>> overflowed;
+    for (const Batch& batch : batches) {
+      for (std::size_t i = 0; i < batch.members.size(); ++i) {
+        const std::size_t member = batch.members[i];
+        const FrameState& state = batch.states[i];
+        if (state.is_damaged != 0) {
+          results[member] = {undecodable};
+        } else if (state.needed.reflections > most_reflections) {
+          results[member] = {"its crystals predict more than 4 million reflections"};
+        } else if (!fits(state.needed, batch.capacity)) {
+          overflowed.emplace_back(member, make_room(state.needed, batch.capacity));
+        } else {
+          results[member] = result_of(frames[member], batch, i);
+        }
+      }
+    }
+    Future<std::vector<FrameResult>> all = ready_future(std::move(results));
+    // One after the other, since each may need very much memory.
+    for (const auto& [member, room] : overflowed) {
+      all = std::move(all).then([self = shared_from_this(), frame = frames[member], member = member,
+                                 room = room](std::vector<FrameResult> so_far) {
+        return self->run_again({frame}, {member}, room, std::move(so_far));
+      });
+    }
+    return all;
+  }
+
+  /// The results of the frames take these places among the others.
+  Future<std::vector<FrameResult>> run_again(std::vector<Frame> frames, std::vector<std::size_t> places,
+                                             const Capacity& at_least, std::vector<FrameResult> results) {
+    if (frames.empty()) return ready_future(std::move(results));
+    return process(std::move(frames), at_least)
+        .then([places = std::move(places), results = std::move(results)](std::vector<FrameResult> again) mutable {
+          for (std::size_t i = 0; i < places.size(); ++i) results[places[i]] = std::move(again[i]);
+          return std::move(results);
+        });
+  }
+
+  FrameResult result_of(const Frame& frame, const Batch& batch, std::size_t place) {
     const FrameState& state = batch.states[place];
-    if (state.is_damaged != 0) return {undecodable};
-    if (state.needed.reflections > most_reflections) return {"its crystals predict more than 4 million reflections"};
-    if (!fits(state.needed, batch.capacity))
-      return std::move(process({frame}, make_room(state.needed, batch.capacity)).get()[0]);
     FrameResult result{{},
                        frame.beam,
                        frame.detector,
@@ -330,7 +359,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
   }
 
   /// The caller's indexer may wait for the engine, so it cannot be a task. The frames that it indexes run again.
-  void index_by_caller(const std::vector<Frame>& frames, std::vector<FrameResult>& results) {
+  Future<std::vector<FrameResult>> index_by_caller(const std::vector<Frame>& frames, std::vector<FrameResult> results) {
     std::vector<Frame> indexed;
     std::vector<std::size_t> places;
     for (std::size_t i = 0; i < frames.size(); ++i) {
@@ -344,9 +373,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
       frame.detector = found[0].detector;
       for (const model::Experiment& each : found) frame.crystals.push_back(each.crystal.value_or(model::Crystal{}));
     }
-    if (indexed.empty()) return;
-    std::vector<FrameResult> integrated = process(std::move(indexed), {}).get();
-    for (std::size_t i = 0; i < places.size(); ++i) results[places[i]] = std::move(integrated[i]);
+    return run_again(std::move(indexed), std::move(places), {}, std::move(results));
   }
 
   Capacity usual_capacity() {
@@ -382,7 +409,7 @@ Future<std::vector<FrameResult>> Integrator::process(std::vector<Frame> frames) 
   return item.finish(add_frames(item, std::move(frames)));
 }
 
-std::function<std::vector<FrameResult>()> Integrator::add_frames(Item& item, std::vector<Frame> frames) const {
+Integrator::PendingFrames Integrator::add_frames(Item& item, std::vector<Frame> frames) const {
   return graph_->add_all_stages(item, std::move(frames));
 }
 

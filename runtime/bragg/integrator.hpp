@@ -21,8 +21,9 @@ class Integrator {
 
   /// Takes the frames through every stage, without waiting. A GPU works best on 8 or more at once.
   Future<std::vector<FrameResult>> process(std::vector<Frame> frames) const;
-  /// The same within the caller's item. Returns what its finish() must call.
-  std::function<std::vector<FrameResult>()> add_frames(Item& item, std::vector<Frame> frames) const;
+  /// The same within the caller's item, whose finish() must call the function that this returns.
+  using PendingFrames = std::function<Future<std::vector<FrameResult>>()>;
+  PendingFrames add_frames(Item& item, std::vector<Frame> frames) const;
 
   /// Decoding alone, within the caller's item: photons row by row, or masked_pixel or saturated_pixel. They stay on
   /// their device. Once the item has run, `check` throws DamagedFrame if they are undefined.

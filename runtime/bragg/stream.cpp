@@ -94,8 +94,8 @@ void feed_frames(const Feeder& feeder, const Integrator& integrator, std::size_t
     if (gpus > 0) reads.prepare();  // Cores had better take the frames that they have first.
     const Series::Turn turn = series.take(size);
     Item item(feeder.engine());
-    return item.finish([collect = integrator.add_frames(item, std::move(frames)), damage = std::move(damage)] {
-      std::vector<FrameResult> results = collect();
+    auto processed = item.finish(integrator.add_frames(item, std::move(frames)));
+    return std::move(processed).then([damage = std::move(damage)](std::vector<FrameResult> results) {
       for (std::ptrdiff_t i = 0; i < std::ssize(damage); ++i) {
         if (!damage[i].empty()) results.insert(results.begin() + i, {damage[i]});
       }

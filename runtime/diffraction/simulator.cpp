@@ -203,11 +203,11 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
     if (bad_variances > 0) refuse_variances(*job, result.image, bad_variances);
     if (totals.dense[leaf_sum::overflows] > 0) {
       *job->shot.observations.state()->room_steps = room_steps + 1;
-      return submit_job(engine, job, room_steps + 1).get();
+      return submit_job(engine, job, room_steps + 1);
     }
     Result complete = result;
     complete.likelihood = unpack(*job, likelihood, totals);
-    return complete;
+    return ready_future(std::move(complete));
   });
 }
 

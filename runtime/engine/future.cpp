@@ -12,6 +12,14 @@ void ItemState::wait() const {
   if (!is_complete()) waits.time([&] { completed_.wait(lock, [this] { return is_complete(); }); });
 }
 
+bool ItemState::wait_until(std::chrono::steady_clock::time_point deadline) const {
+  Waits& waits = Waits::of_this_thread();
+  std::unique_lock lock(mutex_);
+  if (!is_complete()) waits.time([&] { completed_.wait_until(lock, deadline, [this] { return is_complete(); }); });
+  if (is_traced && is_complete()) waits.items.push_back(number);
+  return is_complete();
+}
+
 Completion& Completion::operator=(Completion&& other) noexcept {
   const Completion replaced(std::exchange(state_, std::move(other.state_)));
   return *this;
@@ -27,9 +35,18 @@ void Completion::wait() const {
   if (state_) state_->wait();
 }
 
-void Completion::wait_and_rethrow() const {
-  wait();
-  if (const std::exception_ptr error = state_ ? state_->error() : nullptr) std::rethrow_exception(error);
+bool Completion::wait_until(std::chrono::steady_clock::time_point deadline) const {
+  return !state_ || state_->wait_until(deadline);
+}
+
+std::exception_ptr Completion::error() const { return state_ ? state_->error() : nullptr; }
+
+void Completion::fail(std::exception_ptr error) {
+  if (!state_) {
+    state_ = std::make_shared<ItemState>(0);
+    state_->complete();
+  }
+  state_->fail(std::move(error));
 }
 
 }  // namespace ewald::detail

@@ -86,10 +86,10 @@ class Item {
     submit_call(std::make_unique<detail::TypedCall<K>>(params, buffers...), memory);
   }
 
-  /// Ends submission, without waiting. Future::get calls `result` on its own thread once the outputs are home, so that
-  /// function may check them, throw, or submit another item.
+  /// Ends submission, without waiting. Once the outputs are home, the thread that holds the future calls `result`. That
+  /// may check them and throw. It must not wait: if more work is needed, it submits that and returns its future.
   template <class F>
-  Future<std::invoke_result_t<F&>> finish(F result) {
+  detail::FutureOf<F> finish(F result) {
     return {close(), std::move(result)};
   }
   Future<void> finish() {

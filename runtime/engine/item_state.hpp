@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -36,6 +37,7 @@ class ItemState {
 
   bool is_complete() const { return complete_; }
   void wait() const;
+  bool wait_until(std::chrono::steady_clock::time_point deadline) const;
 
   const std::uint64_t number;
   /// Tasks and outputs that have not ended, and one for the Item until it is finished.

@@ -15,15 +15,22 @@ class Throttle {
   void wait_for_room() { wait_until_below(limit_); }
   void wait_until_empty() { wait_until_below(1); }
 
-  /// The condition is tested whenever a thing leaves.
+  /// The condition is tested whenever a thing leaves. No lock is held meanwhile, so it may submit work.
   void wait_until(const std::function<bool()>& condition) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, condition);
+    while (true) {
+      const std::size_t seen = changes_;
+      lock.unlock();
+      if (condition()) return;
+      lock.lock();
+      changed_.wait(lock, [&] { return changes_ != seen; });
+    }
   }
 
   /// Has the conditions tested again.
   void wake() {
     const std::lock_guard lock(mutex_);
+    ++changes_;
     changed_.notify_all();
   }
 
@@ -41,16 +48,18 @@ class Throttle {
   void leave() {
     const std::lock_guard lock(mutex_);
     --count_;
+    ++changes_;
     changed_.notify_all();
   }
 
  private:
   void wait_until_below(std::size_t count) {
-    wait_until([&] { return count_ < count; });
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return count_ < count; });
   }
 
   const std::size_t limit_;
-  std::size_t count_ = 0;
+  std::size_t count_ = 0, changes_ = 0;
   std::mutex mutex_;
   std::condition_variable changed_;
 };

@@ -45,10 +45,10 @@ Future<std::vector<ProcessedFrame>> submit_group(Engine& engine, const Beamline&
     frames.emplace_back(describe(number)).pixels = beamline.add_frame(item, number);
     if (keeps_pixels) chunks.push_back(add_encoding(item, frames.back().pixels));
   }
-  const auto collect = integrator.add_frames(item, std::move(frames));
-  return item.finish([collect, chunks, numbers, &engine] {
+  auto integrated = item.finish(integrator.add_frames(item, std::move(frames)));
+  return std::move(integrated).then([chunks, numbers, &engine](std::vector<bragg::FrameResult> results) {
     std::vector<ProcessedFrame> processed;
-    for (bragg::FrameResult& result : collect()) {
+    for (bragg::FrameResult& result : results) {
       const std::size_t i = processed.size();
       bragg::require_sound(static_cast<std::int64_t>(numbers[i] + 1), result);
       shrink_to_fit(engine, result.spots);
