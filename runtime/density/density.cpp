@@ -134,6 +134,8 @@ Calculator::Calculator(Engine& engine, const model::UnitCell& cell, const model:
   state_ = std::make_shared<const State>(std::move(state));
 }
 
+Array<model::Miller> Calculator::hkl() const { return state_->hkl.slice(1, state_->hkl.size() - 1); }
+
 Future<StructureFactors> Calculator::compute(std::span<const Atom> atoms) const {
   const State& state = *state_;
   const Settings& settings = state.settings;

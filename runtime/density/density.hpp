@@ -41,10 +41,19 @@ struct BulkSolvent {
   double b_factor = 46;   // Å²
 };
 
+enum class Summation {
+  fft,       // To 5e-5, in single precision.
+  direct,    // Exact and smooth, in a time that grows as atoms times reflections.
+  automatic  // Direct up to most_direct_terms.
+};
+/// Atoms times reflections times operations: a few milliseconds on one core.
+inline constexpr double most_direct_terms = 1e5;
+
 struct Settings {
   double d_min = 0;                    // Å
   std::optional<double> energy_ev;     // Adds f' and f'' at this photon energy.
   std::optional<BulkSolvent> solvent;  // Adds a flat solvent around the atoms.
+  Summation summation = Summation::fft;
 
   /// Throws InputError.
   void validate() const;
@@ -59,6 +68,13 @@ struct StructureFactors {
   double f000 = 0;                    // Its real part.
 };
 
+/// The derivatives of a loss by one atom's numbers.
+struct AtomGradient {
+  Vec3 position;
+  double occupancy = 0;
+  double b_factor = 0;  // For an atom with a tensor, by an isotropic B factor that is added to it.
+};
+
 /// Holds what depends only on the cell, the symmetry and the settings, so that atoms which move cost less.
 class Calculator {
  public:
@@ -68,6 +84,14 @@ class Calculator {
 
   /// Does not wait, and is done with the atoms on return. Any number of threads may call it at once. Throws InputError.
   Future<StructureFactors> compute(std::span<const Atom> atoms) const;
+
+  /// The same for the backward pass. The weights are a loss's derivatives by StructureFactors::plus and minus, each as
+  /// ∂/∂Re + i ∂/∂Im. `by_minus` may be empty. The solvent's mask counts as fixed.
+  Future<std::vector<AtomGradient>> backward(std::span<const Atom> atoms, std::span<const std::complex<double>> by_plus,
+                                             std::span<const std::complex<double>> by_minus = {}) const;
+
+  /// As in every result.
+  Array<model::Miller> hkl() const;
 
  private:
   struct State;

@@ -59,6 +59,7 @@ struct StructureFactors::State {
   int atoms = 0;
   bool has_intensities = false;
   bool has_phases = false;
+  std::shared_ptr<const std::vector<double>> phases_deg;  // A complex part of zero has lost its phase.
   double largest_square = 0;
 
   Resident<double> scale_factors;

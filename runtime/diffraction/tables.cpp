@@ -131,6 +131,7 @@ void set_values(Engine& engine, StructureFactors::State& state, const Reflection
   state.atoms = static_cast<int>(sites.size());
   state.has_intensities = given.are_intensities;
   state.has_phases = !given.phases_deg.empty();
+  state.phases_deg = std::make_shared<const std::vector<double>>(given.phases_deg);
 }
 
 std::shared_ptr<StructureFactors::State> copy_of(const StructureFactors::State* state) {
@@ -199,6 +200,21 @@ StructureFactors StructureFactors::with_scale_factors(Engine& engine, std::span<
 }
 
 std::size_t StructureFactors::rows() const { return state_ ? state_->box.rows : 0; }
+
+ReflectionValues StructureFactors::values() const {
+  if (!state_) return {};
+  const std::byte* const bundle = state_->values.data();
+  const double* const squares = state_->squares.in(bundle);
+  const auto value_of = [&](double square) { return state_->has_intensities ? square : std::sqrt(square); };
+  ReflectionValues given{std::vector<double>(rows()), state_->has_intensities, value_of(squares[rows()]),
+                         *state_->phases_deg};
+  std::transform(squares, squares + rows(), given.values.begin(), value_of);
+  for (const HeavyAtomSite& site : std::span(state_->sites.in(bundle), state_->atoms)) {
+    given.heavy_atoms.push_back(
+        {{site.position.x, site.position.y, site.position.z}, 4 * site.quarter_b, site.occupancy});
+  }
+  return given;
+}
 
 std::size_t StructureFactors::bytes() const {
   return state_ ? state_->rows.bytes() + state_->values.bytes() + state_->scale_factors.bytes() : 0;

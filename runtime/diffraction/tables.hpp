@@ -49,6 +49,8 @@ class StructureFactors {
   StructureFactors with_scale_factors(Engine& engine, std::span<const double> factors) const;
 
   std::size_t rows() const;
+  /// A copy of what with_values takes.
+  ReflectionValues values() const;
   /// What it holds in each memory that it reaches.
   std::size_t bytes() const;
 
@@ -103,6 +105,7 @@ class Observations {
   Observations(Engine& engine, std::span<const Observation> pixels, double readout_sigma);
 
   struct State;
+  explicit Observations(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   const State* state() const { return state_.get(); }
 
  private:

@@ -171,8 +171,8 @@ void validate_pixels(const Shot& shot) {
   }
   check_count("detector.panel_size_px times the panels", shot.pixel_count(), 1, limits::pixels);
   const Observations::State* const observed = shot.observations.state();
-  if (observed != nullptr && observed->pixels.values.size() != shot.pixel_count()) {
-    refuse("likelihood.file", fmt::format("it has {} rows, but {} pixels are computed", observed->pixels.values.size(),
+  if (observed != nullptr && observed->pixels.buffer.size() != shot.pixel_count()) {
+    refuse("likelihood.file", fmt::format("it has {} rows, but {} pixels are computed", observed->pixels.buffer.size(),
                                           shot.pixel_count()));
   }
 }

@@ -59,4 +59,28 @@ struct Problem {
   int index_base = 0;
 };
 
+/// The arrays behind a Problem.
+struct ProblemData {
+  bool orthorhombic = false;
+  std::vector<double> positions;
+  std::vector<int> kinds;
+  std::vector<BasisSet> basis_sets;
+  std::vector<Level> levels;
+  std::vector<int> block_offsets;
+  std::vector<int> level, block, iatom, iset, ipgf, jatom, jset, jpgf, border_mask;
+  std::vector<double> radius, rab;
+  std::size_t matrix_size = 0;
+
+  Problem problem() const {
+    return {orthorhombic,
+            positions,
+            kinds,
+            basis_sets,
+            levels,
+            block_offsets,
+            {level, block, iatom, iset, ipgf, jatom, jset, jpgf, border_mask, radius, rab},
+            matrix_size};
+  }
+};
+
 }  // namespace ewald::grid
