@@ -3,6 +3,7 @@ project(Ewald VERSION 0.1.0 LANGUAGES C CXX)
 
 option(EWALD_CUDA "Build the CUDA implementations, if the toolkit is there and StarPU supports it" ON)
 option(EWALD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(EWALD_PYTHON "Build the Python module, if Python's headers and nanobind are there" ${PROJECT_IS_TOP_LEVEL})
 option(EWALD_INSTALL "Make the rules that install and package Ewald" ${PROJECT_IS_TOP_LEVEL})
 option(EWALD_WERROR "Treat compiler warnings as errors" OFF)
 

@@ -3,7 +3,7 @@ ewald_library(ewald_trace_writer SOURCES record/trace_writer.cpp PRIVATE nlohman
 
 ewald_library(ewald_engine
   SOURCES data.cpp device.cpp engine.cpp future.cpp host_pool.cpp item.cpp machine.cpp ranks.cpp session.cpp
-          small_job.cpp tasks.cpp
+          interruption.cpp small_job.cpp tasks.cpp
           topology.cpp transfer_pieces.cpp
           placement/grain.cpp placement/idle_workers.cpp placement/link_models.cpp placement/model_folder.cpp
           placement/models.cpp placement/policy.cpp placement/policy_choice.cpp placement/stored_models.cpp

@@ -1,5 +1,6 @@
 #include "runtime/engine/future.hpp"
 
+#include "runtime/engine/interruption.hpp"
 #include "runtime/engine/item_state.hpp"
 #include "runtime/engine/waits.hpp"
 
@@ -32,7 +33,14 @@ Completion::~Completion() {
 bool Completion::ready() const { return !state_ || state_->is_complete(); }
 
 void Completion::wait() const {
-  if (state_) state_->wait();
+  if (!state_) return;
+  if (Interruption* const interruption = Interruption::of_this_thread()) {
+    while (!interruption->poll()) {
+      if (state_->wait_until(std::chrono::steady_clock::now() + Interruption::interval)) return;
+    }
+    state_->fail(interruption->error());
+  }
+  state_->wait();
 }
 
 bool Completion::wait_until(std::chrono::steady_clock::time_point deadline) const {

@@ -29,7 +29,7 @@ foreach(target IN LISTS targets)
   get_target_property(folder ${target} SOURCE_DIR)
   get_target_property(is_excluded ${target} EXCLUDE_FROM_ALL)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
-  if(is_excluded OR type STREQUAL UTILITY)
+  if(is_excluded OR type STREQUAL UTILITY OR target STREQUAL ewald_python)  # pip installs that.
     continue()
   elseif(type MATCHES "EXECUTABLE|MODULE")
     list(APPEND programs ${target})

@@ -5,6 +5,7 @@ set -euo pipefail
 root=$(cd -P "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=${EWALD_BUILD_DIR:-$root/build}
 cache=${EWALD_CACHE:-${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/ewald}
+python_env=$cache/python-1 # The Python that the module is built for, and tested with.
 jobs=${EWALD_JOBS:-$(nproc)}
 
 say() { printf '%s\n' "$*" >&2; }
@@ -55,6 +56,19 @@ need_packages() {
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
     -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2
+}
+
+# Installs those of the named PyPI packages, each NAME==VERSION, that the module's Python lacks.
+need_python_packages() {
+  local package missing=()
+  for package; do
+    [ -e "$python_env/.has-$package" ] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "Installing ${missing[*]} into $python_env"
+  [ -x "$python_env/bin/pip" ] || "$(find_python)" -m venv --system-site-packages "$python_env" >&2 || return
+  "$python_env/bin/pip" install -q "${missing[@]}" >&2 || return
+  for package in "${missing[@]}"; do touch "$python_env/.has-$package"; done
 }
 
 # Runs a command with its output in a log, which is shown only if it fails.

@@ -71,12 +71,12 @@ std::optional<std::string> breach(const fs::path& file, const fs::path& header) 
   static const std::set<fs::path> file_libraries{"fstream", "fcntl.h", "hdf5.h", "runtime/io/hdf5.hpp",
                                                  "png.h",   "zlib.h",  "bzlib.h"};
   static const std::set<std::string> engine_interface{
-      "array.hpp",          "arrivals.hpp", "buffer.hpp",      "engine.hpp",        "future.hpp",
-      "input.hpp",          "item.hpp",     "machine.hpp",     "reduction.hpp",     "replay.hpp",
-      "statistics.hpp",     "transfer.hpp", "trace_limit.hpp", "stored_models.hpp", "small_job.hpp",
-      "series.hpp",         "ranks.hpp",    "host_loop.hpp",   "host_task.hpp",     "feeders.hpp",
-      "ordered_stream.hpp", "message.hpp",  "over_ranks.hpp",  "prefer_gpus.hpp",   "trace_writer.hpp",
-      "transfer_pieces.hpp"};
+      "array.hpp",           "arrivals.hpp",    "buffer.hpp",      "engine.hpp",        "future.hpp",
+      "input.hpp",           "item.hpp",        "machine.hpp",     "reduction.hpp",     "replay.hpp",
+      "statistics.hpp",      "transfer.hpp",    "trace_limit.hpp", "stored_models.hpp", "small_job.hpp",
+      "series.hpp",          "ranks.hpp",       "host_loop.hpp",   "host_task.hpp",     "feeders.hpp",
+      "ordered_stream.hpp",  "message.hpp",     "over_ranks.hpp",  "prefer_gpus.hpp",   "trace_writer.hpp",
+      "transfer_pieces.hpp", "interruption.hpp"};
   const Part from(file), to(header);
   if (header.string().find("..") != std::string::npos) return "paths start at the root";
   if (to.layer.starts_with("starpu") && !from.is_engine()) return "only runtime/engine includes StarPU";

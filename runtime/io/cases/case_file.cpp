@@ -24,9 +24,11 @@ void require_cheap_to_read_twice(const std::filesystem::path& file) {
 
 class CaseReader {
  public:
-  CaseReader(const std::filesystem::path& file, SideFiles& side_files)
-      : root_(file, {"title", "experiment", "beam", "crystal", "mosaic", "rotation", "structure_factors", "diffuse",
-                     "detector", "pixels", "derivatives", "output", "likelihood"}),
+  /// `text`, if there is one, stands for the file's.
+  CaseReader(const std::filesystem::path& file, SideFiles& side_files, const auto&... text)
+      : root_(file, text...,
+              {"title", "experiment", "beam", "crystal", "mosaic", "rotation", "structure_factors", "diffuse",
+               "detector", "pixels", "derivatives", "output", "likelihood"}),
         side_files_(side_files),
         case_{.file = file, .inputs = {file}} {}
 
@@ -381,6 +383,10 @@ void Case::naming_files(const std::function<void()>& call) const {
 }
 
 Case read_case(const std::filesystem::path& file, SideFiles& side_files) { return CaseReader(file, side_files).read(); }
+
+Case read_case(const std::filesystem::path& name, std::string_view text, SideFiles& side_files) {
+  return CaseReader(name, side_files, text).read();
+}
 
 double core_seconds_of_cases(std::span<const std::string> files, double enough) try {
   constexpr std::size_t max_samples = 16;

@@ -28,6 +28,8 @@ struct Case {
 
 /// Reads and validates a case. Throws InputError, naming the file and the key or line.
 Case read_case(const std::filesystem::path& file, SideFiles& side_files);
+/// The same from TOML that a program made. Its paths start at the folder of `name`, and may name a TableInMemory.
+Case read_case(const std::filesystem::path& name, std::string_view text, SideFiles& side_files);
 
 /// Roughly what one core takes for the cases, from a sample and without an engine. It stops counting past `enough`, and
 /// is infinite if a case is faulty or names files that are long or cannot be read twice.

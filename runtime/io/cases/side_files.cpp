@@ -7,6 +7,7 @@
 
 #include "runtime/io/cases/working_cell.hpp"
 #include "runtime/io/text/spelling.hpp"
+#include "runtime/io/text/table_in_memory.hpp"
 #include "runtime/io/text/text_table.hpp"
 
 namespace ewald::simulate {
@@ -293,7 +294,7 @@ std::string unit_slip(std::string_view key, double value) {
 
 void RowOrigin::fail(const RowError& error) const {
   const bool has_line = error.row() < lines.size();
-  throw InputError(fmt::format("{}: {} {}: {}", file.string(), has_line ? "line" : "reflection",
+  throw InputError(fmt::format("{}: {} {}: {}", file.string(), has_line ? word_for_row(file) : "reflection",
                                has_line ? lines[error.row()] : error.row() + 1, error.cause()));
 }
 

@@ -6,12 +6,14 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <optional>
 #include <utility>
 
 #include "codelets/core/error.hpp"
 #include "runtime/io/compressed_file.hpp"
 #include "runtime/io/text/spelling.hpp"
+#include "runtime/io/text/table_in_memory.hpp"
 
 namespace ewald {
 namespace {
@@ -72,6 +74,35 @@ std::string shown(std::string_view cell) {
   std::replace_if(
       text.begin(), text.end(), [](unsigned char c) { return c < ' '; }, '?');
   return cell.size() > 40 ? text + "..." : text;
+}
+
+std::optional<std::string> known_name(const TextTable::Columns& columns, std::string_view cell) {
+  if (cell.size() > 100) return {};
+  const std::string name = folded(cell);
+  for (const std::string& known : columns.known) {
+    if (folded(known) == name) return known;
+  }
+  for (const std::string& stem : columns.numbered) {
+    const std::string number = name.substr(std::min(stem.size(), name.size()));
+    if (name.starts_with(folded(stem)) && is_digits(number) && number.size() < 9) {
+      return stem + std::to_string(std::stoi(number));
+    }
+  }
+  return {};
+}
+
+void take_columns(const TableInMemory& given, const TextTable::Columns& columns, const TextTable& table,
+                  std::vector<std::string>& names, std::vector<std::vector<double>>& values) {
+  for (const TableInMemory::Column& column : given.columns()) {
+    if (const std::optional<std::string> name = known_name(columns, column.name)) {
+      if (table.has(*name)) table.fail(fmt::format("the column '{}' is there twice", *name));
+      names.push_back(*name);
+      values.push_back(column.values);
+    } else if (!columns.ignore_others && (columns.is_needless == nullptr || !columns.is_needless(column.name))) {
+      table.fail(
+          fmt::format("unknown column '{}'; the known ones are {}", shown(column.name), fmt::join(columns.known, " ")));
+    }
+  }
 }
 
 }  // namespace
@@ -140,21 +171,6 @@ class TableParser {
 
   [[noreturn]] void fail(std::string_view cause) const { table_.fail(fmt::format("line {}: {}", line_, cause)); }
 
-  std::optional<std::string> known_name(std::string_view cell) const {
-    if (cell.size() > 100) return {};
-    const std::string name = folded(cell);
-    for (const std::string& known : columns_.known) {
-      if (folded(known) == name) return known;
-    }
-    for (const std::string& stem : columns_.numbered) {
-      const std::string number = name.substr(std::min(stem.size(), name.size()));
-      if (name.starts_with(folded(stem)) && is_digits(number) && number.size() < 9) {
-        return stem + std::to_string(std::stoi(number));
-      }
-    }
-    return {};
-  }
-
   /// Of the lines above the first row of numbers, the one that names most known columns.
   Header find_header() {
     Header best;
@@ -168,7 +184,8 @@ class TableParser {
       for (const char separator : {'\t', ';', ',', '|', blanks}) {
         if (separator != blanks && line.find(separator) == std::string_view::npos) continue;
         split(line, separator, cells);
-        const std::size_t known = std::count_if(cells.begin(), cells.end(), [&](auto c) { return known_name(c); });
+        const std::size_t known =
+            std::count_if(cells.begin(), cells.end(), [&](auto c) { return known_name(columns_, c); });
         const std::size_t numbers = std::count_if(cells.begin(), cells.end(), parse_real);
         // A lone number may be a year or a run's number in the title.
         is_row = is_row || (!is_comment && numbers > 1 && 2 * numbers > cells.size());
@@ -204,7 +221,7 @@ class TableParser {
     if (separator_ == '\t' && words == cells && !columns_.allow_missing && !columns_.ignore_others) separator_ = blanks;
     if (cells.size() > most_columns) fail(fmt::format("there are more than {} columns", most_columns));
     for (const std::string_view cell : cells) {
-      const std::optional<std::string> name = known_name(cell);
+      const std::optional<std::string> name = known_name(columns_, cell);
       const bool is_ignored = columns_.ignore_others || (columns_.is_needless != nullptr && columns_.is_needless(cell));
       if (!name && !cell.empty() && !is_ignored) {
         const std::string hint = suggestion(cell, columns_.known);
@@ -293,7 +310,24 @@ class TableParser {
 TextTable::TextTable(std::filesystem::path path, const Columns& columns,
                      const std::function<void(const TextTable&)>& take_block)
     : path_(std::move(path)) {
-  TableParser(*this, columns).parse(take_block);
+  const std::shared_ptr<const TableInMemory> given = TableInMemory::named(path_);
+  if (!given) {
+    TableParser(*this, columns).parse(take_block);
+    return;
+  }
+  if (given->rows() == 0 && !columns.allow_no_rows) fail("it has no rows");
+  if (given->rows() > columns.most_rows) fail(fmt::format("it is past the limit of {} rows", columns.most_rows));
+  take_columns(*given, columns, *this, names_, values_);
+  lines_.resize(given->rows());
+  std::iota(lines_.begin(), lines_.end(), 0);
+  for (std::size_t column = 0; column < names_.size(); ++column) {
+    for (std::size_t row = 0; row < rows(); ++row) {
+      const double value = values_[column][row];
+      if (!std::isfinite(value) && !(columns.allow_missing && std::isnan(value)))
+        fail(row, names_[column], fmt::format("{} is not a finite number", value));
+    }
+  }
+  if (take_block) take_block(*this);
 }
 
 bool TextTable::has(std::string_view name) const {
@@ -328,8 +362,8 @@ std::vector<int> TextTable::integers(std::string_view name) const {
 }
 
 void TextTable::fail(std::size_t row, std::string_view name, std::string_view cause) const {
-  fail(name.empty() ? fmt::format("line {}: {}", lines_[row], cause)
-                    : fmt::format("line {}, column '{}': {}", lines_[row], name, cause));
+  const std::string place = fmt::format("{} {}", word_for_row(path_), lines_[row]);
+  fail(name.empty() ? fmt::format("{}: {}", place, cause) : fmt::format("{}, column '{}': {}", place, name, cause));
 }
 
 void TextTable::fail(std::string_view cause) const { throw InputError(fmt::format("{}: {}", path_.string(), cause)); }

@@ -10,6 +10,7 @@
 #include "codelets/core/error.hpp"
 #include "runtime/io/compressed_file.hpp"
 #include "runtime/io/text/spelling.hpp"
+#include "runtime/io/text/table_in_memory.hpp"
 
 namespace ewald {
 namespace {
@@ -34,8 +35,7 @@ void refuse_deep_keys(const std::filesystem::path& file, std::string_view text) 
   }
 }
 
-toml::table parse(const std::filesystem::path& file) {
-  const std::string text = plain_text(io::read_decompressed(file, largest_file));
+toml::table parse(const std::filesystem::path& file, std::string_view text) {
   refuse_deep_keys(file, text);
   try {
     return toml::parse(text);
@@ -43,6 +43,10 @@ toml::table parse(const std::filesystem::path& file) {
     throw InputError(fmt::format("{}: line {}, column {}: not TOML: {}", file.string(), error.source().begin.line,
                                  error.source().begin.column, error.description()));
   }
+}
+
+toml::table parse(const std::filesystem::path& file) {
+  return parse(file, plain_text(io::read_decompressed(file, largest_file)));
 }
 
 bool is_file(const std::filesystem::path& path) {
@@ -74,6 +78,7 @@ struct TomlTable::Document {
   std::filesystem::path file;
   toml::table root;
   toml::table empty;
+  bool has_lines = true;
 };
 
 /// A value, and where to say that it is wrong.
@@ -129,6 +134,12 @@ TomlTable::TomlTable(const std::filesystem::path& file, Keys known) {
   refuse_unknown(known);
 }
 
+TomlTable::TomlTable(const std::filesystem::path& name, std::string_view text, Keys known)
+    : document_(std::make_shared<Document>(Document{.file = name, .root = parse(name, text), .has_lines = false})),
+      table_(&document_->root) {
+  refuse_unknown(known);
+}
+
 TomlTable::TomlTable(const TomlTable& parent, std::string name, const void* table, Keys known)
     : document_(parent.document_), table_(table), prefix_(parent.prefix_ + std::move(name) + ".") {
   refuse_unknown(known);
@@ -145,7 +156,7 @@ void TomlTable::refuse_unknown(Keys known) const {
 }
 
 void TomlTable::fail(std::string_view key, std::string_view cause) const {
-  const toml::node* const value = as_table(table_).get(key);
+  const toml::node* const value = document_->has_lines ? as_table(table_).get(key) : nullptr;
   const std::string line = value == nullptr ? "" : fmt::format("line {}: ", value->source().begin.line);
   throw InputError(fmt::format("{}: {}{}{}: {}", document_->file.string(), line, prefix_, key, cause));
 }
@@ -225,6 +236,7 @@ std::size_t TomlTable::choice(std::string_view key, const std::vector<std::strin
 }
 
 std::filesystem::path TomlTable::path(std::string_view key) const {
+  if (TableInMemory::named(text(key))) return text(key);
   std::filesystem::path file = document_->file.parent_path() / text(key);
   if (!is_file(file)) fail(key, fmt::format("there is no file {}", file.string()));
   return file;

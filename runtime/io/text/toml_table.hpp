@@ -19,6 +19,8 @@ class TomlTable {
 
   /// The root table of a file. Here and below, a key that is not `known` is refused.
   TomlTable(const std::filesystem::path& file, Keys known);
+  /// The same from text that a program made. `name` stands for the file, and messages name no lines.
+  TomlTable(const std::filesystem::path& name, std::string_view text, Keys known);
 
   bool has(std::string_view key) const;
   /// An absent table reads as an empty one.
@@ -40,7 +42,7 @@ class TomlTable {
   std::vector<std::string> texts(std::string_view key) const;
   /// The place of the value among the choices, whatever its case.
   std::size_t choice(std::string_view key, const std::vector<std::string_view>& choices) const;
-  /// Relative to the file's folder.
+  /// Relative to the file's folder, or the name of a TableInMemory.
   std::filesystem::path path(std::string_view key) const;
   std::vector<double> reals(std::string_view key, std::size_t count) const;
   std::vector<int> integers(std::string_view key, std::size_t count) const;

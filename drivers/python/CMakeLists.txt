@@ -1,0 +1,39 @@
+if(NOT EWALD_PYTHON)
+  return()
+endif()
+find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  find_package(nanobind 3 QUIET CONFIG HINTS ${Python_SITELIB}/nanobind/cmake)
+endif()
+if(NOT nanobind_FOUND AND SKBUILD)
+  message(FATAL_ERROR "The module needs nanobind and the headers of this Python; Debian has them in python3-dev")
+elseif(NOT nanobind_FOUND)
+  message(STATUS "Ewald: building without the Python module, because Python's headers or nanobind were not found")
+  return()
+endif()
+
+nanobind_add_module(ewald_python NB_DOMAIN ewald NB_SUPPRESS_WARNINGS PROTECT_STACK NOMINSIZE NOSTRIP)
+ewald_configure(ewald_python
+  SOURCES
+    arrays.cpp
+    calls.cpp
+    module.cpp
+  PRIVATE
+    ewald_cli
+    fmt::fmt
+    $<$<BOOL:${EWALD_WITH_CUDA}>:CUDA::cudart>)
+target_compile_options(ewald_python PRIVATE -O1)  # The work is in the library, and this compiles in half the time.
+set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS EWALD_VERSION="${PROJECT_VERSION}")
+# h5py and gemmi bring their own versions of the libraries that are compiled in.
+target_link_options(ewald_python PRIVATE LINKER:--exclude-libs,ALL)
+
+# With build/python in PYTHONPATH, the package works where it was built.
+set(package ${PROJECT_BINARY_DIR}/python/ewald)
+set_target_properties(ewald_python PROPERTIES OUTPUT_NAME _ewald LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB python_files CONFIGURE_DEPENDS ewald/*.py ewald/*.pyi ewald/py.typed)
+foreach(file IN LISTS python_files)
+  cmake_path(GET file FILENAME name)
+  file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
+endforeach()
+set_property(GLOBAL PROPERTY EWALD_PYTHON_EXECUTABLE ${Python_EXECUTABLE})

@@ -1,0 +1,128 @@
+#include "drivers/python/arrays.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "codelets/core/error.hpp"
+#include "drivers/python/calls.hpp"
+
+#ifdef EWALD_WITH_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+namespace ewald::python {
+namespace {
+
+std::string name_of(nb::dlpack::dtype type) {
+  switch (static_cast<nb::dlpack::dtype_code>(type.code)) {
+    case nb::dlpack::dtype_code::Int: return fmt::format("int{}", type.bits);
+    case nb::dlpack::dtype_code::UInt: return fmt::format("uint{}", type.bits);
+    case nb::dlpack::dtype_code::Float: return fmt::format("float{}", type.bits);
+    case nb::dlpack::dtype_code::Complex: return fmt::format("complex{}", type.bits);
+    case nb::dlpack::dtype_code::Bool: return "bool";
+    default: return "another type";
+  }
+}
+
+std::string text_of(const Shape& shape) {
+  std::vector<std::string> extents;
+  for (const std::int64_t extent : shape) extents.push_back(extent == any ? "n" : std::to_string(extent));
+  return fmt::format("({}{})", fmt::join(extents, ", "), shape.size() == 1 ? "," : "");
+}
+
+nb::object helper(const char* name) { return nb::module_::import_("ewald._arrays").attr(name); }
+
+/// ewald._arrays.exported has had CUDA's legacy stream wait for the caller's. The engine's streams do not block on it.
+void wait_for_legacy_stream([[maybe_unused]] int device) {
+#ifdef EWALD_WITH_CUDA
+  without_gil([device] {
+    int current = 0;
+    cudaGetDevice(&current);
+    cudaError_t status = cudaSetDevice(device);
+    if (status == cudaSuccess) status = cudaStreamSynchronize(cudaStreamLegacy);
+    cudaSetDevice(current);
+    if (status != cudaSuccess) throw std::runtime_error(fmt::format("GPU {}: {}", device, cudaGetErrorString(status)));
+  });
+#endif
+}
+
+}  // namespace
+
+Borrowed::Borrowed(nb::handle value, std::string name, bool is_written)
+    : name_(std::move(name)), is_written_(is_written) {
+  const nb::object source = PyObject_CheckBuffer(value.ptr()) != 0
+                                ? nb::borrow(value)
+                                : helper("exported")(value, name_.c_str(), engine().workers().cuda);
+  nb::ndarray<> writable;
+  if (is_written && nb::try_cast(source, writable, false)) {
+    array_ = nb::ndarray<nb::ro>(writable);
+  } else if (is_written || !nb::try_cast(source, array_, false)) {
+    throw nb::type_error(fmt::format("{}: expected an array of numbers in this machine's byte order{}", name_,
+                                     is_written ? " that can be written" : "")
+                             .c_str());
+  }
+  is_on_gpu_ = array_.device_type() == nb::device::cuda::value;
+  if (is_on_gpu_ || array_.device_type() == nb::device::cuda_managed::value) wait_for_legacy_stream(array_.device_id());
+  const std::size_t alignment = std::min(array_.itemsize(), alignof(double));
+  if (size() > 0 && reinterpret_cast<std::uintptr_t>(array_.data()) % alignment != 0) fail("it is not aligned");
+  for (std::size_t axis = 0; axis < array_.ndim() && is_written && size() > 0; ++axis) {
+    if (array_.shape(axis) > 1 && array_.stride(axis) == 0) fail("its elements overlap, so it cannot be written");
+  }
+}
+
+Borrowed Borrowed::converted(nb::handle value, std::string name, nb::dlpack::dtype type, const Shape& shape) {
+  const nb::object array = helper("on_host")(value, name.c_str(), name_of(type).c_str());
+  return Borrowed(array, std::move(name), false).with_shape(shape);
+}
+
+void Borrowed::fail(const std::string& cause) const { throw InputError(name_ + ": " + cause); }
+
+const Borrowed& Borrowed::with_shape(const Shape& wanted) const {
+  const auto fits = [](std::int64_t extent, std::int64_t other) { return other == any || extent == other; };
+  if (!std::ranges::equal(shape(), wanted, fits))
+    fail(fmt::format("its shape is {}, but must be {}", text_of(shape()), text_of(wanted)));
+  return *this;
+}
+
+bool Borrowed::is_contiguous() const {
+  std::size_t step = 1;
+  for (std::size_t axis = array_.ndim(); axis-- > 0 && size() > 0; step *= array_.shape(axis)) {
+    if (array_.shape(axis) > 1 && std::cmp_not_equal(array_.stride(axis), step)) return false;
+  }
+  return true;
+}
+
+Strided<std::byte> Borrowed::rows(nb::dlpack::dtype type, bool is_written, bool is_dense) const {
+  if (is_written && !is_written_) throw std::logic_error(name_ + " was borrowed only to be read");
+  if (array_.dtype() != type) {
+    throw nb::type_error(
+        fmt::format("{}: it holds {}, but must hold {}", name_, name_of(array_.dtype()), name_of(type)).c_str());
+  }
+  if (is_dense && !is_contiguous()) fail("it must be contiguous, in C's order");
+  Strided<std::byte> all{static_cast<std::byte*>(const_cast<void*>(array_.data())), size()};
+  if (array_.ndim() == 0 || size() == 0) return all;
+  all.columns = array_.shape(array_.ndim() - 1);
+  all.column_stride = array_.stride(array_.ndim() - 1);
+  for (std::size_t axis = array_.ndim() - 1; axis-- > 0; all.rows *= array_.shape(axis)) {
+    if (array_.shape(axis) == 1) continue;
+    if (all.rows == 1) all.row_stride = array_.stride(axis);
+    if (array_.stride(axis) != all.row_stride * static_cast<std::ptrdiff_t>(all.rows))
+      fail("its rows are not evenly spaced; give a contiguous array");
+  }
+  return all;
+}
+
+nb::object numpy_view(std::shared_ptr<const void> owner, const void* data, nb::dlpack::dtype type, const Shape& shape,
+                      const Shape& strides) {
+  using Owner = std::shared_ptr<const void>;
+  const nb::capsule capsule(new Owner(std::move(owner)), [](void* held) noexcept {
+    if (!is_forked()) delete static_cast<Owner*>(held);
+  });
+  static double nothing = 0;  // NumPy takes a null pointer as a request for memory.
+  const std::vector<std::size_t> extents(shape.begin(), shape.end());
+  return nb::cast(nb::ndarray<nb::numpy>(data == nullptr ? &nothing : const_cast<void*>(data), extents.size(),
+                                         extents.data(), capsule, strides.empty() ? nullptr : strides.data(), type));
+}
+
+}  // namespace ewald::python

@@ -1,0 +1,73 @@
+"""Checks and conversions of the caller's arrays. The native module calls the first two."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ewald._errors import InputError
+
+Floats: TypeAlias = NDArray[np.float64]
+#: Anything with the buffer protocol or DLPack: an array of NumPy, PyTorch, CuPy or JAX.
+Tensor: TypeAlias = Any
+
+# DLPack's numbers.
+_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
+_LEGACY_STREAM = 1
+
+
+def _device_of(value: Any) -> int:
+    return int(value.__dlpack_device__()[0]) if hasattr(value, "__dlpack_device__") else _CPU
+
+
+def is_on_gpu(value: Any) -> bool:
+    return _device_of(value) in (_CUDA, _CUDA_MANAGED)
+
+
+def exported(value: Any, name: str, gpus: int) -> Any:
+    """A DLPack capsule. On a GPU, CUDA's legacy stream then waits for the work that the caller has queued."""
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{name}: expected an array with the buffer protocol or DLPack, not {type(value).__name__}")
+    if _device_of(value) not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
+        raise InputError(f"{name}: it is neither on the host nor on an NVIDIA GPU")
+    if is_on_gpu(value) and gpus == 0:
+        raise InputError(f"{name}: it is on a GPU, but the engine has no GPU worker")
+    stream = _LEGACY_STREAM if is_on_gpu(value) else None
+    try:
+        try:
+            return value.__dlpack__(stream=stream, max_version=(1, 0))  # Only this version marks what is read-only.
+        except TypeError:
+            return value.__dlpack__(stream=stream)
+    except (BufferError, RuntimeError) as error:
+        raise InputError(f"{name}: {error}") from error
+
+
+def as_numpy(value: Any, name: str) -> NDArray[Any]:
+    """An array of numbers on the host, without a copy if it is one."""
+    if is_on_gpu(value):
+        raise InputError(f"{name}: it is on a GPU, but this argument is read on the host")
+    if np.ma.is_masked(value):
+        raise InputError(f"{name}: it has masked values; fill them")
+    try:
+        has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array: NDArray[Any] = np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(f"{name}: expected an array of numbers: {error}") from error
+    if array.dtype.kind not in "biufc":
+        found = f"one of {array.dtype}" if array.ndim else type(value).__name__
+        raise TypeError(f"{name}: expected an array of numbers, not {found}")
+    return array
+
+
+def on_host(value: Any, name: str, dtype: DTypeLike) -> NDArray[Any]:
+    """A contiguous array of this type. No value changes, but for the rounding of reals."""
+    array, wanted = as_numpy(value, name), np.dtype(dtype)
+    if array.dtype != wanted:
+        if array.dtype.kind == "c" and wanted.kind != "c":
+            raise TypeError(f"{name}: it holds {array.dtype}, but must hold real numbers")
+        with np.errstate(invalid="ignore", over="ignore"):
+            converted = array.astype(wanted, order="C")
+        if wanted.kind in "biu" and not np.can_cast(array.dtype, wanted) and (changed := converted != array).any():
+            raise InputError(f"{name}: it has the value {array[changed].flat[0]}, which {wanted} cannot hold")
+        return converted
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")

@@ -1,0 +1,11 @@
+// ewald._ewald: the library's calls. The package around it gives them their names, defaults and types.
+#include "drivers/python/module.hpp"
+
+#include "drivers/python/calls.hpp"
+
+NB_MODULE(_ewald, module) {
+  using namespace ewald::python;
+  nb::set_leak_warnings(false);  // Daemon threads and forked children keep their objects.
+  module.attr("version") = EWALD_VERSION;
+  bind_engine(module);
+}
