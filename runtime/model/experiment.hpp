@@ -1,6 +1,7 @@
 // What is known of one crystal on a still, or of one sweep. Every step from spot finding to scaling takes it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -28,6 +29,24 @@ struct Profile {
   double broadening = 0;
 };
 
+/// The spots of a still, as a fit to its pixels found them. Tensors are in the laboratory frame.
+struct SpotModel {
+  struct Line {
+    double wavelength, weight;  // The wavelength is a ratio to the beam's.
+  };
+
+  double scale = 1;     // Photons per µm² times the crystal's unit cells, for the reference of that fit.
+  double b_factor = 0;  // Å². The reference's intensities are multiplied by exp(−B / 2d²).
+  Mat3 domain_covariance = zero_matrix;     // Of one domain's Gaussian peak, in 1/Å².
+  Mat3 mosaic_covariance = zero_matrix;     // Of the domains' rotation vectors, in radians².
+  std::array<double, 2> divergence_mrad{};  // R.m.s., along the electric field and across it.
+  double bandwidth = 0;                     // Relative, r.m.s.
+
+  /// What the fit summed. Without lines, the mosaic and the spectrum were continuous Gaussians.
+  std::vector<Line> lines{};
+  int mosaic_blocks = 0, oversample = 0, sensor_layers = 0;
+};
+
 struct Experiment {
   Beam beam;
   /// Every panel is in the laboratory frame. Experiments share detectors, so a step that moves one makes a new one.
@@ -42,6 +61,7 @@ struct Experiment {
   /// The key of an external mask, gain or pedestal that DIALS's imageset names: a Python pickle, which Ewald cannot
   /// read.
   std::string unreadable_correction{};
+  std::optional<SpotModel> spot_model{};  // It describes this crystal, so a step that changes that resets it.
 
   bool is_sweep() const { return sweep.step != 0; }
 };
