@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/io/hdf5.hpp"
+#include "runtime/io/images/nxmx_fields.hpp"
 #include "runtime/model/experiment.hpp"
 
 namespace ewald::io {
@@ -27,18 +27,10 @@ class NxmxOutput {
   void close();
 
  private:
-  void check(bool succeeded) const;
-  void write_text(const std::string& dataset, std::string_view text);
-  void write_measure(const std::string& dataset, double value, std::string_view units);
-  /// A length along a direction of the laboratory, from where another one ends.
-  void write_translation(const std::string& dataset, double mm, Vec3 direction, std::string_view depends_on);
-  void describe_transformation(const std::string& dataset, std::string_view type, Vec3 direction,
-                               std::string_view depends_on);
   void describe_goniometer(const model::Sweep& sweep);
-  void describe_detector(const model::Panel& panel);
 
-  std::string name_;
   hdf5::Writer writer_;
+  NxmxFields fields_;
   hdf5::Id frames_;
 };
 
