@@ -1,6 +1,8 @@
 #include "runtime/io/text/spelling.hpp"
 
 #include <algorithm>
+#include <boost/endian/conversion.hpp>
+#include <boost/locale/encoding_utf.hpp>
 #include <charconv>
 #include <cstdlib>
 #include <numeric>
@@ -25,26 +27,13 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-void append_utf8(std::string& text, unsigned code) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(tail == 0 ? code : (0xFF80U >> tail) | (code >> 6 * tail));
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80U | ((code >> 6 * i) & 0x3FU));
-}
-
 std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> unsigned {
-    return static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
+  std::u16string units;
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    unsigned code = unit(at);
-    if ((code & 0xFC00U) == 0xD800 && at + 3 < bytes.size()) {
-      code = 0x10000 + ((code & 0x3FFU) << 10 | (unit(at += 2) & 0x3FFU));
-    }
-    append_utf8(text, code);
+    const auto* const unit = reinterpret_cast<const unsigned char*>(&bytes[at]);
+    units += big_endian ? boost::endian::load_big_u16(unit) : boost::endian::load_little_u16(unit);
   }
-  return text;
+  return boost::locale::conv::utf_to_utf<char>(units);
 }
 
 std::optional<double> parse_strictly(std::string_view text) {
