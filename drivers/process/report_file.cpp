@@ -39,10 +39,14 @@ void add_symmetry(report::Page& page, const bragg::LaueChoice& laue) {
   if (rows.size() > 1) page.heading("Symmetry").add(report::table(rows));
 }
 
-/// The means of runs of values, so that a chart of a million crystals stays small.
-Curve thinned(std::span<const double> values) {
+/// How many values share a point, so that a chart of a million crystals stays small.
+std::size_t run_for(std::size_t values) {
   constexpr std::size_t max_points = 600;
-  const std::size_t run = values.size() / max_points + 1;
+  return values / max_points + 1;
+}
+
+/// The means of runs of values.
+Curve thinned(std::span<const double> values, std::size_t run) {
   Curve curve{.style = Curve::Style::points};
   for (std::size_t first = 0; first < values.size(); first += run) {
     double sum = 0, count = 0;
@@ -57,17 +61,51 @@ Curve thinned(std::span<const double> values) {
   return curve;
 }
 
-void add_scales(report::Page& page, const io::MergedSet& set) {
-  std::vector<double> scales, b_factors;
+/// In degrees: a sweep's standard deviation, or DIALS's half mosaicity of a still.
+double mosaicity_of(const model::Experiment& experiment) {
+  if (experiment.is_sweep()) return experiment.profile.mosaicity;
+  return experiment.crystal && experiment.crystal->mosaic ? experiment.crystal->mosaic->half_mosaicity_deg() : NAN;
+}
+
+void add_scales(report::Page& page, const workflow::Merged& merged, const io::MergedSet& set) {
+  std::vector<double> scales, b_factors, mosaicities;
+  for (const model::ReflectionTable::Crystal& own : set.table.crystals)
+    mosaicities.push_back(mosaicity_of(merged.experiments[own.experiment]));
   for (const bragg::CrystalScale& own : set.result.scales) {
     const bool is_merged = own.standing == bragg::Standing::merged;
     scales.push_back(is_merged ? std::exp(own.log_scale) : NAN);
     b_factors.push_back(is_merged ? own.b_factor : NAN);
   }
-  const report::Axis along{set.table.phi.empty() ? "Crystal" : "Frame"};
-  page.heading("Scaling");
-  page.add(report::xy_chart({"Scale", along, report::Axis{.label = "", .from_zero = true}, {thinned(scales)}}));
-  page.add(report::xy_chart({"Relative B factor", along, report::Axis{"Å²"}, {thinned(b_factors)}}));
+  const std::size_t run = run_for(scales.size());
+  Curve r_meas = thinned(scales, run);
+  r_meas.y = bragg::r_meas_by_frame(set.result, merged.settings.space_group, run);
+  const bool are_stills = set.table.phi.empty();
+  const report::Axis along{are_stills ? "Crystal" : "Frame"}, plain{.from_zero = true};
+  page.heading(are_stills ? "By crystal" : "By frame");
+  page.add(report::xy_chart({"Scale", along, plain, {thinned(scales, run)}}));
+  page.add(report::xy_chart({"Relative B factor", along, report::Axis{"Å²"}, {thinned(b_factors, run)}}));
+  page.add(report::xy_chart({"R meas", along, plain, {r_meas}}));
+  page.add(report::xy_chart({are_stills ? "Half mosaicity" : "Mosaicity (σ, one for each sweep)",
+                             along,
+                             report::Axis{.label = "°", .from_zero = true},
+                             {thinned(mosaicities, run)}}));
+}
+
+void add_hit_rate(report::Page& page, std::span<const workflow::StillOutcome> stills) {
+  using enum workflow::StillOutcome;
+  constexpr std::size_t min_run = 10, max_points = 100;
+  if (stills.size() < 2 * min_run) return;
+  std::vector<Curve> curves;
+  for (const auto& [name, lowest] : {std::pair{"hits", hit}, {"indexed", indexed}}) {
+    std::vector<double> percent;
+    for (const workflow::StillOutcome outcome : stills) percent.push_back(outcome >= lowest ? 100 : 0);
+    Curve& curve = curves.emplace_back(thinned(percent, std::max(min_run, stills.size() / max_points)));
+    curve.name = name;
+    curve.style = Curve::Style::line;
+  }
+  page.heading("Hit rate");
+  page.add(report::xy_chart(
+      {"Share of the frames", report::Axis{"Frame"}, report::Axis{.label = "%", .from_zero = true}, curves}));
 }
 
 void add_cell_histograms(report::Page& page, std::span<const model::Experiment> crystals) {
@@ -143,8 +181,9 @@ void write_report(std::ostream& out, const workflow::LatticeFinding& lattice, co
   for (const io::MergedSet& set : merged.sets) {
     if (merged.sets.size() > 1) page.heading(fmt::format("At {:.5f} Å", set.wavelength));
     io::add_merging_statistics(page, set.shells);
-    add_scales(page, set);
+    add_scales(page, merged, set);
   }
+  add_hit_rate(page, processed.stills);
   add_cell_histograms(page, merged.experiments);
   add_lattices(page, lattice);
   if (merged.symmetry) add_symmetry(page, merged.symmetry->laue);

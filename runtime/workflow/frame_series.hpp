@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/bragg/bragg.hpp"
+#include "runtime/bragg/survey/survey.hpp"
 #include "runtime/io/images/frame_list.hpp"
 
 namespace ewald::workflow {
@@ -20,6 +22,8 @@ struct FrameSeries {
   /// For the outputs and for messages. By default a frame has only a number: from 1, or from the scan's first.
   std::function<io::FrameName(std::size_t index)> name{};
   std::function<std::string(std::size_t index)> describe{};
+  /// Of these frames as they are, if they have been surveyed for defects already.
+  std::optional<bragg::Survey> survey{};
 };
 
 /// The stills of a list that has been inspected, or each of its sweeps. They keep the list.

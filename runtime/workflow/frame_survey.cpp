@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <utility>
 
 #include "runtime/bragg/survey/survey.hpp"
 #include "runtime/engine/over_ranks.hpp"
@@ -44,8 +45,10 @@ bool SeriesSurvey::is_outdated(const model::Experiment& header, const model::Exp
 
 SeriesSurvey mask_surveyed_defects(const Context& context, const bragg::Masks& given, FrameSeries& series) {
   if (series.source.is_read_once || series.source.wait_for || !series.source.count) return {};
-  bragg::Survey survey;
-  if (context.ranks.rank() == 0) survey = bragg::survey_frames(context.engine, given, series.source, series.known);
+  const bool is_surveyed = series.survey.has_value();
+  bragg::Survey survey = std::exchange(series.survey, {}).value_or(bragg::Survey{});
+  if (context.ranks.rank() == 0 && !is_surveyed)
+    survey = bragg::survey_frames(context.engine, given, series.source, series.known);
   survey.geometry = share_from_first_rank(context.ranks, survey.geometry);
   survey.mask = share_from_first_rank(context.ranks, std::move(survey.mask));
   SeriesSurvey done{series.source, !survey.rings.empty(), findings_of(survey)};

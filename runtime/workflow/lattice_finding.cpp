@@ -105,9 +105,7 @@ class SweepSample {
   bragg::Pattern pattern_;
 };
 
-bragg::Autoindexing search(const Context& context, FrameSeries& series, const IntegrationSettings& settings) {
-  if (series.source.is_read_once || series.source.wait_for)
-    throw InputError("finding the lattice needs frames that are all there, and can be read twice");
+bragg::Autoindexing search(const Context& context, FrameSeries series, const IntegrationSettings& settings) {
   bragg::Settings finding = settings.processing;
   finding.forget_indexing();
   if (settings.masks_defects) mask_surveyed_defects({context.engine}, finding.masks, series);
@@ -127,8 +125,16 @@ LatticeFinding find_lattice(const Context& context, std::vector<FrameSeries> ser
   best.verdict.fail("there are no frames");
   const std::size_t searched = context.ranks.rank() == 0 ? std::min(series.size(), max_searched_sweeps) : 0;
   std::vector<bragg::KnownCell> cells;
+  std::map<std::size_t, bragg::Survey> surveys;
   for (std::size_t i = 0; i < searched; ++i) {
-    const bragg::Autoindexing found = search(context, series[i * series.size() / searched], settings);
+    const std::size_t number = i * series.size() / searched;
+    FrameSeries& own = series[number];
+    if (own.source.is_read_once || own.source.wait_for)
+      throw InputError("finding the lattice needs frames that are all there, and can be read twice");
+    if (settings.masks_defects && own.source.count)
+      own.survey = surveys[number] =
+          bragg::survey_frames(context.engine, settings.processing.masks, own.source, own.known);
+    const bragg::Autoindexing found = search(context, own, settings);
     const bool is_confirmed = found.cell && std::ranges::any_of(cells, [&](const bragg::KnownCell& other) {
                                 return other.space_group == found.cell->space_group &&
                                        bragg::cell_mismatch(other.cell, found.cell->cell) < bragg::max_cell_mismatch;
@@ -138,6 +144,7 @@ LatticeFinding find_lattice(const Context& context, std::vector<FrameSeries> ser
     if (is_confirmed) break;
     if (found.cell) cells.push_back(*found.cell);
   }
+  best.surveys = std::move(surveys);
   if (best.verdict.grade() == model::Grade::failed) best.cell.reset();
   if (best.cell)
     best.verdict.note(fmt::format("found the lattice {} without a cell", best.candidates.back().lattice.symbol));

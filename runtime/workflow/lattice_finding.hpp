@@ -1,6 +1,7 @@
 // The lattice of frames of which nothing is known, from a sample of them.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -12,6 +13,7 @@ struct LatticeFinding {
   std::optional<bragg::KnownCell> cell;                    // In the lattice's highest chiral group.
   std::vector<bragg::Autoindexing::Candidate> candidates;  // This and the verdict are for the first rank.
   model::Verdict verdict;
+  std::map<std::size_t, bragg::Survey> surveys{};  // Of the series that were searched.
 };
 
 /// Searches the first hits of stills, or three wedges of a sweep; of many sweeps, up to five until two agree. The

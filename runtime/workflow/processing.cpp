@@ -3,13 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
+
+#include "runtime/engine/over_ranks.hpp"
 
 namespace ewald::workflow {
 namespace {
 
 constexpr double max_obliquity_of_given_cell = 1;  // Degrees.
-constexpr int first_tetragonal_group = 75;
 
 std::string text_of(const model::UnitCell& cell) {
   return fmt::format("{:.2f},{:.2f},{:.2f},{:.1f},{:.1f},{:.1f}", cell.a, cell.b, cell.c, cell.alpha, cell.beta,
@@ -102,6 +104,11 @@ Merged merge_in_best_group(Engine& engine, model::Dataset dataset, const Process
   return merged;
 }
 
+StillOutcome outcome_of(const bragg::FrameResult& result) {
+  if (!result.crystals.empty()) return StillOutcome::indexed;
+  return result.is_hit() ? StillOutcome::hit : StillOutcome::blank;
+}
+
 struct BestStill {
   void offer(const Progress& progress) {
     const bragg::FrameResult& result = progress.result;
@@ -130,6 +137,40 @@ ExampleFrame choose_example(Engine& engine, const Integration& job, const Integr
   return example_frame(engine, job.series()[0], still.index, settings, still.predictions);
 }
 
+/// One integration and its merge.
+Processed process_once(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
+                       const bragg::KnownCell& cell, IntegrationOutputs outputs, io::Journal* journal) {
+  IntegrationSettings integration = settings.integration;
+  integration.processing.known_cell = cell;
+  integration.needs_every_sweep = false;
+  outputs.dataset = context.ranks.rank() == 0;
+  BestStill best;
+  std::vector<StillOutcome> stills;
+  Context watching = context;
+  watching.callbacks.progress = [&](const Progress& progress) {
+    best.offer(progress);
+    if (progress.pass == Pass::stills) stills.push_back(outcome_of(progress.result));
+    if (context.callbacks.progress) context.callbacks.progress(progress);
+  };
+  const Integration job(watching, std::move(series), integration);
+  Processed processed{job.run(outputs, journal), {}, {}, std::move(stills)};
+  if (context.ranks.rank() > 0) return processed;
+  processed.example = choose_example(context.engine, job, processed.integrated, best, integration.processing);
+  if (model::Dataset dataset = std::exchange(processed.integrated.dataset, {}); dataset.table.size() > 0)
+    processed.merged = merge_in_best_group(context.engine, std::move(dataset), settings);
+  return processed;
+}
+
+/// How many of a cell's six parameters the group leaves free.
+int free_parameters(const model::SpaceGroup& group) {
+  double sum = 0;  // Of the characters of the metric's representation.
+  for (const Mat3& rotation : group.rotations()) {
+    const auto trace = [](const Mat3& matrix) { return matrix.row[0].x + matrix.row[1].y + matrix.row[2].z; };
+    sum += (trace(rotation) * trace(rotation) + trace(rotation * rotation)) / 2;
+  }
+  return static_cast<int>(std::lround(sum / static_cast<double>(group.rotations().size())));
+}
+
 }  // namespace
 
 LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSeries>& series,
@@ -146,7 +187,8 @@ LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSer
   LatticeFinding given{
       bragg::KnownCell{own.group.symmetrized(model::UnitCell::of_axes(own.change * settings.cell->axes())), own.group},
       {},
-      {}};
+      {},
+      std::move(found.surveys)};
   if (found.cell)
     given.verdict.doubt(fmt::format("the spots by themselves show another cell, {} in {}", text_of(found.cell->cell),
                                     found.cell->space_group.name()));
@@ -156,34 +198,30 @@ LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSer
 Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
                   const LatticeFinding& lattice, IntegrationOutputs outputs, io::Journal* journal) {
   if (!lattice.cell) throw InputError("processing needs a lattice");
-  IntegrationSettings integration = settings.integration;
-  integration.processing.known_cell = lattice.cell;
-  integration.needs_every_sweep = false;
-  outputs.dataset = context.ranks.rank() == 0;
-  BestStill best;
-  Context watching = context;
-  watching.callbacks.progress = [&](const Progress& progress) {
-    best.offer(progress);
-    if (context.callbacks.progress) context.callbacks.progress(progress);
-  };
-  const Integration job(watching, std::move(series), integration);
-  Processed processed{job.run(outputs, journal), {}, {}};
+  for (const auto& [number, survey] : lattice.surveys) series.at(number).survey = survey;
+  Processed processed = process_once(context, series, settings, *lattice.cell, outputs, journal);
+  const model::SpaceGroup& held = lattice.cell->space_group;
+  bool is_too_symmetric =
+      !processed.merged.sets.empty() && free_parameters(processed.merged.settings.space_group) > free_parameters(held);
+  // Stills would each take one of the nearly equal settings at random, and average the cell again.
+  const std::optional<FoundSymmetry>& symmetry = processed.merged.symmetry;
+  const bool frees_cell = is_too_symmetric && series[0].known.is_sweep() && (!symmetry || symmetry->laue.is_decided());
+  if (share_from_first_rank(context.ranks, frees_cell)) {
+    const bragg::KnownCell triclinic{bragg::niggli_cell(lattice.cell->cell, held), {}};
+    processed = process_once(context, std::move(series), settings, triclinic, outputs, nullptr);
+    is_too_symmetric = false;
+  }
   if (context.ranks.rank() > 0) return processed;
   Integration::write_sweeps(outputs, processed.integrated);
-  processed.example = choose_example(context.engine, job, processed.integrated, best, integration.processing);
 
   model::Verdict verdict = lattice.verdict;
   verdict.add(processed.integrated.verdict);
-  model::Dataset dataset = std::exchange(processed.integrated.dataset, {});
-  if (dataset.table.size() > 0) {
-    processed.merged = merge_in_best_group(context.engine, std::move(dataset), settings);
-  } else if (verdict.grade() != model::Grade::failed) {
+  if (processed.merged.sets.empty() && verdict.grade() != model::Grade::failed)
     verdict.fail("no reflection was integrated");
-  }
+  if (frees_cell)
+    verdict.note("refined the cell freely, since the intensities lack a symmetry that the spots suggested");
   verdict.add(processed.merged.verdict);
-  const model::SpaceGroup& group = processed.merged.settings.space_group;
-  if (!processed.merged.sets.empty() && group.rotations().size() < lattice.cell->space_group.rotations().size() &&
-      group.number() < first_tetragonal_group) {
+  if (is_too_symmetric) {
     verdict.note(
         "the cell keeps the higher symmetry that the spots suggested; give it with the space group to refine it "
         "freely");

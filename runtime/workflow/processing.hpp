@@ -1,6 +1,7 @@
 // The whole job of ewald-process: from frames to merged data, with as little given as the caller likes.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,11 +21,14 @@ struct ProcessingSettings {
   MergingSettings merging{.scaling = {.anomalous = true, .lists_observations = true}, .cuts_at_cc_half = true};
 };
 
+enum class StillOutcome : std::uint8_t { blank, hit, indexed };
+
 /// Only the first rank has one. Its verdict is `merged.verdict`, which has the findings of every step.
 struct Processed {
   IntegrationResult integrated;  // Without its dataset.
   ExampleFrame example;          // The still with most indexed spots, or the middle of the first sweep that is indexed.
   Merged merged;                 // Without data sets if nothing was indexed.
+  std::vector<StillOutcome> stills{};  // For each.
 };
 
 /// The lattice to integrate in: the one that the settings give, or else the one that the frames show. Every rank makes
@@ -32,7 +36,8 @@ struct Processed {
 LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSeries>& series,
                               const ProcessingSettings& settings);
 
-/// The lattice must have a cell. The outputs are in its setting, which the merge may change.
+/// The lattice must have a cell. The outputs are in its setting, which the merge may change. If the intensities of
+/// sweeps show a lower crystal system, they are integrated once more, in P 1.
 Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
                   const LatticeFinding& lattice, IntegrationOutputs outputs = {}, io::Journal* journal = nullptr);
 

@@ -116,6 +116,24 @@ IntensityStatistics intensity_statistics(const MergeResult& result, const model:
 }
 
 /// The shells' values are first made to fall, by pooling neighbours that rise, so that an ice ring ends nothing.
+std::vector<double> r_meas_by_frame(const MergeResult& result, const model::SpaceGroup& group, std::size_t run) {
+  constexpr std::size_t sample_size = 200'000;
+  std::vector<double> deviations((result.scales.size() + run - 1) / run), sums(deviations.size());
+  for (std::size_t i = 0; i < result.observations.size(); i += result.observations.size() / sample_size + 1) {
+    const ScaledObservation& own = result.observations[i];
+    const auto [hkl, isym] = group.reduce({own.hkl.h, own.hkl.k, own.hkl.l});
+    const auto mates = std::ranges::equal_range(result.reflections, hkl, {}, &MergedReflection::hkl);
+    if (mates.empty()) continue;
+    const MergedReflection& merged = mates.front().is_friedel_mate == (isym % 2 == 0) ? mates.front() : mates.back();
+    if (merged.count < 2) continue;
+    deviations[own.crystal / run] +=
+        std::sqrt(merged.count / (merged.count - 1.0)) * std::abs(own.intensity - merged.intensity);
+    sums[own.crystal / run] += merged.intensity;
+  }
+  for (std::size_t i = 0; i < sums.size(); ++i) deviations[i] = sums[i] > 0 ? deviations[i] / sums[i] : NAN;
+  return deviations;
+}
+
 std::optional<double> cc_half_limit(std::span<const MergedReflection> reflections) {
   constexpr double min_cc_half = 0.3;
   struct Pool {

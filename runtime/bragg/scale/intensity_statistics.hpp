@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "runtime/bragg/scale/merge.hpp"
 
@@ -21,6 +22,10 @@ IntensityStatistics intensity_statistics(const MergeResult& result, const model:
 /// The mean of |I1 - I2| / (I1 + I2) over strong acentric neighbours (Padilla and Yeates, Acta Cryst. D59, 1124, 2003):
 /// 1/2 for a single crystal, 3/8 for a perfect twin, and 2/π with a centre of symmetry.
 double mean_l(std::span<const MergedReflection> reflections, const model::SpaceGroup& group);
+
+/// Rmeas (Diederichs and Karplus, Nat. Struct. Biol. 4, 269, 1997) of each run of so many frames or crystals, from an
+/// even sample of the listed observations. NaN for a run without signal.
+std::vector<double> r_meas_by_frame(const MergeResult& result, const model::SpaceGroup& group, std::size_t run);
 
 /// The resolution in Å at which CC½ falls to 0.3 (Karplus and Diederichs, Science 336, 1030, 2012). Nothing if it stays
 /// above that to the edge of the data, or is nowhere above it.

@@ -1,6 +1,7 @@
 // ewald-process on simulated frames, with nothing given.
 #include <map>
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "runtime/io/reflections/structure_factor_file.hpp"
 #include "tests/drivers/pipeline/program.hpp"
@@ -13,7 +14,7 @@ using ::testing::HasSubstr;
 class Process : public PipelineProgram {
  protected:
   void simulate(const std::string& keys) const {
-    const std::string file = folder_.write("experiment.toml", "model = '" + example("helices.pdb") + R"('
+    const std::string file = folder_.write("experiment.toml", "model = '" + model_ + R"('
       d_min_A = 2.6
       detector = {distance_mm = 75, pixel_size_mm = 0.172, size_px = [360, 360], saturation_photons = 1000000}
       )" + keys);
@@ -63,6 +64,8 @@ class Process : public PipelineProgram {
       EXPECT_NEAR(found["cell"][axis++], length, 0.005 * length);
     EXPECT_LT(r_against_truth(output), max_r);
   }
+
+  std::string model_ = example("helices.pdb");
 };
 
 TEST_F(Process, TakesASweepWithAWrongHeaderToTheTruth) {
@@ -84,6 +87,20 @@ TEST_F(Process, TakesStillsToTheTruth) {
   const Outcome outcome = run_driver(command("out"));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   expect_helices("out", 0.06);
+  EXPECT_THAT(read_text(at("out/report.html")), ::testing::AllOf(HasSubstr("Hit rate"), HasSubstr("Half mosaicity")));
+}
+
+TEST_F(Process, FreesACellThatOnlyLooksOrthorhombic) {
+  const std::regex symmetry("CRYST1.*");
+  model_ = folder_.write("monoclinic.pdb",
+                         std::regex_replace(read_text(model_), symmetry,
+                                            "CRYST1   35.200   39.600   44.800  90.00  90.25  90.00 P 1 21 1"));
+  simulate_sweep();
+  run_on_cores(command("out"));
+  const nlohmann::json found = summary("out");
+  EXPECT_THAT(found["space_group"].get<std::string>(), ::testing::AnyOf("P 1 21 1", "P 1 2 1"));
+  EXPECT_NEAR(found["cell"][1], 39.6, 0.1);
+  EXPECT_NEAR(found["cell"][4], 90.25, 0.05);
 }
 
 TEST_F(Process, TakesACellOrASpaceGroupOrBoth) {

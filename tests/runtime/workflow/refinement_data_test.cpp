@@ -150,6 +150,16 @@ TEST(ResolutionLimit, IsWhereTheNoiseTakesOverAndCutsOnlyTheMergedData) {
   EXPECT_THAT(refusal_of([&] { workflow::merge(shared_engine(), dataset, settings); }), ::testing::HasSubstr("500"));
 }
 
+TEST(IntensityStatistics, GiveEachRunOfFramesItsOwnRMeas) {
+  bragg::MergeResult result{.reflections = {{{.intensity = 100, .count = 2}, {1, 2, 3}, false},
+                                            {{.intensity = 50, .count = 2}, {1, 2, 3}, true}},
+                            .scales = std::vector<bragg::CrystalScale>(5)};
+  result.observations = {{{1, 2, 3}, 0, 110}, {{-1, 2, -3}, 1, 90}, {{-1, -2, -3}, 2, 65}, {{1, -2, 3}, 3, 35}};
+  EXPECT_THAT(bragg::r_meas_by_frame(result, model::SpaceGroup::from_name("P 1 2 1"), 2),
+              ::testing::ElementsAre(::testing::DoubleNear(0.1414, 1e-4), ::testing::DoubleNear(0.4243, 1e-4),
+                                     ::testing::IsNan()));
+}
+
 TEST(IntensityStatistics, FindATwinTheBFactorAndTheAnomalousSignal) {
   MadeCrystals made("P4", 50);
   const auto statistics = [&](double twin_share, double b_factor, double anomalous) {
