@@ -79,9 +79,9 @@ def main() -> int:
         nargs="*",
         type=Path,
         metavar="JSON",
-        help="run nothing, but add these results to speed.json, and write speed.md's tables and speed.svg from that",
+        help="run nothing, but add these results to speed.json, and write speed.md's tables from that",
     )
-    parser.add_argument("--docs", type=Path, default=FOLDER.parents[1] / "docs", help="the folder of those three")
+    parser.add_argument("--docs", type=Path, default=FOLDER.parents[1] / "docs", help="the folder of those two")
     arguments = parser.parse_args()
     setups = arguments.on.split(",")
     if unknown := set(setups) - set(SETUPS):
@@ -101,7 +101,7 @@ def main() -> int:
         if options:
             machine.hardware += f"; with {shlex.join(options)}"
         print(
-            f"{machine.hardware}\n{'workload':44} {'on':6} {'Ewald':>14} {'of floor':>8} {'baseline':>15} {'ratio':>11}"
+            f"{machine.hardware}\n{'workload':44} {'on':6} {'Ewald':>14} {'roofline':>8} {'baseline':>15} {'ratio':>11}"
         )
         bench = Bench(setups, arguments.patterns, Path(scratch), options, machine, arguments.json, arguments.ncu)
         run_workloads(bench)

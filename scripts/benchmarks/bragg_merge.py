@@ -53,7 +53,7 @@ def write_observations(path: Path, size: int) -> None:
         file["crystals/observations"] = np.tile(counts, rounds)
         file["crystals/wavelength"] = np.ones(frames)
         file["crystals/axes"] = np.tile(np.diag(CELL).ravel(), (frames, 1))
-        fixed: dict[str, np.ndarray] = {
+        fixed: dict[str, NDArray[np.generic]] = {
             "hkl": hkl.astype(np.int16),
             "dpsi": dpsi,
             "partiality": np.exp(-(widths**2) / 2),

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import h5py
-import numpy as np
 
 from .harness import Baseline, Bench, Failure, execute
+from .truth import compare
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/sweep.toml"
 CELL, GROUP, D_MIN = (34.77, 39.17, 48.31, 90, 90, 90), "P212121", 1.5
@@ -33,8 +33,6 @@ SWEEPS = {
         ("cores", "gpu", "all"),
     ),
 }
-
-Intensities = dict[tuple[int, ...], float]
 
 
 @dataclass(frozen=True)
@@ -68,29 +66,12 @@ def simulate(bench: Bench, model: Path, folder: Path, frames: int, changes: dict
             file[f"/entry/instrument/detector/{name}"][()] += 0.3
 
 
-def read_mtz(path: Path, label: str) -> Intensities:
-    content = path.read_bytes()
-    end = 4 * (int.from_bytes(content[4:8], "little") - 1)
-    labels = [name.decode() for name in re.findall(rb"COLUMN (\S+)", content[end:])]
-    rows = np.frombuffer(content[80:end], "<f4").reshape(-1, len(labels)).astype(float)
-    return {tuple(map(int, row[:3])): value for row in rows if np.isfinite(value := row[labels.index(label)])}
-
-
-def errors(folder: Path, name: str, others: list[str], edges: tuple[float, ...] = CELL[:3]) -> tuple[float, float]:
-    """R against the truth once a scale and a B factor are removed, of all reflections and of the outer tenth.
-
-    Only those count that the other files have too."""
-    amplitudes, merged = read_mtz(folder / "truth.mtz", "FC"), read_mtz(folder / name, "IMEAN")
-    common = sorted(set(amplitudes).intersection(merged, *(read_mtz(folder / other, "IMEAN") for other in others)))
-    if len(common) < 0.95 * len(amplitudes):
-        raise Failure(f"only {len(common)} of {len(amplitudes)} reflections were merged")
-    truth, value = np.array([(amplitudes[hkl] ** 2, merged[hkl]) for hkl in common]).T
-    inverse_d2 = ((np.array(common) / edges) ** 2).sum(axis=1)
-    shells = np.array_split(np.argsort(inverse_d2), 10)
-    ratios = [np.log(value[shell].sum() / truth[shell].sum()) for shell in shells]
-    centres = [np.average(inverse_d2[shell], weights=truth[shell]) for shell in shells]
-    miss = abs(value / np.exp(np.polyval(np.polyfit(centres, ratios, 1), inverse_d2)) - truth)
-    return miss.sum() / truth.sum(), miss[shells[-1]].sum() / truth[shells[-1]].sum()
+def errors(folder: Path, name: str) -> tuple[float, float]:
+    """R against the truth, of all reflections and of the outer tenth."""
+    found = compare(folder / "truth.mtz", folder / name)
+    if found.completeness < 0.95 or not found.has_laue_group:
+        raise Failure(f"{name} has another Laue group, or only {found.completeness:.0%} of the reflections")
+    return found.r, found.outer_r
 
 
 def run_dials(programs: Path, folder: Path, cores: int) -> None:
@@ -117,12 +98,12 @@ def run_ewald(bench: Bench, setup: str, folder: Path) -> None:
 
 def checked_seconds(bench: Bench, setup: str, folder: Path, dials: Timing | None) -> float:
     timing = timed(partial(run_ewald, bench, setup, folder), setup)
-    own = errors(folder, "ewald.mtz", ["dials.mtz"] if dials else [])
+    own = errors(folder, "ewald.mtz")
     bench.remark(f"{timing.cpu:.1f} CPU seconds; R against the truth {own[0]:.4f}, outer shell {own[1]:.4f}")
     if not own[0] < 0.05:
         raise Failure(f"the merge's R against the truth is {own[0]:.4f}")
     if dials:
-        other = errors(folder, "dials.mtz", ["ewald.mtz"])
+        other = errors(folder, "dials.mtz")
         bench.remark(f"DIALS: {dials.cpu:.0f} CPU seconds; R {other[0]:.4f}, outer shell {other[1]:.4f}")
         if own[0] > other[0] or own[1] > other[1]:
             raise Failure("DIALS is closer to the truth")

@@ -2,9 +2,11 @@
 
 import shutil
 import statistics
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from .bragg_process import unaided_seconds
 from .bragg_sweep import errors, timed
 from .harness import Bench, Failure, execute
 
@@ -39,7 +41,7 @@ def checked_seconds(bench: Bench, setup: str, folder: Path) -> float:
         integrate = partial(bench.drive, setup, 1, "ewald-integrate", folder / "frames.nxs", *known, "-o", sweep)
         seconds.append(timed(integrate, setup).wall)
     bench.drive(setup, 1, "ewald-merge", sweep, "--reference", folder / "truth.mtz", "--mtz", folder / "ewald.mtz")
-    overall, outer = errors(folder, "ewald.mtz", [], (EDGE, EDGE, EDGE))
+    overall, outer = errors(folder, "ewald.mtz")
     bench.remark(f"R against the truth {overall:.4f}, outer shell {outer:.4f}")
     if not overall < 0.02:
         raise Failure(f"the merge's R against the truth is {overall:.4f}")
@@ -48,14 +50,18 @@ def checked_seconds(bench: Bench, setup: str, folder: Path) -> float:
 
 def run(bench: Bench) -> None:
     """Only with a GPU, since a core would take half an hour to simulate the frames."""
-    name, model = "bragg/virus_sweep_whole_process", bench.shared / "density/5cvz.pdb"
-    setups = [setup for setup in bench.setups if setup in ("gpu", "all")]
-    if not (setups and shutil.which("nvidia-smi") and bench.wants(name, model)):
+    jobs: dict[str, Callable[[Bench, str, Path], float]] = {
+        "bragg/virus_sweep_whole_process": checked_seconds,
+        "bragg/process_virus": unaided_seconds,
+    }
+    model, setups = bench.shared / "density/5cvz.pdb", [setup for setup in bench.setups if setup in ("gpu", "all")]
+    if not (setups and shutil.which("nvidia-smi") and (wanted := [name for name in jobs if bench.wants(name, model)])):
         return
     folder = bench.scratch / "virus"
     folder.mkdir()
     (folder / "sweep.toml").write_text(EXPERIMENT)
     execute(bench.programs / "ewald-pipeline", folder / "sweep.toml", "--model", model, "--write-frames", "-o", folder)
-    for setup in setups:
-        bench.time(name, setup, partial(checked_seconds, bench, setup, folder))
+    for name in wanted:
+        for setup in setups:
+            bench.time(name, setup, partial(jobs[name], bench, setup, folder))
     shutil.rmtree(folder)

@@ -1,10 +1,12 @@
 """Seeded experiments with up to three defects each, beside the same experiments without them.
 
 It runs only when it is named: `scripts/bench experiments`, `experiments=20` for the first twenty, or
-`experiments:6,201-240` for those seeds.
+`experiments:6,201-240` for those seeds. `unaided` in the place of `experiments` gives their frames to ewald-process,
+with no cell and no space group.
 """
 
 import json
+import math
 import os
 import re
 import subprocess
@@ -13,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,13 +23,13 @@ from random import Random
 from typing import Any
 
 from .harness import SETUPS, Bench, Failure
+from .truth import compare
 
-NAME = "experiments"
 COUNT = 200
 STILLS, SWEEP_FRAMES = 150, 90
 RIGHT_RATIO = 1.5  # Of R against the truth, to that without defects.
-MIN_SHARE_RIGHT = 0.95
-WRONG_RATIO, WRONG_R = 3.0, 0.05  # A result beyond both is wrong, and must not have the status 0.
+MIN_COMPLETENESS = 0.7  # Of that without defects. Shadows and masked rings of ice take the rest.
+WRONG_RATIO, WRONG_R = 3.0, 0.05  # A result beyond both is wrong, and must not pass for right.
 
 # One for each crystal system, with both kinds of trigonal lattice.
 CRYSTALS = (
@@ -119,67 +122,117 @@ def random_model(random: Random, group: str, cell: tuple[int, ...]) -> str:
     return "\n".join([*lines, "END\n"])
 
 
-def process(bench: Bench, setup: str, file: Path, text: str) -> tuple[int, Keys]:
-    """The exit status of ewald-pipeline, and its figures."""
-    stats = file.with_suffix(".json")
-    file.write_text(text)
+def run_program(bench: Bench, setup: str, stats: Path, program: str, *words: str | Path) -> tuple[int, Keys]:
+    """Its exit status, and its figures."""
     options = [*SETUPS["gpu" if setup == "gpu" else "core"], *bench.extra_options, "--quiet", "--stats", str(stats)]
-    command: list[str | Path] = [bench.programs / "ewald-pipeline", file, *options]
-    done = subprocess.run(command, check=False, capture_output=True)
+    done = subprocess.run([bench.programs / program, *words, *options], check=False, capture_output=True)
     if not stats.exists():
         return done.returncode, {"verdict": done.stderr.decode(errors="replace").strip()}
     return done.returncode, json.loads(stats.read_text())
 
 
-def judge(bench: Bench, setup: str, seed: int) -> tuple[str, str]:
+@dataclass(frozen=True)
+class Result:
+    r: float
+    sound_r: float  # Without the defects, and with the cell and the space group given.
+    has_failed: bool
+    is_trusted: bool
+    verdict: str
+
+
+def simulate(bench: Bench, setup: str, file: Path, text: str, *options: str | Path) -> tuple[int, Keys]:
+    file.write_text(text)
+    return run_program(bench, setup, file.with_suffix(".json"), "ewald-pipeline", file, *options)
+
+
+def aided(bench: Bench, setup: str, experiment: Experiment, folder: Path) -> Result:
+    sound_status, sound = simulate(bench, setup, folder / "sound.toml", experiment.text(with_defects=False))
+    status, figures = simulate(bench, setup, folder / "defects.toml", experiment.text(with_defects=True))
+    sound_r = sound.get("r_truth", 0) if sound_status == 0 else 0
+    return Result(figures.get("r_truth", math.inf), sound_r, status != 0, status == 0, figures["verdict"])
+
+
+def unaided(bench: Bench, setup: str, experiment: Experiment, folder: Path) -> Result:
+    sound, frames, output = folder / "sound", folder / "defects", folder / "processed"
+    simulate(bench, setup, folder / "sound.toml", experiment.text(with_defects=False), "-o", sound)
+    simulate(bench, setup, folder / "defects.toml", experiment.text(with_defects=True), "--write-frames", "-o", frames)
+    status, figures = run_program(
+        bench, setup, folder / "run.json", "ewald-process", frames / "frames.nxs", "-o", output
+    )
+    return judge_files(sound, frames, output, status, figures["verdict"])
+
+
+def judge_files(sound: Path, frames: Path, output: Path, status: int, verdict: str) -> Result:
+    best, r = compare(sound / "truth.mtz", sound / "merged.mtz"), math.inf
+    with suppress(Failure, FileNotFoundError):
+        found = compare(frames / "truth.mtz", output / "merged.mtz")
+        if found.has_laue_group and found.completeness >= MIN_COMPLETENESS * best.completeness:
+            r = found.r
+    return Result(r, best.r, status != 0, verdict == "good", verdict)
+
+
+@dataclass(frozen=True)
+class Study:
+    run: Callable[[Bench, str, Experiment, Path], Result]
+    min_share_right: float
+
+
+STUDIES = {"experiments": Study(aided, 0.95), "unaided": Study(unaided, 0.9)}
+
+
+def outcome_of(result: Result) -> str:
+    if result.has_failed:
+        return "failed"
+    if result.r <= RIGHT_RATIO * result.sound_r:
+        return "right"
+    return "WRONG" if result.is_trusted and result.r > max(WRONG_RATIO * result.sound_r, WRONG_R) else "worse"
+
+
+def judge(bench: Bench, setup: str, study: Study, seed: int) -> tuple[str, str]:
     """One word for the outcome, and a line about it."""
     experiment = Experiment.draw(seed)
-    folder = Path(tempfile.mkdtemp(dir=bench.scratch))
-    (folder / "model.pdb").write_text(experiment.model)
-    sound_status, sound = process(bench, setup, folder / "sound.toml", experiment.text(with_defects=False))
-    status, figures = process(bench, setup, folder / "defects.toml", experiment.text(with_defects=True))
-    r, sound_r = figures.get("r_truth", float("inf")), sound.get("r_truth", 0) if sound_status == 0 else 0
-    if status != 0:
-        outcome = "failed"
-    elif r <= RIGHT_RATIO * sound_r:
-        outcome = "right"
-    else:
-        outcome = "WRONG" if r > max(WRONG_RATIO * sound_r, WRONG_R) else "worse"
+    with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
+        Path(folder, "model.pdb").write_text(experiment.model)
+        result = study.run(bench, setup, experiment, Path(folder))
+    outcome = outcome_of(result)
     return outcome, (
         f"  {seed:3} {'sweep' if experiment.is_sweep else 'stills':6} {experiment.group:10} {outcome:6} "
-        f"R {r:.4f} against {sound_r:.4f}, {figures['verdict']}: {', '.join(experiment.names)}"
+        f"R {result.r:.4f} against {result.sound_r:.4f}, {result.verdict}: {', '.join(experiment.names)}"
     )
 
 
-def run_experiments(bench: Bench, setup: str, seeds: list[int]) -> float:
+def run_experiments(bench: Bench, setup: str, study: Study, seeds: list[int]) -> float:
     """They are too small to share out, so each takes one core, or the GPU, and they run side by side."""
     start = time.perf_counter()
     outcomes: Counter[str] = Counter()
     with ThreadPoolExecutor(1 if setup == "core" else len(os.sched_getaffinity(0))) as pool:
-        for outcome, line in pool.map(partial(judge, bench, setup), seeds):
+        for outcome, line in pool.map(partial(judge, bench, setup, study), seeds):
             outcomes[outcome] += 1
             print(line, flush=True)
     tally = (
         f"{outcomes['right']} of {len(seeds)} are within {RIGHT_RATIO} times the R without defects; "
-        f"{outcomes['WRONG']} are wrong with status 0"
+        f"{outcomes['WRONG']} are wrong and pass for right"
     )
-    if outcomes["right"] < MIN_SHARE_RIGHT * len(seeds) or outcomes["WRONG"] > 0:
+    if outcomes["right"] < study.min_share_right * len(seeds) or outcomes["WRONG"] > 0:
         raise Failure(tally)
     bench.remark(tally)
     return time.perf_counter() - start
 
 
-def seeds_of(pattern: str) -> list[int]:
+def seeds_of(name: str, pattern: str) -> list[int]:
     """Those that a word of the command line names, if any."""
-    if first := re.fullmatch(rf"{NAME}(?:=([1-9]\d*))?", pattern):
+    if first := re.fullmatch(rf"{name}(?:=([1-9]\d*))?", pattern):
         return list(range(1, int(first[1] or COUNT) + 1))
-    if not re.fullmatch(rf"{NAME}:\d+(-\d+)?(,\d+(-\d+)?)*", pattern):
+    if not re.fullmatch(rf"{name}:\d+(-\d+)?(,\d+(-\d+)?)*", pattern):
         return []
-    ranges = [part.split("-") for part in pattern.removeprefix(f"{NAME}:").split(",")]
+    ranges = [part.split("-") for part in pattern.removeprefix(f"{name}:").split(",")]
     return [seed for ends in ranges for seed in range(int(ends[0]), int(ends[-1]) + 1)]
 
 
 def run(bench: Bench) -> None:
     setup = "cores" if bench.setups[-1] == "all" else bench.setups[-1]
-    for seeds in filter(None, map(seeds_of, bench.patterns)):
-        bench.time(f"{NAME}, {len(seeds)} with defects", setup, partial(run_experiments, bench, setup, seeds))
+    for name, study in STUDIES.items():
+        for seeds in filter(None, map(partial(seeds_of, name), bench.patterns)):
+            bench.time(
+                f"{name}, {len(seeds)} with defects", setup, partial(run_experiments, bench, setup, study, seeds)
+            )

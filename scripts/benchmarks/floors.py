@@ -1,4 +1,8 @@
-"""What each workload needs at the least, and so the time that no program using these methods can beat by much."""
+"""What each workload needs at the least, and so its roofline bound (Williams, Waterman and Patterson, 2009).
+
+The counts are of the innermost work only, and those of frames, merging, density and the pipeline are rough. What keeps
+a workload from its bound stands beside its count.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -81,7 +85,11 @@ def simulated_frames(pixels: float, steps: int, ncells: int) -> Needs:
 
 
 NEEDS = {
+    # Cores sum a band of energies whole, for a whole vector of pixels, if any of its steps is bright. On many cores, a
+    # millisecond of planning and final sums stays on one thread.
     "diffraction a_full_image": FULL_IMAGE,
+    # Its kernel has 255 registers, and too few warps to hide the latency of FP64. The last half of the derivatives
+    # takes 0.15 ms to come back.
     "diffraction b_refinement": Needs(0.43 * 2.434e8 * (STEP + 3), bytes_out=14 * BOXES),
     "diffraction c_scale_gradient": SCALE_GRADIENT,
     # Symmetry leaves 54 of the 216 haloes, at 6 each; three exponentials, and about 60 for the ray and its indices.
@@ -96,6 +104,7 @@ NEEDS = {
     "diffraction b, diffuse": Needs(2.434e8 * (0.43 * (STEP + 3) + 2 * 11), bytes_out=14 * BOXES),
     # With 5 cells, a tenth of the steps are dark, and 16 nodes stand for the 40 sources.
     "diffraction a, 5 cells": Needs(0.9 * 7.177e9 * 16 / 40 * STEP, bytes_out=IMAGE),
+    # Spots are 7 pixels apart, so no pixel is dark, and every ray, orientation and band needs a test.
     "diffraction a, large cell": shot(4_485_690, 1600, 8),
     "diffraction a, means": replace(FULL_IMAGE, bytes_out=5 * IMAGE),
     # Each of 12 curvatures takes 60 for a band of 50 steps.
@@ -111,26 +120,33 @@ NEEDS = {
     **{f"diffraction growth: {grown} *": shot(10 * 2**20, 120, 20) for grown in ("pixels", "panels")},
     "diffraction growth: reflections *": shot(2**20, 120, 20, 12 * 320_000),
     **{f"diffraction growth: {grown} *": shot(6000 * 13**2, 120, 20) for grown in ("shoeboxes", "shots")},
+    # A GPU waits for the cores, which read and hash the files. Frames whose geometry varies go one to a task.
     "bragg/frame_*": frames(6.22e6),
     **{f"bragg/stills_{count}_*": frames(count * 6.22e6) for count in (200, 5000)},
+    **{f"bragg/process_stills_{count}": frames(count * 6.22e6) for count in (200, 5000)},
     # A reflection takes about 300 operations, and its passage 56 bytes.
     "bragg/predict_wedge_300": Needs(300, bytes_out=56).times(36_078),
     "bragg/predict_wedge_600": Needs(300, bytes_out=56).times(288_362),
     "bragg/growth_frames": frames(500 * 2000**2),
+    # The survey for masks reads eight of these few frames once more.
     "bragg/growth_pixels": frames(100 * 2000**2),
     # A background is read, and a factor read and written.
     "bragg/flux_66m_resident": Needs(bytes_kept=12 * 66e6),
+    # One thread reads the columns. On cores, each round reorders from crystals to reflections and back.
     **{f"bragg/merge_{size}m*": merge(1e6 * size) for size in (2, 66)},
     "bragg/growth_rows": merge(2e6, bytes_of_each=60),  # As text.
     # As for stills, with at least two bits for each pixel coming in; it is written and read once as 16 bits.
     **{
-        f"bragg/{name}_*": Needs(10, bytes_in=1 / 4, bytes_kept=4).times(pixels)
+        f"bragg/{name}*": Needs(10, bytes_in=1 / 4, bytes_kept=4).times(pixels)
         for name, pixels in (
             ("sweep_900", 900 * 981 * 1043),
+            ("process_900", 900 * 981 * 1043),
             ("sweep_3600", 3600 * 2048**2),
             ("virus_sweep", 900 * 4148 * 4362),
+            ("process_virus", 900 * 4148 * 4362),
         )
     },
+    # On a GPU the kernels take a tenth of the time; the host lists and sorts the Gaussians.
     "density 5cvz": density(21_220, 138**3, 58_138),
     "density growth: atoms *": density(160 * 326, 235 * 106 * 120, 775_000),
     "pipeline, for each frame*": simulated_frames(2048**2, 200, 20),
@@ -143,6 +159,8 @@ for tasks in (1, 500):
     grid, blocks = 8 * 60**3, 8 * 36**2 * tasks
     NEEDS[f"grid l = 5, {tasks} *DADB"] = Needs(13 * 12_770 * tasks, blocks, grid)
     NEEDS[f"grid l = 5, {tasks} *virial"] = Needs(15 * 12_770 * tasks, grid + blocks, blocks)
+# Cores mask lanes at a sphere's edge, and load and store for every few multiply-adds. On a GPU no point can start until
+# all of pab has crossed the link and become polynomials, and the last part of hab comes home with nothing beside it.
 for name, (tasks, points, operations, matrix) in LISTS.items():
     NEEDS[f"{name} collocate*"] = Needs(operations, matrix, GRIDS)
     NEEDS[f"{name} integrate*"] = Needs(operations, GRIDS, matrix)

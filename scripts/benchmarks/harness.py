@@ -98,7 +98,7 @@ class Bench:
             self.gpu_commands = {}
             print(f"{workload:44} {setup:6} FAILED: {failure}")
             return None
-        share = self.machine.share_of_floor(row)
+        share = self.machine.share_of_roofline(row)
         line = f"{workload:44} {setup:6} {1e3 * row.seconds:11.3f} ms {f'{100 * share:.1f} %' if share else '':>8}"
         if baseline is not None:
             line += f" {1e3 * baseline.seconds:12.1f} ms {baseline.seconds / row.seconds:9.2f} x  {baseline.name}"

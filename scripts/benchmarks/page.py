@@ -1,13 +1,54 @@
-"""Brings the manual's page on speed, its chart and its recorded results up to date."""
+"""Brings the recorded results, and the tables of the manual's page on speed, up to date."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from .chart import draw_chart
-from .harness import SETUPS
 from .results import Machine, Row, read_results, write_results
 
 START, END = "<!-- scripts/bench --publish writes from here -->\n", "<!-- to here -->\n"
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A row of the page. Its baseline is shown only if that is a peer's time."""
+
+    job: str
+    workload: str
+    setup: str
+    peer: str = ""
+
+
+TABLES = {
+    "Whole processes, with their outputs": (
+        Shown("900 frames of 1 megapixel to an MTZ file, nothing given", "bragg/process_900", "cores", "mxi 1.3.5"),
+        Shown("the same with the cell and group given", "bragg/sweep_900_whole_process", "core", "DIALS 3.26"),
+        Shown("3600 frames of 4 megapixels, likewise", "bragg/sweep_3600_whole_process", "all"),
+        Shown(
+            "5000 real stills of 6 megapixels, indexed and integrated", "bragg/stills_5000_to_h5_whole_process", "all"
+        ),
+        Shown("the same, written for DIALS", "bragg/stills_5000_to_dials_whole_process", "all"),
+        Shown("66 million observations merged", "bragg/merge_66m_whole_process", "all"),
+        Shown("two SCF steps and forces of 64 waters in CP2K", "cp2k whole run", "cores", "CP2K 2024.2"),
+        Shown("a simulated image of 4.5 megapixels", "whole process, a_full_image", "all"),
+    ),
+    "Single calls, from host memory to host memory": (
+        Shown(
+            "that image: 40 energies, 10 mosaic blocks, Gaussian peaks", "diffraction a_full_image", "all", "diffBragg"
+        ),
+        Shown('the same with `shape = "square"`, the slowest shape', "diffraction a, square", "all"),
+        Shown("600 shoeboxes with 13 derivatives", "diffraction b_refinement", "all", "diffBragg"),
+        Shown("a real still, read, indexed and integrated", "bragg/frame_indexing", "core", "DIALS 3.26"),
+        Shown(
+            "a still with its own wavelength and distance, ice masked, crystal given",
+            "bragg/frame_varying_mask_ice",
+            "all",
+        ),
+        Shown("collocation for 64 waters", "h2o64_tzv2p collocate", "all", "CP2K"),
+        Shown("the same in a triclinic cell", "h2o64_triclinic collocate", "all", "CP2K"),
+        Shown("their integration with forces and virial", "h2o64_tzv2p forces+virial", "all", "CP2K"),
+    ),
+}
 
 
 def plain(text: str) -> str:
@@ -22,42 +63,38 @@ def duration(seconds: float) -> str:
     return f"{rounded(seconds)} s" if seconds >= 1 else f"{rounded(1e3 * seconds)} ms"
 
 
-def percentage(share: float) -> str:
-    return f"{100 * share:.0f} %" if share >= 0.0995 else f"{100 * share:.1f} %" if share >= 0.001 else "under 0.1 %"
+def hardware_of(machine: Machine, setup: str) -> str:
+    processor, *gpus = machine.hardware.split("; ")
+    if gpus and setup in ("gpu", "all"):
+        return gpus[0]
+    processor = re.sub(r"virtual |\(R\)| Processor", "", processor)
+    return re.sub(r"\d+ threads", "1 thread", processor) if setup == "core" else processor
 
 
-def cell(machine: Machine, row: Row | None, peers: list[str]) -> str:
-    if row is None:
-        return ""
-    parts = [f"**{duration(row.seconds)}**"]
-    if row.baseline:
-        parts.append(f"{rounded(row.baseline.seconds / row.seconds)} ×<sup>{peers.index(row.baseline.name) + 1}</sup>")
-    if share := machine.share_of_floor(row):
-        parts.append(percentage(share))
-    return ", ".join(parts)
+def line_of(shown: Shown, machine: Machine, row: Row) -> str:
+    peer = ratio = ""
+    if shown.peer and row.baseline:
+        peer = f"{shown.peer}: {duration(row.baseline.seconds)}{'' if row.baseline.in_same_run() else ', recorded'}"
+        ratio = rounded(row.baseline.seconds / row.seconds)
+    hardware, command = plain(hardware_of(machine, row.setup)), f"`'{row.workload}' --on {row.setup}`"
+    return f"| {' | '.join([shown.job, duration(row.seconds), peer, ratio, hardware, command])} |"
 
 
-def section(machine: Machine) -> list[str]:
-    rows = {(row.workload, row.setup): row for row in sorted(machine.rows, key=lambda row: row.workload)}
-    setups = [setup for setup in SETUPS if any(row.setup == setup for row in machine.rows)]
-    baselines = {row.baseline.name: row.baseline for row in rows.values() if row.baseline}
-    lines = [f"### {plain(machine.hardware)}", "", f"| Workload | {' | '.join(f'`{setup}`' for setup in setups)} |"]
-    lines.append("| --- " * (len(setups) + 1) + "|")
-    for workload in dict.fromkeys(workload for workload, _ in rows):
-        cells = [cell(machine, rows.get((workload, setup)), list(baselines)) for setup in setups]
-        lines.append(f"| {plain(workload)} | {' | '.join(cells)} |")
-    lines.append("")
-    for number, (name, baseline) in enumerate(baselines.items(), 1):
-        lines.append(f"{number}. {plain(name)}{'' if baseline.in_same_run() else ' (**not timed in the same run**)'}")
-    lines.append("")
-    for row in rows.values():
-        if row.remarks:
-            lines.append(f"- {plain(row.workload)}, `{row.setup}`: {plain('; '.join(row.remarks))}.")
-    for setup in [setup for setup in ("core", "cores") if setup in machine.limits and setup in setups]:
-        limits = machine.limits[setup]
-        rates = f"{limits.operations / 1e9:.0f} billion multiply-adds and {limits.memory / 1e9:.0f} GB"
-        lines.append(f"- The limits of `{setup}` are {rates} a second.")
+def table(title: str, rows: tuple[Shown, ...], machines: list[Machine]) -> list[str]:
+    lines = [f"## {title}", "", "| Job | Ewald | Peer | Ratio | Hardware | `scripts/bench` |", "| --- " * 6 + "|"]
+    for shown in rows:
+        timed = [(m, r) for m in machines for r in m.rows if (r.workload, r.setup) == (shown.workload, shown.setup)]
+        # A peer that ran beside Ewald says more than one that was recorded elsewhere.
+        timed.sort(key=lambda pair: not (shown.peer and pair[1].baseline and pair[1].baseline.in_same_run()))
+        lines += [line_of(shown, machine, row) for machine, row in timed[:1]]
     return [*lines, ""]
+
+
+def check_rooflines(machines: list[Machine]) -> None:
+    for machine in machines:
+        for row in machine.rows:
+            if (machine.share_of_roofline(row) or 0) > 1:
+                raise ValueError(f"'{row.workload}' on {row.setup} beats its roofline bound, so one of them is wrong")
 
 
 def publish(runs: list[Path], docs: Path) -> None:
@@ -72,8 +109,7 @@ def publish(runs: list[Path], docs: Path) -> None:
     if not start or not end:
         raise ValueError(f"{page}: the two comments around the tables are missing")
     ordered = sorted(machines.values(), key=lambda machine: "gpu" not in machine.limits)
-    tables = "\n".join(["", *(line for machine in ordered for line in section(machine)), ""])
-    chart = draw_chart(ordered)
+    check_rooflines(ordered)
+    tables = [line for title, rows in TABLES.items() for line in table(title, rows, ordered)]
     write_results(record, ordered)
-    page.write_text(before + START + re.sub(r"\n{3,}", "\n\n", tables) + END + after)
-    (docs / "speed.svg").write_text(chart)
+    page.write_text(before + START + "\n".join(["", *tables, ""]) + END + after)

@@ -36,9 +36,9 @@ class Machine:
     limits: dict[str, Limits]
     rows: list[Row] = field(default_factory=list)
 
-    def share_of_floor(self, row: Row) -> float | None:
-        floor = floor_of(row.workload, row.setup, self.limits)
-        return floor / row.seconds if floor else None
+    def share_of_roofline(self, row: Row) -> float | None:
+        bound = floor_of(row.workload, row.setup, self.limits)
+        return bound / row.seconds if bound else None
 
     def update(self, later: "Machine") -> None:
         for setup, limits in later.limits.items():  # Other work on a machine can only lower what a run measures.

@@ -13,7 +13,7 @@ using ::testing::Not;
 
 class Publish : public ::testing::Test {
  protected:
-  /// The floor of flux normalisation is 792 MB through memory, so 10 ms here.
+  /// The roofline bound of flux normalisation is 792 MB through memory, so 10 ms here.
   std::string run_of(const std::string& hardware, const std::string& rows) const {
     return folder_.write(
         "run.json", R"({"format": "ewald-bench", "version": 2, "machines": [{"hardware": ")" + hardware +
@@ -34,16 +34,13 @@ class Publish : public ::testing::Test {
 };
 
 TEST_F(Publish, ALaterRunReplacesOnlyItsOwnRows) {
-  const std::string flux = "bragg/flux_66m_resident";
-  const std::string rows = row(flux, 0.1, "DIALS, recorded") + ',' + row("other", 0.5, "gemmi, timed in this run");
+  const std::string still = "bragg/frame_indexing", sweep = "bragg/sweep_900_whole_process";
+  const std::string rows = row(still, 0.5, "recorded") + ',' + row(sweep, 20, "timed in this run");
   ASSERT_EQ(publish(run_of("<b>A|B", rows)).status, 0);
-  ASSERT_EQ(publish(run_of("<b>A|B", row(flux, 0.04, "DIALS, recorded"))).status, 0);
-  EXPECT_THAT(page(), HasSubstr("### \\<b\\>A\\|B\n"));
-  EXPECT_THAT(page(), HasSubstr("| " + flux + " | **40.0 ms**, 50.0 ×<sup>1</sup>, 25 % |\n"));
-  EXPECT_THAT(page(), HasSubstr("| other | **500 ms**, 4.00 ×<sup>2</sup> |\n"));
-  EXPECT_THAT(page(), HasSubstr("1. DIALS, recorded (**not timed in the same run**)\n2. gemmi, timed in this run\n"));
-  EXPECT_THAT(page(), Not(HasSubstr("**100 ms**")));
-  EXPECT_THAT(read_text(folder_ / "speed.svg"), HasSubstr("One core: &lt;b&gt;A|B"));
+  ASSERT_EQ(publish(run_of("<b>A|B", row(still, 0.1, "recorded"))).status, 0);
+  EXPECT_THAT(page(), HasSubstr("| 100 ms | DIALS 3.26: 2.00 s, recorded | 20.0 | \\<b\\>A\\|B | `'" + still));
+  EXPECT_THAT(page(), HasSubstr("| 20.0 s | DIALS 3.26: 2.00 s | 0.100 |"));
+  EXPECT_THAT(page(), Not(HasSubstr("| 500 ms |")));
 }
 
 TEST_F(Publish, AnotherFileIsRefusedAndChangesNothing) {
@@ -56,19 +53,13 @@ TEST_F(Publish, AnotherFileIsRefusedAndChangesNothing) {
 
 TEST_F(Publish, TheManualShowsTheRecordedResults) {
   ASSERT_EQ(publish(source_path("docs/speed.json")).status, 0);
-  for (const char* const file : {"speed.md", "speed.svg"}) {
-    EXPECT_EQ(read_text(folder_ / file), read_text(source_path("docs") / file)) << "run scripts/bench --publish";
-  }
+  EXPECT_EQ(page(), read_text(source_path("docs/speed.md"))) << "run scripts/bench --publish";
 }
 
-TEST_F(Publish, EveryTimeInTheManualHasAFloorThatItDoesNotBeat) {
-  const std::string text = page();
-  const std::regex cell(R"(\| \*\*[0-9.]+ m?s\*\*[^|]*)");
-  const std::sregex_iterator first(text.begin(), text.end(), cell), end;
-  EXPECT_GT(std::distance(first, end), 100);
-  for (auto found = first; found != end; ++found) {
-    EXPECT_THAT(found->str(), ::testing::ContainsRegex(", (under 0\\.1|[0-9]\\.[0-9]|[0-9][0-9]) % $"));
-  }
+TEST_F(Publish, ATimeThatBeatsTheHardwareIsRefused) {
+  const std::string flux = "bragg/flux_66m_resident";
+  EXPECT_THAT(publish(run_of("A", row(flux, 0.009, "recorded"))).err, HasSubstr("beats its roofline bound"));
+  EXPECT_EQ(publish(run_of("A", row(flux, 0.011, "recorded"))).status, 0);
 }
 
 /// Three rows of a driver that does nothing, under an ncu that logs these launches. Only the last is a sound one on a
