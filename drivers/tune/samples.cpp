@@ -25,6 +25,7 @@ derivatives = {parameters = ["cell_a", "misset_x"]}
 [detector]
 pixel_size_mm = 0.1
 panel_size_px = [768, 512]
+oversample = 1
 [[detector.panel]]
 origin_mm = [-5, 46, -115]
 )";

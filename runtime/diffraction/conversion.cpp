@@ -14,13 +14,8 @@ namespace ewald::diffraction {
 namespace {
 
 model::Beam model_of(const Beam& beam) {
-  double weights = 0, weighted = 0;
-  for (const Source& source : beam.sources) {
-    weights += source.weight;
-    weighted += source.weight * source.wavelength;
-  }
   return {.direction = unit(beam.direction),
-          .wavelength = beam.wavelength_offset + beam.wavelength_scale * weighted / weights,
+          .wavelength = beam.mean_wavelength(),
           .polarization_normal = unit(cross(beam.polarization_axis, beam.direction)),
           .polarization_fraction = (1 + beam.polarization_fraction) / 2};
 }

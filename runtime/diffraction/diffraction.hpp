@@ -11,6 +11,7 @@
 #include "runtime/diffraction/conversion.hpp"
 #include "runtime/diffraction/model.hpp"
 #include "runtime/diffraction/parameters.hpp"
+#include "runtime/diffraction/sampling.hpp"
 #include "runtime/diffraction/tables.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/future.hpp"
@@ -72,6 +73,13 @@ struct Result {
 void validate(const Shot& shot, const Request& request = {});
 /// The same for boxes that are not yet a PixelSelection, which takes memory for each of their pixels.
 void validate(std::span<const Shoebox> boxes, const Detector& detector);
+
+/// The most that the shot's cell allows.
+double max_divergence_mrad(const Shot& shot);
+
+/// The crystal's `scale` at which it scatters as this volume of its cells does, whatever the shape of its peaks. The
+/// shot needs no tables. Throws as validate does.
+double scale_of_volume(const Shot& shot, double volume_um3);
 
 /// What stands in for a shot's tables before there is an engine to make them.
 struct TableSizes {

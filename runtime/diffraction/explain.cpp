@@ -21,10 +21,11 @@ void explain(const Shot& shot, int panel, int fast, int slow, const std::functio
   scalar::each_step<double>(scene, Targets{}, pixel, scene.pass[0], [&](const scalar::Step<double>& step) {
     const BandSource& source = scene.source[step.source];
     const int subpixel = step.ray / scene.layers;
+    const int offsets = static_cast<int>(plan.sampling.offsets_deg.size()), blocks = scene.blocks / offsets;
     visit({subpixel % scene.oversample, subpixel / scene.oversample, step.ray % scene.layers,
-           static_cast<int>(source.number), step.angle, step.block, step.wavelength, to_vec3(step.index),
-           scene.normalisation, source.moments[0], step.polarization, step.solid_angle, step.absorbed, step.scale,
-           step.square, step.lattice, step.diffuse, step.term});
+           static_cast<int>(source.number), step.angle * offsets + step.block / blocks, step.block % blocks,
+           step.wavelength, to_vec3(step.index), scene.normalisation, source.moments[0], step.polarization,
+           step.solid_angle, step.absorbed, step.scale, step.square, step.lattice, step.diffuse, step.term});
   });
 }
 

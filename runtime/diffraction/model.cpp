@@ -66,6 +66,15 @@ int Beam::channels() const {
   return largest + 1;
 }
 
+double Beam::mean_wavelength() const {
+  double weights = 0, weighted = 0;
+  for (const Source& source : sources) {
+    weights += source.weight;
+    weighted += source.weight * source.wavelength;
+  }
+  return wavelength_offset + wavelength_scale * weighted / weights;
+}
+
 std::vector<MosaicBlock> generated_blocks(int count) {
   if (count <= 0 || count % 2 != 0 || count > limits::orientations) {
     throw InputError(fmt::format("mosaic.blocks: {} is not an even number from 2 to {}", count, limits::orientations));

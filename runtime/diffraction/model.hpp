@@ -37,8 +37,12 @@ struct Beam {
   Vec3 polarization_axis{1, 0, 0};
   double wavelength_offset = 0;
   double wavelength_scale = 1;
+  /// Gaussian, r.m.s., along the electric field and across it. It widens Gaussian peaks, and takes no further sources.
+  std::array<double, 2> divergence_mrad{};
 
   int channels() const;
+  /// Weighted, after the offset and the scale.
+  double mean_wavelength() const;
 };
 
 struct Crystal {
@@ -69,7 +73,7 @@ struct Rotation {
   Vec3 axis{1, 0, 0};
   double start_deg = 0;
   double range_deg = 0;
-  int steps = 1;
+  int steps = 0;  // 0 for as many as the peaks need.
 };
 
 struct Diffuse {
@@ -96,7 +100,7 @@ struct Detector {
   double pixel_size_mm = 0;
   int panel_width = 0;  // Pixels along the fast axis.
   int panel_height = 0;
-  int oversample = 1;
+  int oversample = 0;  // 0 for as many as the peaks need.
   SolidAngle solid_angle = SolidAngle::subpixel;
   double sensor_thickness_mm = 0;
   double attenuation_length_mm = 0;
@@ -138,11 +142,14 @@ inline constexpr double derivative_values = std::size_t{1} << 32;  // In all the
 inline constexpr int panel_edge = 65535;
 inline constexpr int panels = 65535;
 inline constexpr int oversample = 64;
+inline constexpr int automatic_oversample = 4096;
 inline constexpr int layers = 1000;
 inline constexpr int sources = 100'000;
 inline constexpr int channels = 10'000;
 inline constexpr int orientations = 500'000;  // Spindle steps times mosaic blocks.
 inline constexpr double steps_per_pixel = 1e9;
+/// A peak ends halfway to the next, so this σ, in indices, loses a thousandth of it.
+inline constexpr double divergence_in_indices = 0.15;
 inline constexpr int stencil = 10;
 inline constexpr int miller_index = 2000;
 inline constexpr double index_box = 1 << 27;  // Indices in the box that holds every reflection.

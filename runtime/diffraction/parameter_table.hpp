@@ -20,6 +20,7 @@ inline constexpr int spread = 15;
 inline constexpr int wavelength = 18;  // The offset, then the scale.
 inline constexpr int gamma = 21;
 inline constexpr int sigma = 24;
+inline constexpr int divergence = 27;
 }  // namespace input_bit
 
 struct ParameterTraits {

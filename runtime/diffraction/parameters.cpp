@@ -10,7 +10,7 @@ namespace {
 using namespace input_bit;
 
 // In the order of the enumeration.
-constexpr std::array<ParameterTraits, 41> table{{
+constexpr std::array<ParameterTraits, 44> table{{
     {"misset_x", true, 1 << misset},
     {"misset_y", true, 2 << misset},
     {"misset_z", true, 4 << misset},
@@ -52,8 +52,11 @@ constexpr std::array<ParameterTraits, 41> table{{
     {"diffuse_sigma_1", false, 1 << sigma},
     {"diffuse_sigma_2", false, 2 << sigma},
     {"diffuse_sigma_3", false, 4 << sigma},
+    {"divergence_1", false, 1 << divergence},
+    {"divergence_2", false, 2 << divergence},
+    {"divergence", false, 3 << divergence},
 }};
-static_assert(table.size() == static_cast<std::size_t>(Parameter::diffuse_sigma_3) + 1);
+static_assert(table.size() == static_cast<std::size_t>(Parameter::divergence) + 1);
 
 }  // namespace
 

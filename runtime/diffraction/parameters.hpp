@@ -7,7 +7,7 @@
 
 namespace ewald::diffraction {
 
-/// What a derivative is taken with respect to, per unit of that input as it is given (degree, mm, Å or cell).
+/// What a derivative is taken with respect to, per unit of that input as it is given (degree, mrad, mm, Å or cell).
 enum class Parameter : std::uint8_t {
   // clang-format off
   misset_x, misset_y, misset_z,
@@ -18,6 +18,7 @@ enum class Parameter : std::uint8_t {
   wavelength_offset, wavelength_scale,
   amplitude, intensity, anomalous_1, anomalous_2,
   diffuse_gamma_1, diffuse_gamma_2, diffuse_gamma_3, diffuse_sigma_1, diffuse_sigma_2, diffuse_sigma_3,
+  divergence_1, divergence_2, divergence,
   // clang-format on
 };
 

@@ -12,8 +12,8 @@ void plan_detector(Plan& plan, const Shot& shot) {
   settings.pixel_size = detector.pixel_size_mm;
   settings.panel_width = detector.panel_width;
   settings.panel_height = detector.panel_height;
-  settings.oversample = detector.oversample;
-  settings.half_diagonal = 0.7072 * detector.pixel_size_mm * (detector.oversample - 1) / detector.oversample;
+  settings.oversample = plan.sampling.oversample;
+  settings.half_diagonal = 0.7072 * detector.pixel_size_mm * (settings.oversample - 1) / settings.oversample;
   settings.solid_angle = detector.solid_angle;
   settings.layers = detector.sensor_layers;
   settings.layer_depth = detector.sensor_thickness_mm / detector.sensor_layers;
@@ -136,6 +136,7 @@ double distance_of(const PlacedPanel& panel) { return dot(to_vec3(panel.origin),
 
 Plan make_plan(const Shot& shot, const Request& request) {
   Plan plan;
+  plan.sampling = choose_sampling(shot);
   Settings& settings = plan.settings;
   plan_detector(plan, shot);
   plan_polarization(settings, shot.beam);

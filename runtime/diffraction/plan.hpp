@@ -12,6 +12,7 @@ namespace ewald::diffraction {
 
 struct Plan {
   Settings settings{};
+  Sampling sampling;
   Bundle beam, crystal;
   std::vector<PlacedPanel> panels;
   Cost cost_of_pixel, cost_of_bright_pixel;
@@ -28,6 +29,20 @@ Scene host_scene(const Plan& plan, const Shot& shot);
 Pixels::Params pixel_params(const Plan& plan, const Shot& shot, const Request& request, int room_steps);
 
 // The parts of make_plan.
+
+/// The checks of the beam, the crystal and the detector.
+void validate_geometry(const Shot& shot);
+
+/// Matrices that take a step in q, at the spindle angle 0, to one in v. For Shape::square, that is N δ.
+struct PeakShapes {
+  Mat3 bragg;
+  std::vector<Mat3> haloes;
+};
+PeakShapes peak_shapes(const Shot& shot, bool with_haloes);
+
+bool states_sampling(const Shot& shot);
+/// Throws InputError if the peaks need more than the limits allow.
+Sampling choose_sampling(const Shot& shot);
 
 PlacedPanel place_panel(const Panel& panel);
 /// From the crystal to the panel's plane.

@@ -46,7 +46,35 @@ DualMatrix working_cell(const Crystal& crystal, const ParameterTraits& by) {
   return product(conventional, constant(transposed(crystal.basis_change)));
 }
 
-Lattice lattice_of(const Crystal& crystal, const ParameterTraits& by) {
+/// A tilted ray shifts q by the same vector at every pixel, so divergence convolves a Gaussian peak with a Gaussian
+/// across the beam. Its axes are taken where they lie in the crystal halfway through the oscillation.
+void widen_by_divergence(Lattice& lattice, const Shot& shot, const ParameterTraits& by) {
+  const Beam& beam = shot.beam;
+  const Rotation spin = shot.rotation.value_or(Rotation{});
+  const Mat3 back = rotation(-degree * (spin.start_deg + spin.range_deg / 2) * unit(spin.axis));
+  const Vec3 magnetic = unit(cross(beam.polarization_axis, beam.direction));
+  const std::array axes{cross(unit(beam.direction), magnetic), magnetic};
+  const Beam listed{.sources = beam.sources};
+  const Dual wavelength{beam.mean_wavelength(),
+                        by.rate(input_bit::wavelength) + by.rate(input_bit::wavelength + 1) * listed.mean_wavelength(),
+                        0};
+  for (int j = 0; j < 2; ++j) {
+    const Dual tilt{beam.divergence_mrad.at(j), by.rate(input_bit::divergence + j), 0};
+    const Dual width = tilt * inverse(wavelength) * (1e-3 * std::sqrt(twice_ln2));
+    // The covariance of v becomes 1 + u uᵀ times its own, and the inverse root of that is 1 − u uᵀ / (r + r²).
+    const Vector<Dual> u = scaled(apply(product(lattice.shape, lattice.to_index), to_vector(back * axes.at(j))), width);
+    const Dual r = power(1.0 + dot(u, u), 0.5);
+    const Vector<Dual> row = scaled(apply_transposed(lattice.shape, u), inverse(r + r * r));
+    lattice.shape = {lattice.shape.x - scaled(row, u.x), lattice.shape.y - scaled(row, u.y),
+                     lattice.shape.z - scaled(row, u.z)};
+    lattice.peak = lattice.peak * inverse(r);
+  }
+}
+
+bool diverges(const Beam& beam) { return beam.divergence_mrad != std::array<double, 2>{}; }
+
+Lattice lattice_of(const Shot& shot, const ParameterTraits& by) {
+  const Crystal& crystal = shot.crystal;
   Lattice lattice{};
   lattice.cell = working_cell(crystal, by);
   const Vector<Dual> misset = seeded(crystal.misset_deg, by, input_bit::misset);
@@ -70,6 +98,7 @@ Lattice lattice_of(const Crystal& crystal, const ParameterTraits& by) {
       break;
     case Shape::square: lattice.shape = size; break;
   }
+  if (diverges(shot.beam)) widen_by_divergence(lattice, shot, by);
   return lattice;
 }
 
@@ -80,12 +109,15 @@ Dual angle_of(const MosaicBlock& block, const Vector<Dual>& spread) {
   return block.deviate * inverse_sqrt(dot(ratio, ratio));
 }
 
-void add_blocks(std::vector<DualMatrix>& blocks, const Shot& shot, const Lattice& lattice, const ParameterTraits& by) {
-  if (!shot.mosaic) return blocks.push_back(lattice.to_index);
+std::vector<DualMatrix> mosaic_blocks(const Shot& shot, const Lattice& lattice, const ParameterTraits& by) {
+  if (!shot.mosaic) return {lattice.to_index};
   const Vector<Dual> spread = seeded(shot.mosaic->spread_deg, by, input_bit::spread);
+  std::vector<DualMatrix> blocks;
+  blocks.reserve(shot.mosaic->blocks.size());
   for (const MosaicBlock& block : shot.mosaic->blocks) {
     blocks.push_back(product(lattice.to_index, turn_about(unit(block.axis), -angle_of(block, spread))));
   }
+  return blocks;
 }
 
 /// A Peak as a function of one parameter.
@@ -148,9 +180,18 @@ void add_haloes(std::vector<Halo>& haloes, const std::vector<MovingPeak>& peaks)
 
 /// The general path's tables.
 struct Passes {
+  /// To the kernels, each mosaic block at each offset within a sector of the oscillation is a block.
+  void add_blocks(const Shot& shot, const std::vector<DualMatrix>& mosaic) {
+    for (const double offset : offsets_deg) {
+      const DualMatrix back = constant(rotation(-degree * offset * unit(shot.rotation.value_or(Rotation{}).axis)));
+      for (const DualMatrix& block : mosaic) blocks.push_back(offset == 0 ? block : product(block, back));
+    }
+  }
+
   void add(const Shot& shot, const Lattice& lattice, const ParameterTraits& by, int derivative, int curvature) {
     const bool moves_cell = by.moves_any(input_bit::edges) || by.moves_any(input_bit::angles);
-    const bool moves_shape = by.moves_any(input_bit::ncells) || by.moves_any(input_bit::ncells_def) ||
+    const bool moves_shape = diverges(shot.beam) || by.moves_any(input_bit::ncells) ||
+                             by.moves_any(input_bit::ncells_def) ||
                              (moves_cell && shot.crystal.shape == Shape::gauss_star);
     Pass pass{.shape = lattice.shape,
               .peak = lattice.peak,
@@ -164,7 +205,7 @@ struct Passes {
               .derivative = derivative,
               .curvature = curvature,
               .moves_shape = moves_shape ? 1 : 0};
-    add_blocks(blocks, shot, lattice, by);
+    add_blocks(shot, mosaic_blocks(shot, lattice, by));
     if (shot.diffuse) add_haloes(haloes, halo_peaks(shot, *shot.diffuse, lattice, by));
     pass.halos = static_cast<std::int32_t>(haloes.size()) - pass.first_halo;
     passes.push_back(pass);
@@ -177,9 +218,10 @@ struct Passes {
     pass.peak = pass.peak * (1 / pass.peak.value);
   }
 
-  std::vector<Pass> passes;
-  std::vector<DualMatrix> blocks;
-  std::vector<Halo> haloes;
+  std::span<const double> offsets_deg;
+  std::vector<Pass> passes{};
+  std::vector<DualMatrix> blocks{};
+  std::vector<Halo> haloes{};
 };
 
 Combination combination_of(const MovingPeak& peak, const Lattice& lattice, const Beam& beam,
@@ -247,8 +289,9 @@ void plan_orientations(Plan& plan, const Shot& shot, const Lattice& lattice, con
   const Rotation spin = shot.rotation.value_or(Rotation{});
   const Mat3 shape = to_mat3(settings.bragg.shape);
   const Mat3 to_index = values_of(lattice.to_index);
-  settings.angles = spin.steps;
-  settings.blocks = shot.mosaic ? static_cast<std::int32_t>(shot.mosaic->blocks.size()) : 1;
+  settings.angles = plan.sampling.sectors;
+  settings.blocks =
+      static_cast<std::int32_t>(plan.sampling.offsets_deg.size() * (shot.mosaic ? shot.mosaic->blocks.size() : 1));
   settings.stretch = spectral_norm(shape * to_index);
   settings.edges = {length(to_index.row[0]), length(to_index.row[1]), length(to_index.row[2])};
   if (shot.mosaic) {
@@ -257,12 +300,14 @@ void plan_orientations(Plan& plan, const Shot& shot, const Lattice& lattice, con
       settings.mosaic_angle = std::max(settings.mosaic_angle, degree * std::abs(angle_of(block, spread).value));
     }
   }
+  settings.mosaic_angle += degree * std::abs(plan.sampling.offsets_deg.front());
 
   std::vector<Matrix<double>> spindle;
   std::vector<Orientation> angles;
   std::vector<Orientation> orientations;
-  for (int k = 0; k < spin.steps; ++k) {
-    const Mat3 back = rotation(-degree * (spin.start_deg + (k + 0.5) * spin.range_deg / spin.steps) * unit(spin.axis));
+  for (int k = 0; k < settings.angles; ++k) {
+    const double angle = spin.start_deg + (k + 0.5) * spin.range_deg / settings.angles;
+    const Mat3 back = rotation(-degree * angle * unit(spin.axis));
     const auto turned = [&](const Mat3& m) { return Orientation{to_matrix(m * back), to_matrix(shape * m * back)}; };
     spindle.push_back(to_matrix(back));
     angles.push_back(turned(to_index));
@@ -278,7 +323,7 @@ void plan_orientations(Plan& plan, const Shot& shot, const Lattice& lattice, con
 /// The crystal as a function of one parameter, with the terms that the band path may sum.
 struct Variation {
   Variation(const Shot& shot, const Settings& settings, const ParameterTraits& traits)
-      : by(traits), lattice(lattice_of(shot.crystal, by)), peaks{bragg_peak(shot.crystal, lattice)} {
+      : by(traits), lattice(lattice_of(shot, by)), peaks{bragg_peak(shot.crystal, lattice)} {
     if (!shot.diffuse || !settings.has_band_pass) return;
     std::ranges::copy(halo_peaks(shot, *shot.diffuse, lattice, by), std::back_inserter(peaks));
   }
@@ -325,7 +370,8 @@ void plan_peaks(Plan& plan, const Shot& shot, const Request& request, std::span<
       combinations.push_back(combination_of(v.peaks[n], v.lattice, shot.beam, v.by));
     }
     if (request.log_scale_derivative) combinations.emplace_back().weights[basis::image] = 1;
-    if (settings.has_mosaic_derivative && shot.mosaic) add_block_motions(motions, *shot.mosaic, shape * to_index);
+    for (std::size_t i = 0; settings.has_mosaic_derivative && shot.mosaic && i < plan.sampling.offsets_deg.size(); ++i)
+      add_block_motions(motions, *shot.mosaic, shape * to_index);
     if (n > 0) plan.halo_stretch = std::max(plan.halo_stretch, spectral_norm(shape * to_index));
   }
   peaks.back().is_last = true;
@@ -360,13 +406,33 @@ void choose_paths(Settings& settings, const Shot& shot, const Request& request, 
 
 }  // namespace
 
+PeakShapes peak_shapes(const Shot& shot, bool with_haloes) {
+  const Lattice lattice = lattice_of(shot, {});
+  const Mat3 to_index = values_of(lattice.to_index);
+  PeakShapes shapes{values_of(lattice.shape) * to_index, {}};
+  if (!with_haloes || !shot.diffuse) return shapes;
+  for (const MovingPeak& halo : halo_peaks(shot, *shot.diffuse, lattice, {}))
+    shapes.haloes.push_back(values_of(halo.shape) * to_index);
+  return shapes;
+}
+
+double scale_of_volume(const Shot& shot, double volume_um3) {
+  validate_geometry(shot);
+  const Lattice lattice = lattice_of(shot, {});
+  const double size = std::abs(determinant(values_of(lattice.shape)));
+  // Λ integrates over δ to the number of cells that it stands for.
+  const double cells_in_peak =
+      shot.crystal.shape == Shape::square ? size : lattice.peak.value * std::pow(pi / std::numbers::ln2, 1.5) / size;
+  return 1e12 * volume_um3 / determinant(values_of(lattice.cell)) / cells_in_peak;
+}
+
 void plan_crystal(Plan& plan, const Shot& shot, const Request& request) {
   Settings& settings = plan.settings;
   const bool needs_derivatives = request.derivative_images || shot.observations.state() != nullptr;
   choose_paths(settings, shot, request, needs_derivatives);
   const bool is_plain_gaussian = settings.has_band_pass && settings.has_dark_steps;
   std::vector<Variation> variations{{shot, settings, {}}};
-  Passes general;
+  Passes general{plan.sampling.offsets_deg};
   general.add(shot, variations[0].lattice, {}, -1, -1);
 
   for (const Parameter parameter : request.parameters) {

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 
 #include "codelets/diffraction/keyed_sums.hpp"
@@ -17,6 +18,7 @@ struct PlannedShot::State {
   Shot shot;
   Request request;
   Plan plan;
+  std::shared_ptr<const State> haloes{};  // If they are sampled apart from the Bragg peaks, which the rest then is.
 };
 
 namespace {
@@ -49,6 +51,7 @@ struct Job {
   Buffer<const std::byte> beam, crystal;
   Buffer<const PlacedPanel> panels;
   std::shared_ptr<SharedScratch> scratch;
+  std::shared_ptr<const Job> haloes{};
 };
 
 struct TaskOutputs {
@@ -61,8 +64,8 @@ struct Totals {
   Array<double> dense, keyed, hessian;
 };
 
-void submit_pixels(Item& item, const Job& job, const Pixels::Params& params, const TaskOutputs& out,
-                   const Buffer<std::byte>& scratch) {
+void submit_task(Item& item, const Job& job, const Pixels::Params& params, const TaskOutputs& out,
+                 const Buffer<std::byte>& scratch) {
   const StructureFactors::State& table = *job.shot.structure_factors.state();
   const PixelSelection::State* const list = job.shot.pixels.state();
   const Observations::State* const observed = job.shot.observations.state();
@@ -71,6 +74,31 @@ void submit_pixels(Item& item, const Job& job, const Pixels::Params& params, con
                       out.leaf_sums.empty() ? Buffer<const ObservedPixel>() : observed->pixels.buffer, out.image,
                       out.derivatives, out.curvatures, out.means, out.acceptance, out.leaf_sums, out.leaf_terms,
                       scratch);
+}
+
+void submit_pixels(Item& item, const Job& job, const Pixels::Params& params, TaskOutputs out,
+                   const Buffer<std::byte>& scratch) {
+  if (!job.haloes) return submit_task(item, job, params, out, scratch);
+  const std::array terms{item.engine().temporary<double>(params.count, "peaks"),
+                         item.engine().temporary<double>(params.count, "haloes")};
+  const Buffer<double> sum = std::exchange(out.image, terms[0]);
+  submit_task(item, job, params, out, scratch);
+  Pixels::Params of_haloes = pixel_params(job.haloes->plan, job.haloes->shot, job.haloes->request, 0);
+  of_haloes.first = params.first;
+  of_haloes.count = params.count;
+  submit_task(item, *job.haloes, of_haloes, {.image = terms[1]}, scratch);
+  sum_leaves(item, terms, sum);
+}
+
+Cost cost_of(const Job& job, const Pixels::Params& params) {
+  return Pixels::cost(params) + (job.haloes ? job.haloes->plan.cost_of_pixel * params.count : Cost{});
+}
+
+/// Haloes are broad and reach every pixel, so they should not pay for the subpixels of narrow peaks. Whatever is no
+/// plain sum of the two needs both in one task.
+bool samples_haloes_apart(const Shot& shot, const Request& request) {
+  return !states_sampling(shot) && request.image && request.parameters.empty() && !request.means &&
+         !request.general_path_only && shot.observations.state() == nullptr;
 }
 
 Result allocate_result(Engine& engine, const Request& request, const Pixels::Params& whole) {
@@ -83,13 +111,13 @@ Result allocate_result(Engine& engine, const Request& request, const Pixels::Par
 }
 
 /// The engine's runs of leaves, cut further where a task's scratch buffer would be too large.
-std::vector<Range> split_leaves(Item& item, const Pixels::Params& whole, const Result& result) {
+std::vector<Range> split_leaves(Item& item, const Job& job, const Pixels::Params& whole, const Result& result) {
   const double bytes = 8.0 * (result.image.size() + result.derivatives.size() + result.curvatures.size() +
                               result.means.size() + result.solid_angle_polarization.size());
   const std::size_t most = std::max<std::size_t>(1, most_scratch_bytes / ScratchLayout(whole, leaf_pixels).bytes);
   std::vector<Range> runs;
   for (const Range& run :
-       item.split_tapered(Pixels::cost(whole) + Cost::of_link(bytes), (whole.count + leaf_pixels - 1) / leaf_pixels)) {
+       item.split_tapered(cost_of(job, whole) + Cost::of_link(bytes), (whole.count + leaf_pixels - 1) / leaf_pixels)) {
     for (std::size_t first = run.first; first < run.end(); first += most) {
       runs.push_back({first, std::min(most, run.end() - first)});
     }
@@ -166,7 +194,7 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
   const bool has_likelihood = job->shot.observations.state() != nullptr;
   const std::size_t width = has_likelihood ? leaf_sum::derivatives + whole.settings.derivatives : 0;
   const Result result = allocate_result(engine, job->request, whole);
-  const std::vector<Range> runs = split_leaves(item, whole, result);
+  const std::vector<Range> runs = split_leaves(item, *job, whole, result);
   std::size_t longest = std::ranges::max(runs, {}, &Range::count).count * leaf_pixels;
   if (engine.workers().cuda == 0) longest = std::min<std::size_t>(longest, Pixels::chunk_pixels);
   const auto scratch = job->scratch->of_at_least(engine, ScratchLayout(whole, longest).bytes);
@@ -217,12 +245,18 @@ struct Simulator::Latest {
   explicit Latest(Engine& engine) : beam(engine, "beam"), crystal(engine, "crystal"), panels(engine, "detector") {}
 
   Job job_of(const PlannedShot& planned) {
-    const auto& [shot, request, plan] = *planned.state();
+    Job job = register_inputs(planned.state());
+    if (planned.state()->haloes) job.haloes = std::make_shared<const Job>(register_inputs(planned.state()->haloes));
+    return job;
+  }
+
+  Job register_inputs(const std::shared_ptr<const PlannedShot::State>& planned) {
+    const Plan& plan = planned->plan;
     const std::scoped_lock lock(mutex);
     beam.set(plan.beam.bytes());
     crystal.set(plan.crystal.bytes());
     panels.set(plan.panels);
-    return {planned.state(), shot, request, plan, beam.buffer(), crystal.buffer(), panels.buffer(), scratch};
+    return {planned, planned->shot, planned->request, plan, beam.buffer(), crystal.buffer(), panels.buffer(), scratch};
   }
 
   std::mutex mutex;
@@ -233,8 +267,14 @@ struct Simulator::Latest {
 
 PlannedShot::PlannedShot(Shot shot, Request request) {
   validate(shot, request);
+  std::shared_ptr<const State> haloes;
+  if (shot.diffuse && shot.diffuse->bragg && samples_haloes_apart(shot, request)) {
+    shot.diffuse->bragg = false;
+    haloes = std::make_shared<const State>(State{shot, {}, make_plan(shot, {})});
+    shot.diffuse.reset();
+  }
   Plan plan = make_plan(shot, request);
-  state_ = std::make_shared<const State>(State{std::move(shot), std::move(request), std::move(plan)});
+  state_ = std::make_shared<const State>(State{std::move(shot), std::move(request), std::move(plan), haloes});
 }
 
 Simulator::Simulator(Engine& engine) : engine_(&engine), latest_(std::make_shared<Latest>(engine)) {}
@@ -250,7 +290,7 @@ Buffer<double> Simulator::add_image(Item& item, const Shot& shot) {
   unobserved.observations = {};
   const Job job = latest_->job_of(PlannedShot(std::move(unobserved)));
   const Pixels::Params params = pixel_params(job.plan, job.shot, job.request, 0);
-  item.split(Pixels::cost(params), 1);  // Lets the engine choose the workers.
+  item.split(cost_of(job, params), 1);  // Lets the engine choose the workers.
   Buffer<double> image = engine_->temporary<double>(params.count, "image");
   submit_pixels(item, job, params, {.image = image},
                 job.scratch->of_at_least(*engine_, ScratchLayout(params, params.count).bytes));

@@ -199,6 +199,33 @@ StructureFactors StructureFactors::with_scale_factors(Engine& engine, std::span<
   return changed;
 }
 
+StructureFactors StructureFactors::with_b_factor(Engine& engine, const Mat3& reciprocal, double b_factor) const {
+  const std::shared_ptr<const State> state = copy_of(state_.get());
+  check("crystal.b_factor_A2", b_factor);
+  if (b_factor == 0) return *this;
+  const IndexBox& box = state->box;
+  std::vector<double> damping(box.rows);  // Of each row's amplitude.
+  const std::int32_t* row = state->rows.data();
+  for (int h = box.low.x; h < box.low.x + box.extent.x; ++h) {
+    for (int k = box.low.y; k < box.low.y + box.extent.y; ++k) {
+      for (int l = box.low.z; l < box.low.z + box.extent.z; ++l, ++row) {
+        if (*row >= box.rows || damping[*row] != 0) continue;
+        const Vec3 q = reciprocal * Vec3{1.0 * h, 1.0 * k, 1.0 * l};
+        damping[*row] = std::exp(-b_factor * dot(q, q) / 4);
+      }
+    }
+  }
+
+  ReflectionValues damped = values();
+  if (damped.default_value != 0) refuse("crystal.b_factor_A2", "it needs listed reflections, and a default_value of 0");
+  for (std::size_t i = 0; i < damping.size(); ++i) {
+    damped.values[i] *= damped.are_intensities ? damping[i] * damping[i] : damping[i];
+    if (b_factor < 0) check("crystal.b_factor_A2: a value that it enlarges", damped.values[i]);
+  }
+  for (HeavyAtom& atom : damped.heavy_atoms) atom.b_factor += b_factor;
+  return with_values(engine, damped);
+}
+
 std::size_t StructureFactors::rows() const { return state_ ? state_->box.rows : 0; }
 
 ReflectionValues StructureFactors::values() const {

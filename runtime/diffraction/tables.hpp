@@ -47,6 +47,9 @@ class StructureFactors {
   /// Every row's scale factor in channel 0, then in channel 1, and so on for each of the beam's channels. With none,
   /// all are 1. They are all that is sent again.
   StructureFactors with_scale_factors(Engine& engine, std::span<const double> factors) const;
+  /// Every intensity times exp(−B / 2d²), heavy atoms included. `reciprocal` takes an index to q, in 1/Å. The default
+  /// value has no resolution, so it must be 0.
+  StructureFactors with_b_factor(Engine& engine, const Mat3& reciprocal, double b_factor) const;
 
   std::size_t rows() const;
   /// A copy of what with_values takes.

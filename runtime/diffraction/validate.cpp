@@ -8,6 +8,7 @@
 #include "runtime/diffraction/parameter_table.hpp"
 #include "runtime/diffraction/plan.hpp"
 #include "runtime/diffraction/table_states.hpp"
+#include "runtime/model/symmetry.hpp"
 
 namespace ewald::diffraction {
 namespace {
@@ -39,6 +40,7 @@ void validate_beam(const Beam& beam) {
   if (length(cross(unit(beam.polarization_axis), unit(beam.direction))) < 1e-6) {
     refuse("beam.polarization_axis", "it lies along the beam; give the direction of the electric field");
   }
+  for (const double divergence : beam.divergence_mrad) check("beam.divergence_mrad", divergence, Rule::not_negative);
   check("beam.wavelength_offset_A", beam.wavelength_offset);
   check("beam.wavelength_scale", beam.wavelength_scale);
   check_count("beam.spectrum", beam.sources.size(), 1, limits::sources);
@@ -82,8 +84,18 @@ void validate_crystal(const Crystal& crystal) {
   if (crystal.d_min) check("crystal.d_min_A", *crystal.d_min, Rule::positive);
 }
 
-/// Returns the number of orientations.
-double validate_orientations(const Shot& shot) {
+void validate_divergence(const Shot& shot) {
+  const double divergence = std::ranges::max(shot.beam.divergence_mrad);
+  if (divergence == 0) return;
+  if (shot.crystal.shape == Shape::square)
+    refuse("beam.divergence_mrad", "it needs a Gaussian shape; for \"square\", list the directions in a spectrum");
+  if (const double most = max_divergence_mrad(shot); divergence > most) {
+    refuse("beam.divergence_mrad",
+           fmt::format("above {:.3g}, this cell's spots run into each other; list the directions in a spectrum", most));
+  }
+}
+
+void validate_orientations(const Shot& shot) {
   double count = 1;
   if (shot.mosaic) {
     check("mosaic.spread_deg", shot.mosaic->spread_deg, Rule::positive);
@@ -95,14 +107,17 @@ double validate_orientations(const Shot& shot) {
     }
   }
   if (shot.rotation) {
-    check_direction("rotation.axis", shot.rotation->axis);
-    check("rotation.start_deg", shot.rotation->start_deg);
-    check("rotation.range_deg", shot.rotation->range_deg);
-    check_count("rotation.steps", shot.rotation->steps, 1, limits::orientations);
-    count *= shot.rotation->steps;
-    check_count("rotation.steps times mosaic.blocks", count, 1, limits::orientations);
+    check_count("rotation.steps", shot.rotation->steps, 0, limits::orientations);
+    check_count("rotation.steps times mosaic.blocks", count * shot.rotation->steps, 0, limits::orientations);
   }
-  return count;
+}
+
+void validate_sampling(const Shot& shot) {
+  const Sampling sampling = choose_sampling(shot);
+  const double rays = 1.0 * sampling.oversample * sampling.oversample * shot.detector.sensor_layers;
+  check_count("the steps of one pixel (subpixels x layers x sources x angles x blocks)",
+              rays * shot.beam.sources.size() * sampling.steps() * (shot.mosaic ? shot.mosaic->blocks.size() : 1), 1,
+              limits::steps_per_pixel);
 }
 
 void validate_diffuse(const Diffuse& diffuse, const StructureFactors::State& table) {
@@ -145,7 +160,7 @@ void validate_detector(const Detector& detector) {
   check("detector.pixel_size_mm", detector.pixel_size_mm, Rule::positive);
   check_count("detector.panel_size_px", detector.panel_width, 1, limits::panel_edge);
   check_count("detector.panel_size_px", detector.panel_height, 1, limits::panel_edge);
-  check_count("detector.oversample", detector.oversample, 1, limits::oversample);
+  check_count("detector.oversample", detector.oversample, 0, limits::oversample);
   check("detector.sensor_thickness_mm", detector.sensor_thickness_mm, Rule::not_negative);
   check_count("detector.sensor_layers", detector.sensor_layers, 1, limits::layers);
   if (detector.sensor_thickness_mm > 0) {
@@ -187,6 +202,7 @@ std::string_view obstacle_to(Parameter parameter, const Shot& shot) {
   if ((traits.moves_any(input_bit::gamma) || traits.moves_any(input_bit::sigma)) && !shot.diffuse) {
     return "needs [diffuse]";
   }
+  if (traits.moves_any(input_bit::divergence) && shot.crystal.shape == Shape::square) return "needs a Gaussian shape";
   if (parameter == Parameter::amplitude && table.has_intensities) return "needs amplitudes, and these are intensities";
   if (parameter == Parameter::amplitude && shot.diffuse && shot.diffuse->stencil > 0) return "needs stencil = 0";
   if (parameter == Parameter::intensity && !table.has_intensities) return "needs a reflection file of intensities";
@@ -233,16 +249,28 @@ void validate(std::span<const Shoebox> boxes, const Detector& detector) {
                              detector.panels.size(), detector.panel_width, detector.panel_height));
 }
 
-void validate(const Shot& shot, const Request& request) {
+double max_divergence_mrad(const Shot& shot) {
+  const auto& [a, b, c, alpha, beta, gamma] = shot.crystal.unit_cell;
+  const Mat3 edges = shot.crystal.basis_change * model::UnitCell{a, b, c, alpha, beta, gamma}.axes();
+  const double longest = std::max({length(edges.row[0]), length(edges.row[1]), length(edges.row[2])});
+  return 1e3 * limits::divergence_in_indices * shot.beam.mean_wavelength() / longest;
+}
+
+void validate_geometry(const Shot& shot) {
   validate_beam(shot.beam);
   validate_crystal(shot.crystal);
-  const double orientations = validate_orientations(shot);
-  const Detector& detector = shot.detector;
-  validate_detector(detector);
-  check_count(
-      "the steps of one pixel (subpixels x layers x sources x angles x blocks)",
-      orientations * shot.beam.sources.size() * detector.oversample * detector.oversample * detector.sensor_layers, 1,
-      limits::steps_per_pixel);
+  validate_divergence(shot);
+  if (shot.rotation) {
+    check_direction("rotation.axis", shot.rotation->axis);
+    check("rotation.start_deg", shot.rotation->start_deg);
+    check("rotation.range_deg", shot.rotation->range_deg);
+  }
+  validate_detector(shot.detector);
+}
+
+void validate(const Shot& shot, const Request& request) {
+  validate_geometry(shot);
+  validate_orientations(shot);
   validate_pixels(shot);
 
   const StructureFactors::State* const table = shot.structure_factors.state();
@@ -257,6 +285,7 @@ void validate(const Shot& shot, const Request& request) {
     refuse("structure_factors.heavy_atoms", "heavy atoms need a spectrum with the columns fp and fdp");
   }
   if (shot.diffuse) validate_diffuse(*shot.diffuse, *table);
+  validate_sampling(shot);
   validate_request(shot, request);
 }
 

@@ -50,6 +50,7 @@ def write_case(folder: Path, sizes: Sizes, grown: str) -> list[Path]:
         structure_factors = {{file = "hkl.txt", point_group = "222", friedel = true}}
         detector.pixel_size_mm = 0.075
         detector.panel_size_px = [{edge}, {edge}]
+        detector.oversample = 1
         detector.panel = [{", ".join(["{origin_mm = [-38, 38, -115]}"] * panels)}]
         """
     if grown in ("shoeboxes", "shots"):

@@ -22,6 +22,14 @@ void require_cheap_to_read_twice(const std::filesystem::path& file) {
   if (std::filesystem::file_size(file, no_size) > max_bytes) throw InputError("it is not worth an estimate");
 }
 
+/// In the library, 0 asks for automatic sampling. A file leaves the key out.
+void read_sampling(const TomlTable& table, std::string_view key, int& count) {
+  table.read(key, count);
+  if (table.has(key) && count < 1)
+    table.fail(key,
+               fmt::format("{} is too few; give at least 1, or leave it out for as many as the peaks need", count));
+}
+
 class CaseReader {
  public:
   /// `text`, if there is one, stands for the file's.
@@ -178,7 +186,7 @@ class CaseReader {
     table.read("axis", rotation.axis);
     table.read("start_deg", rotation.start_deg);
     table.read("range_deg", rotation.range_deg);
-    table.read("steps", rotation.steps);
+    read_sampling(table, "steps", rotation.steps);
   }
 
   static std::vector<Mat3> read_point_group(const TomlTable& table) {
@@ -279,7 +287,7 @@ class CaseReader {
       detector.panel_width = size[0];
       detector.panel_height = size[1];
     }
-    table.read("oversample", detector.oversample);
+    read_sampling(table, "oversample", detector.oversample);
     if (table.has("solid_angle")) {
       detector.solid_angle =
           static_cast<SolidAngle>(table.choice("solid_angle", {"subpixel", "pixel", "inverse_square"}));

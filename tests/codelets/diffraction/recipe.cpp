@@ -215,6 +215,7 @@ Recipe plain_recipe(int panel_width, int panel_height) {
   recipe.shot.detector = {.pixel_size_mm = 0.3,
                           .panel_width = panel_width,
                           .panel_height = panel_height,
+                          .oversample = 1,
                           .panels = {{.origin_mm = {2, 14, -60}}}};
   Dice dice(0);
   list_reflections(recipe, dice, 1);
@@ -254,7 +255,8 @@ std::vector<Parameter> allowed_parameters(const Recipe& recipe) {
            (p == amplitude && (recipe.values.are_intensities || (shot.diffuse && shot.diffuse->stencil > 0))) ||
            (p == intensity && !recipe.values.are_intensities) ||
            (in(anomalous_1, anomalous_2) && recipe.values.heavy_atoms.empty()) ||
-           (p >= diffuse_gamma_1 && !shot.diffuse);
+           (in(diffuse_gamma_1, diffuse_sigma_3) && !shot.diffuse) ||
+           (in(divergence_1, divergence) && shot.beam.divergence_mrad[0] == 0);
   });
   return allowed;
 }

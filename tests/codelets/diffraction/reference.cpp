@@ -180,7 +180,7 @@ class Model {
     const V misset = V(shot.crystal.misset_deg) + moved("misset_x", "misset_y", "misset_z");
     const M set = turn({1, 0, 0}, misset.x) * turn({0, 1, 0}, misset.y) * turn({0, 0, 1}, misset.z) *
                   M::of(shot.crystal.orientation) * cell_;
-    const Rotation spin = shot.rotation.value_or(Rotation{});
+    const Rotation spin = shot.rotation.value_or(Rotation{.steps = 1});
     const Mosaic mosaic = shot.mosaic.value_or(Mosaic{{1, 1, 1}, {{{1, 0, 0}, 0}}});
     const V spread = V(mosaic.spread_deg) + moved("mosaic_x", "mosaic_y", "mosaic_z", "mosaic");
     for (int k = 0; k < spin.steps; ++k) {

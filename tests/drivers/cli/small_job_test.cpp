@@ -22,6 +22,7 @@ crystal = {unit_cell = [50, 60, 70, 90, 90, 90], ncells = 20, shape = ")" +
 structure_factors = {default_value = 10}
 [detector]
 pixel_size_mm = 0.1
+oversample = 1
 panel = [{origin_mm = [-10, 10, -100]}]
 panel_size_px = [)" + size + ", " + size + "]\n");
     options.insert(options.begin(), {"env", "-u", "STARPU_NCPU", "-u", "STARPU_SCHED", build_path("bin/ewald-simulate"),

@@ -33,6 +33,7 @@ parameters = ["cell_a", "misset_x", "misset_z"]
 [detector]
 pixel_size_mm = {2:.8f}
 panel_size_px = [{3}, {3}]
+oversample = 1
 [[detector.panel]]
 origin_mm = [-20, 20, -60]
 )";

@@ -23,6 +23,7 @@ inline std::filesystem::path write_case(const testing::TemporaryFolder& folder, 
                   {"crystal.ncells", "[8, 9, 7]"},
                   {"structure_factors.default_value", "100"},
                   {"detector.pixel_size_mm", "0.3"},
+                  {"detector.oversample", "1"},
                   {"detector.panel_size_px", "[24, 16]"},
                   {"panel.origin_mm", "[2, 14, -60]"}});
   std::map<std::string, std::string> tables;

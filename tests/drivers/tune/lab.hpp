@@ -67,7 +67,7 @@ crystal = {{unit_cell = [24, 27, 30, 90, 90, 90], orientation_deg = [23, -41, 67
 mosaic = {{spread_deg = 0.2, blocks = 400}}
 structure_factors = {{default_value = 100}}
 likelihood = {{file = "observed.txt", readout_sigma_photons = 1.5}}
-detector = {{pixel_size_mm = 0.3, panel_size_px = [32, 32], panel = [{{origin_mm = [2, 14, -60]}}]}}
+detector = {{pixel_size_mm = 0.3, panel_size_px = [32, 32], oversample = 1, panel = [{{origin_mm = [2, 14, -60]}}]}}
 )",
                                            scale));
   }

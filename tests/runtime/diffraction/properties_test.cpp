@@ -45,6 +45,8 @@ void move(Recipe& recipe, Parameter parameter, double by) {
     add(panel.shift_mm, of("panel_x", "panel_y", "panel_z"));
     add(panel.rotation_deg, of("panel_rot_normal", "panel_rot_fast", "panel_rot_slow"));
   }
+  const Vec3 tilts = of("divergence_1", "divergence_2", "", "divergence");
+  for (int i = 0; i < 2; ++i) shot.beam.divergence_mrad.at(i) += tilts[i];
   if (name == "wavelength_offset") shot.beam.wavelength_offset += by;
   if (name == "wavelength_scale") shot.beam.wavelength_scale += by;
   if (name == "amplitude" || name == "intensity") {
@@ -69,6 +71,7 @@ TEST(DiffractionProperties, EachDerivativeMatchesFiniteDifferencesOfTheImage) {
     for (Shoebox& box : recipe.boxes) box.nominal_index.reset();
     recipe.observations.clear();
     recipe.values.default_value += 1;
+    if (seed % 2 == 0 && recipe.shot.crystal.shape != Shape::square) recipe.shot.beam.divergence_mrad = {2, 1};
     recipe.request = {.parameters = allowed_parameters(recipe), .curvatures = true};
     // With heavy atoms, the derivative is by the total amplitude, which is no input.
     if (!recipe.values.heavy_atoms.empty()) std::erase(recipe.request.parameters, Parameter::amplitude);
