@@ -1,5 +1,5 @@
 ewald_library(ewald_diffraction_codelets
-  SOURCES keyed_sums.cpp keyed_sums.cu leaf_sums.cpp pixels.cpp pixels.cu
+  SOURCES keyed_sums.cpp keyed_sums.cu leaf_sums.cpp pixels.cpp pixels.cu weights.cpp weights.cu
   PRIVATE ewald_simd)
 
 # Without this, gcc copies a struct of vectors in pieces of 16 bytes, and the next load of a whole vector stalls.

@@ -1,10 +1,11 @@
-// The two codelets by themselves, on each SIMD target and on CUDA.
+// The codelets by themselves, on each SIMD target and on CUDA.
 #include <algorithm>
 #include <cmath>
 #include <random>
 
 #include "codelets/diffraction/keyed_sums.hpp"
 #include "codelets/diffraction/pixels.hpp"
+#include "codelets/diffraction/weights.hpp"
 #include "runtime/diffraction/plan.hpp"
 #include "tests/codelets/diffraction/reference.hpp"
 #include "tests/support/backends.hpp"
@@ -262,6 +263,15 @@ TEST_P(DiffractionCodelets, KeyedSumsAddInLeafOrderHoweverLeavesAreGrouped) {
                       found_hessian);
     EXPECT_EQ(found_gradient, gradient) << "grain " << grain;
     EXPECT_EQ(found_hessian, hessian) << "grain " << grain;
+  }
+}
+
+TEST_P(DiffractionCodelets, WeightsBecomeTheSlopeOfTheLikelihood) {
+  const std::vector<double> weights{0, 1, -0.1, 1e-200, -3e90};
+  std::vector<ObservedPixel> pixels(weights.size());
+  run_on<Weights>(GetParam(), {}, weights, pixels);
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    for (const double image : {0.0, -7.5, 1e6, 1e190}) EXPECT_EQ(likelihood_of(pixels[i], image, 0).slope, weights[i]);
   }
 }
 
