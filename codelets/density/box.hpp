@@ -14,7 +14,7 @@ struct Box {
   std::int32_t period[3];
   std::int32_t stored[3];
   std::int32_t shift[3];    // The first stored point, from 0 to period - 1.
-  std::int32_t highest[3];  // The largest Miller index that is kept of its transform, below half the period.
+  std::int32_t highest[3];  // The largest Miller index that is kept of its transform, up to half the period.
 
   EWALD_HOST_DEVICE std::size_t plane_size() const { return std::size_t(stored[0]) * stored[1]; }
   /// The Miller indices that are kept along an axis: h from 0 up, and k and l from -highest up.

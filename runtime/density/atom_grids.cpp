@@ -17,7 +17,7 @@ constexpr double aliasing = 10;  // At the edge of the resolution; it falls quic
 constexpr double fading = 11.5;  // Of a Gaussian past the resolution of a coarse grid.
 /// A Gaussian ends where it has fallen by this exponent.
 constexpr double cutoff = 14;
-constexpr int most_levels = 5;
+constexpr int most_levels = LevelChoice::most_levels;
 
 struct Gaussian {
   std::int32_t atom;
@@ -68,18 +68,13 @@ class AtomGrids {
 
   /// Also blurs the Gaussians.
   void choose_levels() {
-    const double sharpest = std::ranges::min(gaussians_, {}, &Gaussian::narrowest).narrowest;
-    const double blur = aliasing * d_min_ * d_min_ / (oversampling * (oversampling - 1)) - sharpest;
-    const double spacing = d_min_ / (2 * oversampling);
+    const LevelChoice choice(std::ranges::min(gaussians_, {}, &Gaussian::narrowest).narrowest, d_min_);
+    const double blur = choice.blur;
     std::array<std::vector<Vec3>, most_levels> positions;
     std::array<std::int32_t, most_levels> latest_atom{};
     std::array<double, most_levels> widest{};
     for (Gaussian& gaussian : gaussians_) {
-      // A grid resolves twice its spacing h, where a B factor has the exponent B / 16h².
-      const auto fades_on = [&](int level) {
-        return gaussian.narrowest - sharpest >= 16 * fading * spacing * spacing * (1 << 2 * level);
-      };
-      while (gaussian.level + 1 < most_levels && fades_on(gaussian.level + 1)) ++gaussian.level;
+      gaussian.level = choice.level_of(gaussian.narrowest);
       gaussian.b += blur;
       gaussian.widest += blur;
       std::vector<Vec3>& own = positions[gaussian.level];
@@ -92,7 +87,7 @@ class AtomGrids {
     for (int level = 0; level < most_levels; ++level) {
       if (positions[level].empty()) continue;
       layer_of[level] = static_cast<int>(layers_.size());
-      layers_.push_back({.sampling = Sampling(contents_.cell_axes, spacing * (1 << level), d_min_), .blur = blur});
+      layers_.push_back({.sampling = Sampling(contents_.cell_axes, choice.spacing_of(level), d_min_), .blur = blur});
       layers_.back().sampling.crop(positions[level], radius_for(widest[level]));
     }
     for (Gaussian& gaussian : gaussians_) gaussian.level = layer_of[gaussian.level];
@@ -213,6 +208,24 @@ class AtomGrids {
 };
 
 }  // namespace
+
+LevelChoice::LevelChoice(double sharpest_b, double d_min)
+    : sharpest(sharpest_b),
+      blur(aliasing * d_min * d_min / (oversampling * (oversampling - 1)) - sharpest_b),
+      finest_spacing(d_min / (2 * oversampling)) {}
+
+double LevelChoice::least_b(int level) const {
+  if (level == 0) return -HUGE_VAL;
+  if (level == most_levels) return HUGE_VAL;
+  // A grid resolves twice its spacing h, where a B factor has the exponent B / 16h².
+  return sharpest + 16 * fading * spacing_of(level) * spacing_of(level);
+}
+
+int LevelChoice::level_of(double b) const {
+  int level = 0;
+  while (b >= least_b(level + 1)) ++level;
+  return level;
+}
 
 std::vector<Layer> submit_atoms(Item& item, const Contents& contents, const std::map<int, FormFactor>& form_factors,
                                 double d_min) {

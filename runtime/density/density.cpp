@@ -7,6 +7,7 @@
 
 #include "codelets/core/error.hpp"
 #include "codelets/density/factors.hpp"
+#include "runtime/density/backward.hpp"
 #include "runtime/density/solvent_mask.hpp"
 #include "runtime/density/tables.hpp"
 #include "runtime/model/require.hpp"
@@ -44,25 +45,34 @@ Buffer<const Operation> to_buffer(Engine& engine, const std::vector<Operation>& 
   return engine.constant(array, "symmetry");
 }
 
-/// Those of f₀ + f' and of f'', for the elements that occur.
-struct FormFactors {
-  FormFactors(std::span<const Atom> atoms, const Settings& settings) {
-    for (const Atom& atom : atoms) {
-      const int element = atom.atomic_number;
-      if (real.contains(element)) continue;
-      const std::complex<double> anomalous = settings.energy_ev ? dispersion(element, *settings.energy_ev) : 0;
-      if (!std::isfinite(std::abs(anomalous))) {
-        throw InputError(fmt::format("the energy lies on an edge of element {}, where f' has no value", element));
-      }
-      FormFactor terms = tabulated_form_factor(element);
-      terms.back().amplitude += anomalous.real();
-      real[element] = shortened(terms, settings.d_min);
-      imaginary[element] = {{anomalous.imag(), 0}};
+FormFactors form_factors_of(std::span<const Atom> atoms, const Settings& settings, bool is_direct) {
+  FormFactors factors;
+  for (const Atom& atom : atoms) {
+    const int element = atom.atomic_number;
+    if (factors.real.contains(element)) continue;
+    const std::complex<double> anomalous = settings.energy_ev ? dispersion(element, *settings.energy_ev) : 0;
+    if (!std::isfinite(std::abs(anomalous))) {
+      throw InputError(fmt::format("the energy lies on an edge of element {}, where f' has no value", element));
     }
+    FormFactor terms = tabulated_form_factor(element);
+    terms.back().amplitude += anomalous.real();
+    factors.real[element] = is_direct ? terms : shortened(terms, settings.d_min);
+    factors.imaginary[element] = {{anomalous.imag(), 0}};
   }
+  return factors;
+}
 
-  std::map<int, FormFactor> real, imaginary;
-};
+/// With one for 0 0 0 first.
+Array<ReflectionWeight> joined_weights(Engine& engine, std::span<const std::complex<double>> by_plus,
+                                       std::span<const std::complex<double>> by_minus) {
+  const Array<ReflectionWeight> weights = engine.array<ReflectionWeight>(by_plus.size() + 1);
+  weights[0] = {};
+  for (std::size_t i = 0; i < by_plus.size(); ++i) {
+    const std::complex<double> minus = by_minus.empty() ? 0 : by_minus[i];
+    weights[i + 1] = {{by_plus[i].real(), by_plus[i].imag()}, {minus.real(), minus.imag()}};
+  }
+  return weights;
+}
 
 }  // namespace
 
@@ -95,6 +105,14 @@ struct Calculator::State {
   Array<model::Miller> hkl;
   std::vector<Range> ranges;  // Of those, for a task each.
   std::vector<Buffer<const model::Miller>> hkl_of_range;
+  Buffer<const model::Miller> all_hkl;
+
+  double centrings() const { return 1.0 * all_operations.size() / primitive_operations.size(); }
+
+  bool is_direct(std::size_t atoms) const {
+    if (settings.summation != Summation::automatic) return settings.summation == Summation::direct;
+    return 1.0 * atoms * hkl.size() * primitive_operations.size() <= most_direct_terms;
+  }
 
   Contents place(std::span<const Atom> atoms) const {
     if (atoms.size() > most_atoms) {
@@ -126,11 +144,14 @@ Calculator::Calculator(Engine& engine, const model::UnitCell& cell, const model:
               to_buffer(engine, symmetry.primitive),
               to_buffer(engine, symmetry.all)};
   state.hkl = list_reflections(engine, state.axes, space_group, settings.d_min);
-  state.ranges =
-      Item(engine).split(Factors::cost({}, state.hkl.size(), symmetry.primitive.size(), 0, 0, 0), state.hkl.size());
+  constexpr double typical_atoms = 1000;  // They are not known yet. This decides only the size of the tasks.
+  const double work = settings.summation == Summation::direct ? typical_atoms : 1;
+  state.ranges = Item(engine).split(Factors::cost({}, state.hkl.size(), symmetry.primitive.size(), 0, 0, 0) * work,
+                                    state.hkl.size());
   for (const Range& range : state.ranges) {
     state.hkl_of_range.push_back(engine.constant(state.hkl.slice(range.first, range.count), "indices"));
   }
+  state.all_hkl = engine.constant(state.hkl, "indices");
   state_ = std::make_shared<const State>(std::move(state));
 }
 
@@ -140,7 +161,8 @@ Future<StructureFactors> Calculator::compute(std::span<const Atom> atoms) const 
   const State& state = *state_;
   const Settings& settings = state.settings;
   const Contents contents = state.place(atoms);
-  const FormFactors form_factors(atoms, settings);
+  const bool is_direct = state.is_direct(atoms.size());
+  const FormFactors form_factors = form_factors_of(atoms, settings, is_direct);
   const auto plus = state.engine.array<std::complex<double>>(state.hkl.size());
   const auto minus = state.engine.array<std::complex<double>>(settings.energy_ev ? state.hkl.size() : 0);
   std::ranges::fill(plus, 0.0);
@@ -155,11 +177,14 @@ Future<StructureFactors> Calculator::compute(std::span<const Atom> atoms) const 
     reflections.push_back({state.hkl_of_range[reflections.size()], output(plus), output(minus)});
   }
   const auto operations = static_cast<double>(state.primitive_operations.size());
+  if (is_direct) {
+    submit_direct_factors(item, {contents, form_factors, state.primitive_operations, state.centrings()}, reflections);
+  }
   for (const bool is_imaginary : {false, true}) {
-    if (is_imaginary && !settings.energy_ev) continue;
+    if (is_direct || (is_imaginary && !settings.energy_ev)) continue;
     for (Layer& layer :
          submit_atoms(item, contents, is_imaginary ? form_factors.imaginary : form_factors.real, settings.d_min)) {
-      layer.weight = static_cast<double>(state.all_operations.size()) / operations;
+      layer.weight = state.centrings();
       layer.is_imaginary = is_imaginary;
       submit_transform(item, layer, state.axes, state.primitive_operations, reflections);
     }
@@ -174,6 +199,39 @@ Future<StructureFactors> Calculator::compute(std::span<const Atom> atoms) const 
   return item.finish([hkl = state.hkl, plus, minus] {
     const auto rest = [](const auto& all) { return all.empty() ? all : all.slice(1, all.size() - 1); };
     return StructureFactors{rest(hkl), rest(plus), rest(minus), plus[0].real()};
+  });
+}
+
+Future<std::vector<AtomGradient>> Calculator::backward(std::span<const Atom> atoms,
+                                                       std::span<const std::complex<double>> by_plus,
+                                                       std::span<const std::complex<double>> by_minus) const {
+  const State& state = *state_;
+  const std::size_t count = state.hkl.size() - 1;
+  if (by_plus.size() != count || (!by_minus.empty() && by_minus.size() != count)) {
+    throw InputError(fmt::format("there are {} and {} weights for the two mates of {} reflections", by_plus.size(),
+                                 by_minus.size(), count));
+  }
+  const Contents contents = state.place(atoms);
+  if (atoms.empty()) return ready_future(std::vector<AtomGradient>());
+  const bool is_direct = state.is_direct(atoms.size());
+  const FormFactors form_factors = form_factors_of(atoms, state.settings, is_direct);
+  const Array<SiteGradient> sums = state.engine.array<SiteGradient>(atoms.size());
+  std::ranges::fill(sums, SiteGradient{});
+
+  Item item(state.engine);
+  const Scatterers scatterers{contents, form_factors, state.primitive_operations, state.centrings()};
+  const WeightedReflections reflections{state.all_hkl,
+                                        item.input(joined_weights(state.engine, by_plus, by_minus), "weights")};
+  if (is_direct) {
+    submit_direct_gradient(item, scatterers, reflections, sums);
+  } else {
+    submit_map_gradient(item, scatterers, reflections, sums, state.settings.d_min);
+  }
+  return item.finish([sums, to_fractions = state.to_fractions] {
+    std::vector<AtomGradient> gradients;
+    gradients.reserve(sums.size());
+    for (const SiteGradient& sum : sums) gradients.push_back({to_fractions * sum.fraction, sum.occupancy, sum.b});
+    return gradients;
   });
 }
 

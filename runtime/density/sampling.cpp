@@ -6,23 +6,12 @@
 #include <cmath>
 
 #include "codelets/core/error.hpp"
+#include "codelets/core/fft_length.hpp"
 
 namespace ewald::density {
 namespace {
 
 constexpr double most_points = 2e9;
-
-/// A length that both FFT libraries take quickly. It is even, since real rows of odd length may be transformed in
-/// pairs, and a row's rounding would then depend on the slabs.
-int fast_length(double least) {
-  for (int length = std::max(4, 2 * static_cast<int>(std::ceil(least / 2)));; length += 2) {
-    int rest = length;
-    for (const int factor : {2, 3, 5}) {
-      while (rest % factor == 0) rest /= factor;
-    }
-    if (rest == 1) return length;
-  }
-}
 
 /// The longest run of false, which may wrap. Some must be true.
 Span longest_gap(const std::vector<bool>& occupied) {

@@ -7,10 +7,8 @@
 
 namespace ewald::density {
 
-void submit_transform(Item& item, const Layer& layer, const Mat3& cell_axes, const Buffer<const Operation>& operations,
-                      std::span<const Reflections> reflections) {
+Transform submit_fft(Item& item, const Box& box, std::span<const Buffer<double>> slabs) {
   Engine& engine = item.engine();
-  const Box& box = layer.sampling.box;
   const bool for_gpu = engine.workers().cuda > 0;
   const Buffer<Term> scratch = engine.temporary<Term>(
       std::max(FftPlanes::scratch_size(box, for_gpu), FftColumns::scratch_size(box, for_gpu)), "scratch");
@@ -20,7 +18,7 @@ void submit_transform(Item& item, const Layer& layer, const Mat3& cell_axes, con
   // Slabs have equal shares of the atoms, so some may be far thicker than a task should take.
   const auto thickest =
       static_cast<int>(item.split(FftPlanes::cost({box, {0, box.stored[2]}}), box.stored[2])[0].count);
-  for (const Buffer<double>& slab : layer.slabs) {
+  for (const Buffer<double>& slab : slabs) {
     const auto depth = static_cast<int>(slab.size() / box.plane_size());
     for (int first = 0; first < depth; first += thickest) {
       const Span own{first, std::min(thickest, depth - first)};
@@ -39,16 +37,21 @@ void submit_transform(Item& item, const Layer& layer, const Mat3& cell_axes, con
     transform.push_back(engine.temporary<Term>(FftColumns::output_size(params), "transform"));
     item.submit<FftColumns>(params, planes, scratch, transform.back());
   }
+  return {std::move(transform), piece_rows};
+}
 
-  const Factors::Params params{box,
-                               piece_rows,
+void submit_transform(Item& item, const Layer& layer, const Mat3& cell_axes, const Buffer<const Operation>& operations,
+                      std::span<const Reflections> reflections) {
+  const Transform transform = submit_fft(item, layer.sampling.box, layer.slabs);
+  const Factors::Params params{layer.sampling.box,
+                               transform.piece_rows,
                                transposed(inverse(cell_axes)),
                                layer.sampling.reach,
                                layer.weight * determinant(layer.sampling.steps),
                                layer.blur,
                                layer.is_imaginary};
   for (const Reflections& some : reflections) {
-    item.submit<Factors>(params, some.hkl, operations, transform, some.plus, some.minus);
+    item.submit<Factors>(params, some.hkl, operations, transform.pieces, some.plus, some.minus);
   }
 }
 

@@ -27,6 +27,14 @@ struct Reflections {
   Buffer<std::complex<double>> plus, minus;
 };
 
+/// In pieces of consecutive k, as from FftColumns.
+struct Transform {
+  std::vector<Buffer<Complex<float>>> pieces;
+  int piece_rows;
+};
+
+Transform submit_fft(Item& item, const Box& box, std::span<const Buffer<double>> slabs);
+
 /// Adds the layer's transform to the reflections.
 void submit_transform(Item& item, const Layer& layer, const Mat3& cell_axes, const Buffer<const Operation>& operations,
                       std::span<const Reflections> reflections);

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <random>
 
+#include "codelets/density/backward.hpp"
+#include "codelets/density/direct.hpp"
 #include "codelets/density/ellipsoids.hpp"
 #include "codelets/density/factors.hpp"
 #include "codelets/density/fft.hpp"
@@ -67,6 +69,52 @@ class DensityCodelets : public testing::BackendTest {
   std::mt19937_64 random_{1};
 };
 EWALD_ON_ALL_BACKENDS(DensityCodelets);
+
+TEST_P(DensityCodelets, BothBackwardPassesAreTheSlopeOfTheDirectFactors) {
+  const Mat3 axes = from_rows({6, 0, 0}, {-3, std::sqrt(27.0), 0}, {0, 0, 7});
+  const Mat3 reciprocal = transposed(inverse(axes));
+  const std::vector<Form> forms{{{3, 2}, {4, 15}, 0, 2}};
+  const std::vector<Site> sites{{{0.1, 0.93, 0.4}, 20.0 * Mat3{} + outer({1, 2, 1}, {1, 2, 1}), 20, 0.8, 0}};
+  const std::vector<Index> hkl{{1, 0, 0}, {2, 1, 3}, {0, 0, 3}, {1, 1, -2}};
+  std::vector<ReflectionWeight> weights(hkl.size());
+  for (ReflectionWeight& weight : weights) weight = {{real(-1, 1), real(-1, 1)}, {real(-1, 1), real(-1, 1)}};
+  const DirectParams direct{reciprocal, 1};
+
+  const auto loss = [&](const Site& site) {
+    std::vector<Factor> plus(hkl.size()), minus(hkl.size());
+    run_on<DirectFactors>(GetParam(), direct, std::vector{site}, forms, hkl, screw, plus, minus);
+    double sum = 0;
+    for (std::size_t i = 0; i < hkl.size(); ++i) {
+      sum += weights[i].plus.re * plus[i].real() + weights[i].plus.im * plus[i].imag() +
+             weights[i].minus.re * minus[i].real() + weights[i].minus.im * minus[i].imag();
+    }
+    return sum;
+  };
+  const auto slope = [&](Vec3 move, double occupancy, double b) {
+    const auto at = [&](double step) {
+      const Site& site = sites[0];
+      return loss({site.fraction + step * move, site.b + step * b * Mat3{}, 20, site.occupancy + step * occupancy, 0});
+    };
+    return (at(1e-6) - at(-1e-6)) / 2e-6;
+  };
+  const Values expected{slope({1, 0, 0}, 0, 0), slope({0, 1, 0}, 0, 0), slope({0, 0, 1}, 0, 0), slope({}, 1, 0),
+                        slope({}, 0, 1)};
+  const auto values_of = [](const SiteGradient& g) {
+    return Values{g.fraction.x, g.fraction.y, g.fraction.z, g.occupancy, g.b};
+  };
+  std::vector<SiteGradient> gradient(1);
+  run_on<DirectGradient>(GetParam(), direct, sites, forms, hkl, screw, weights, gradient);
+  EXPECT_THAT(values_of(gradient[0]), Pointwise(DoubleNear(1e-6), expected));
+
+  const Box box = series_box({{18, 20, 24}, {}, {}, {3, 3, 3}});
+  const Mat3 steps = from_rows(axes.row[0] / 18, axes.row[1] / 20, axes.row[2] / 24);
+  Values coefficients(box.plane_size() * box.stored[2]);
+  run_on<Spread>(GetParam(), {box, reciprocal, 1, determinant(steps), -5, false}, hkl, screw, weights, coefficients);
+  gradient[0] = {};
+  run_on<MapGradient>(GetParam(), {box, 11, steps, -5, 0, 100}, sites, forms, transform(box, coefficients, 11),
+                      gradient);
+  EXPECT_THAT(values_of(gradient[0]), Pointwise(DoubleNear(1e-4), expected));
+}
 
 TEST_P(DensityCodelets, EllipsoidsAddEveryPeriodicImageToTheStoredPoints) {
   const Box box{{21, 5, 40}, {17, 5, 38}};  // Along y they are wider than the period.

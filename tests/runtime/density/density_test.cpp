@@ -144,6 +144,98 @@ TEST(Density, ShortenedFormFactorsKeepTheirValues) {
   EXPECT_EQ(shortened(tabulated_form_factor(6), 3.3).size(), 2);
 }
 
+TEST(Density, TheDirectSummationIsExactAndServesSmallProblems) {
+  const Structure structure = make_structure({"C 2 2 21", {20, 24, 16, 90, 90, 90}});
+  const StructureFactors factors = compute(shared_engine(), structure, {2, 12700, {}, Summation::automatic});
+  std::vector<model::Miller> opposite;
+  for (const auto& [h, k, l] : factors.hkl) opposite.push_back({-h, -k, -l});
+  EXPECT_LT(r_factor(factors.plus.span(), direct_sum(structure, factors.hkl.span(), 12700)), 1e-12);
+  EXPECT_LT(r_factor(factors.minus.span(), direct_sum(structure, opposite, 12700)), 1e-12);
+}
+
+Factors random_weights(std::size_t count, unsigned seed) {
+  std::mt19937 random(seed);
+  Factors weights(count);
+  for (std::complex<double>& weight : weights) {
+    weight.real(static_cast<double>(random() % 201) / 100 - 1);
+    weight.imag(static_cast<double>(random() % 201) / 100 - 1);
+  }
+  return weights;
+}
+
+/// Coordinates 0 to 2, then the occupancy and the B factor.
+double component(const AtomGradient& gradient, int which) {
+  return which < 3 ? gradient.position[which] : which == 3 ? gradient.occupancy : gradient.b_factor;
+}
+
+Atom moved(Atom atom, int which, double step) {
+  if (which < 3) atom.position = atom.position + step * Mat3{}.row[which];
+  if (which == 3) atom.occupancy += step;
+  if (which == 4) atom.b_factor += step;
+  if (which == 4 && atom.u) atom.u = *atom.u + step / b_per_u * Mat3{};
+  return atom;
+}
+
+TEST(DensityBackward, MatchesFiniteDifferencesOfTheDirectSum) {
+  const std::pair<Recipe, std::optional<double>> cases[] = {
+      {{"P 1", {14, 17, 12, 70, 105, 115}, 2}, {}},
+      {{"C 1 2 1", {30, 4.8, 14, 90, 101, 90}, 1.8}, 12700},
+      {{"P 61 2 2", {18, 18, 30, 90, 90, 120}, 2.5, 2, 1500}, 9000},
+      {{"H 3", {25, 25, 20, 90, 90, 120}, 2.5, 150, 200}, {}},
+      {{"I 41/a", {9, 9, 12, 90, 90, 90}, 1, 0, 8}, {}}};
+  for (const auto& [recipe, energy] : cases) {
+    Structure structure = make_structure(recipe, 7);
+    structure.atoms[4].occupancy = 0;
+    auto make = [&structure, settings = Settings{recipe.d_min, energy}](Summation summation) mutable {
+      settings.summation = summation;
+      return Calculator(shared_engine(), structure.cell, structure.space_group, settings);
+    };
+    const Array<model::Miller> hkl = make(Summation::fft).hkl();
+    std::vector<model::Miller> both(hkl.begin(), hkl.end());
+    for (const auto& [h, k, l] : hkl) both.push_back({-h, -k, -l});
+    const Factors weights = random_weights(both.size(), 1);
+    const std::span<const std::complex<double>> by_plus(weights.data(), hkl.size());
+    const std::span<const std::complex<double>> by_minus(weights.data() + hkl.size(), hkl.size());
+    const auto direct = make(Summation::direct).backward(structure.atoms, by_plus, by_minus).get();
+    const auto on_grids = make(Summation::fft).backward(structure.atoms, by_plus, by_minus).get();
+
+    for (int which = 0; which < 5; ++which) {
+      constexpr double step = 1e-4;
+      std::vector<double> slopes;
+      for (const Atom& atom : structure.atoms) {
+        const auto factors = [&, at = energy](double by) {
+          return direct_sum({structure.cell, structure.space_group, {moved(atom, which, by)}}, both, at);
+        };
+        const Factors above = factors(step), below = factors(-step);
+        double& slope = slopes.emplace_back();
+        for (std::size_t i = 0; i < both.size(); ++i)
+          slope += (std::conj(weights[i]) * (above[i] - below[i])).real() / (2 * step);
+      }
+      const double largest = std::abs(std::ranges::max(slopes, {}, [](double slope) { return std::abs(slope); }));
+      for (std::size_t i = 0; i < slopes.size(); ++i) {
+        EXPECT_NEAR(component(direct[i], which), slopes[i], 1e-6 * largest) << recipe.group << ", " << which;
+        EXPECT_NEAR(component(on_grids[i], which), slopes[i], 2e-4 * largest) << recipe.group << ", " << which;
+      }
+    }
+  }
+}
+
+TEST(DensityBackward, GivesTheSameBitsForEveryPolicyAndWorkerCount) {
+  const Structure structure = make_structure({"P 21 21 2", {20, 16, 24, 90, 90, 90}, 2, 5, 500}, 20);
+  std::vector<double> first;
+  testing::for_each_cpu_schedule([&](Engine& engine) {
+    const Calculator calculator(engine, structure.cell, structure.space_group, {2.5});
+    std::vector<double> found;
+    for (const AtomGradient& gradient :
+         calculator.backward(structure.atoms, random_weights(calculator.hkl().size(), 2)).get()) {
+      for (int which = 0; which < 5; ++which) found.push_back(component(gradient, which));
+    }
+    if (first.empty()) first = found;
+    EXPECT_EQ(found, first);
+    EXPECT_THROW(calculator.backward(structure.atoms, Factors(3)).get(), InputError);
+  });
+}
+
 TEST(Density, RefusesWhatItCannotCompute) {
   const auto expect = [](const char* message, const Settings& settings, void (*change)(Structure&)) {
     Structure structure = make_structure({"P 4", {20, 20, 30, 90, 90, 90}});

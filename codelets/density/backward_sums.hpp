@@ -1,0 +1,139 @@
+// One reflection of Spread and one site of MapGradient, for a core or a CUDA thread.
+#pragma once
+
+#include <stdexcept>
+
+#include "codelets/density/backward.hpp"
+
+namespace ewald::density {
+
+/// It writes only at the reflection's own mates, so threads do not meet.
+EWALD_HOST_DEVICE inline void spread(const Spread::Params& params, const std::array<int, 3>& hkl,
+                                     In<Operation> operations, const ReflectionWeight& given, double* coefficients) {
+  const Vec3 s = Vec3{1.0 * hkl[0], 1.0 * hkl[1], 1.0 * hkl[2]} * params.reciprocal_axes;
+  if (dot(s, s) > params.reach) return;
+  const double scale = params.scale * std::exp(params.blur * dot(s, s) / 4);
+  const Complex<double> weight =
+      joint_weight(given, {params.is_imaginary ? 0.0 : 1.0, params.is_imaginary ? 1.0 : 0.0});
+  const Box& box = params.box;
+  const auto middle = static_cast<std::ptrdiff_t>(box.plane_size() * box.stored[2] / 2);
+  for (const Operation& operation : operations) {
+    const Mate mate(hkl, operation);
+    bool is_inside = true;
+    for (int i = 0; i < 3; ++i) is_inside = is_inside && 2 * std::abs(mate.index[i]) < box.stored[i];
+    if (!is_inside) continue;
+    const std::ptrdiff_t offset =
+        (std::ptrdiff_t{mate.index[2]} * box.stored[1] + mate.index[1]) * box.stored[0] + mate.index[0];
+    const Complex<double> z = times(weight, phasor(scale / 2, mate.turns));
+    coefficients[middle + offset] += z.re - z.im;
+    coefficients[middle - offset] += z.re + z.im;
+  }
+}
+
+class MapMoments {
+ public:
+  MapMoments(const MapGradient::Params& params, In<Form> forms, Many<In<Complex<float>>> map)
+      : params_(params), forms_(forms) {
+    if (map.size() > MapGradient::most_pieces) throw std::length_error("a transform has too many pieces");
+    for (std::size_t i = 0; i < map.size(); ++i) pieces_[i] = map[i].data;
+  }
+
+  EWALD_HOST_DEVICE void add(const Site& site, SiteGradient& gradient) const {
+    const Form& form = forms_[site.element];
+    const std::int32_t(&period)[3] = params_.box.period;
+    const Vec3 centre{site.fraction.x * period[0], site.fraction.y * period[1], site.fraction.z * period[2]};
+    for (int i = 0; i < form.terms; ++i) {
+      const double narrowest = site.narrowest + form.b[i];
+      if (form.amplitude[i] == 0 || narrowest < params_.least_b || narrowest >= params_.end_b) continue;
+      const Mat3 b = site.b + (form.b[i] + params_.blur) * Mat3{};
+      const Mat3 precision = inverse(b);
+      const Mat3 pull = params_.steps * precision;  // From steps to B⁻¹ r.
+      const Mat3 exponent = 4 * pi * pi * (pull * transposed(params_.steps));
+      const Moments sums = moments_of(exponent, centre);
+      const double height = form.amplitude[i] * std::sqrt(64 * pi * pi * pi / determinant(b));
+      const Vec3 by_step = (2 * site.occupancy * height) * (exponent * sums.first);
+      gradient.fraction = gradient.fraction + Vec3{by_step.x * period[0], by_step.y * period[1], by_step.z * period[2]};
+      gradient.occupancy += height * sums.total;
+      gradient.b += site.occupancy * height *
+                    (4 * pi * pi * dot(pull * transposed(pull), sums.second) - dot(precision, Mat3{}) / 2 * sums.total);
+    }
+  }
+
+ private:
+  /// Σ map · exp(-t·form·t) times 1, t and t tᵀ, where t counts steps from the centre.
+  struct Moments {
+    double total = 0;
+    Vec3 first;
+    Mat3 second = from_rows({}, {}, {});
+  };
+
+  EWALD_HOST_DEVICE Moments moments_of(const Mat3& form, Vec3 centre) const {
+    const Mat3 spread = inverse(form);
+    const double reach_y = std::sqrt(MapGradient::cutoff * spread.row[1].y);
+    const double reach_z = std::sqrt(MapGradient::cutoff * spread.row[2].z);
+    const double xx = form.row[0].x;
+    const double bend = std::exp(-2 * xx);
+    Moments sums;
+    for (int z = static_cast<int>(std::ceil(centre.z - reach_z)); z <= centre.z + reach_z; ++z) {
+      for (int y = static_cast<int>(std::ceil(centre.y - reach_y)); y <= centre.y + reach_y; ++y) {
+        const Vec3 across{0, y - centre.y, z - centre.z};
+        const double slope = dot(form.row[0], across);
+        const double base = dot(across, form * across);
+        const double discriminant = slope * slope - xx * (base - MapGradient::cutoff);
+        if (discriminant <= 0) continue;
+        const int first = static_cast<int>(std::ceil(centre.x - (slope + std::sqrt(discriminant)) / xx));
+        const int last = static_cast<int>(std::floor(centre.x - (slope - std::sqrt(discriminant)) / xx));
+        // Each value of the Gaussian is the one before times a ratio, which itself shrinks by a constant factor.
+        double t = first - centre.x;
+        double value = std::exp(-(xx * t + 2 * slope) * t - base);
+        double ratio = std::exp(-xx * (2 * t + 1) - 2 * slope);
+        const Row row(*this, y, z);
+        double along[3] = {0, 0, 0};
+        for (int x = first; x <= last; ++x) {
+          const double term = value * row.at(x);
+          along[0] += term;
+          along[1] += term * t;
+          along[2] += term * t * t;
+          t += 1;
+          value *= ratio;
+          ratio *= bend;
+        }
+        const Vec3 moment = Vec3{along[1], 0, 0} + along[0] * across;
+        sums.total += along[0];
+        sums.first = sums.first + moment;
+        sums.second =
+            sums.second + from_rows(Vec3{along[2], 0, 0} + along[1] * across, across.y * moment, across.z * moment);
+      }
+    }
+    return sums;
+  }
+
+  /// One row of the map. The transform has its first half, and the conjugate of the rest at the opposite points.
+  struct Row {
+    EWALD_HOST_DEVICE Row(const MapMoments& map, int y, int z)
+        : period(map.params_.box.period[0]), own(map.line(y, z)), opposite(map.line(-y, -z)) {}
+
+    EWALD_HOST_DEVICE double at(int x) const {
+      const int u = wrap(x, period);
+      if (2 * u <= period) return double{own[u].re} - own[u].im;
+      return double{opposite[period - u].re} + opposite[period - u].im;
+    }
+
+    int period;
+    const Complex<float>* own;
+    const Complex<float>* opposite;
+  };
+
+  EWALD_HOST_DEVICE const Complex<float>* line(int y, int z) const {
+    const Box& box = params_.box;
+    const int k = wrap(y + box.highest[1], box.period[1]);
+    const int l = wrap(z + box.highest[2], box.period[2]);
+    return pieces_[k / params_.piece_rows] + (std::size_t(k % params_.piece_rows) * box.kept(2) + l) * box.kept(0);
+  }
+
+  MapGradient::Params params_;
+  In<Form> forms_;
+  const Complex<float>* pieces_[MapGradient::most_pieces]{};
+};
+
+}  // namespace ewald::density
