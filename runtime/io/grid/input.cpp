@@ -10,6 +10,7 @@
 
 #include "codelets/core/error.hpp"
 #include "runtime/grid/grid.hpp"
+#include "runtime/io/grid/record_reader.hpp"
 #include "runtime/io/hdf5.hpp"
 
 namespace ewald::grid {
@@ -21,7 +22,7 @@ using hdf5::Shape;
 constexpr std::size_t most_rows = 500'000'000;
 constexpr std::size_t most_basis_values = std::size_t{1} << 26;
 
-void check_shape(const Reader& file, const std::string& name, const Shape& expected) {
+void check_shape(const auto& file, const std::string& name, const Shape& expected) {
   const Shape shape = file.shape(name);
   // Writers give an empty list any shape without elements.
   if (shape == expected || (expected.front() == 0 && file.size(name) == 0)) return;
@@ -29,7 +30,7 @@ void check_shape(const Reader& file, const std::string& name, const Shape& expec
             fmt::format("its shape is ({}), but must be ({})", fmt::join(shape, ", "), fmt::join(expected, ", ")));
 }
 
-Shape shape_of(const Reader& file, const std::string& name, std::size_t rank, std::size_t most_values) {
+Shape shape_of(const auto& file, const std::string& name, std::size_t rank, std::size_t most_values) {
   Shape shape = file.shape(name);
   if (file.size(name) == 0) shape.resize(rank);
   if (shape.size() != rank) file.fail(name, fmt::format("it has {} dimensions, but must have {}", shape.size(), rank));
@@ -39,40 +40,43 @@ Shape shape_of(const Reader& file, const std::string& name, std::size_t rank, st
   return shape;
 }
 
-void check_finite(const Reader& file, const std::string& name, std::span<const double> values) {
+void check_finite(const auto& file, const std::string& name, std::span<const double> values) {
   const auto bad = std::ranges::find_if(values, [](double value) { return !std::isfinite(value); });
   if (bad == values.end()) return;
   file.fail(name, fmt::format("element {} is {}, but must be finite", bad - values.begin(), *bad));
 }
 
 template <class T>
-std::vector<T> read(const Reader& file, const std::string& name, const Shape& shape) {
+std::vector<T> read(const auto& file, const std::string& name, const Shape& shape) {
   check_shape(file, name, shape);
-  std::vector<T> values = file.read<T>(name, 3 * most_rows);
+  std::vector<T> values = file.template read<T>(name, 3 * most_rows);
   if constexpr (std::is_floating_point_v<T>) check_finite(file, name, values);
   return values;
 }
 
-double number_attribute(const Reader& file, const char* name) {
+double number_attribute(const auto& file, const char* name) {
   const std::vector<double> numbers = file.numbers_attribute("/", name);
   if (numbers.size() != 1) file.fail("/", fmt::format("the attribute '{}' must be one number", name));
   return numbers[0];
 }
 
-bool read_header(const Reader& file) {
+void check_format(const Reader& file) {
   if (const std::string format = file.text_attribute("/", "format"); format != "ewald-grid-input") {
     file.fail("/", fmt::format("the attribute 'format' is '{}', but must be 'ewald-grid-input'", format));
   }
   if (const double version = number_attribute(file, "version"); version != 1) {
     file.fail("/", fmt::format("the attribute 'version' is {}, but this program reads version 1", version));
   }
+}
+
+bool is_orthorhombic(const auto& file) {
   const double flag = number_attribute(file, "orthorhombic");
   if (flag != 0 && flag != 1)
     file.fail("/", fmt::format("the attribute 'orthorhombic' is {}, but must be 0 or 1", flag));
   return flag == 1;
 }
 
-BasisSet read_basis(const Reader& file, const std::string& group) {
+BasisSet read_basis(const auto& file, const std::string& group) {
   const Shape sets = shape_of(file, group + "/lmax", 1, most_basis_values);
   const Shape zet = shape_of(file, group + "/zet", 2, most_basis_values);
   const Shape sphi = shape_of(file, group + "/sphi", 2, most_basis_values);
@@ -88,7 +92,7 @@ BasisSet read_basis(const Reader& file, const std::string& group) {
           read<double>(file, group + "/sphi", sphi)};
 }
 
-std::vector<Level> read_levels(const Reader& file) {
+std::vector<Level> read_levels(const auto& file) {
   const std::size_t count = shape_of(file, "levels/npts_global", 2, 3 * max_levels)[0];
   std::vector<Level> levels(count);
   const auto fill = [&](auto member, const auto& values) {
@@ -106,7 +110,7 @@ std::vector<Level> read_levels(const Reader& file) {
 }
 
 /// What the task list would refuse only after all its tasks have been read.
-void check_outline(const Reader& file, const ProblemData& data) {
+void check_outline(const auto& file, const ProblemData& data) {
   try {
     validate_outline(data.problem());
   } catch (const InputError& error) {
@@ -114,7 +118,7 @@ void check_outline(const Reader& file, const ProblemData& data) {
   }
 }
 
-void read_tasks(const Reader& file, ProblemData& data) {
+void read_tasks(const auto& file, ProblemData& data) {
   const Shape tasks = shape_of(file, "tasks/level", 1, most_rows);
   check_shape(file, "tasks/radius", tasks);  // A damaged length shows before anything is allocated for it.
   data.rab = read<double>(file, "tasks/rab", {tasks[0], 3});
@@ -132,13 +136,11 @@ void read_tasks(const Reader& file, ProblemData& data) {
 
 std::string potential_name(std::size_t level) { return fmt::format("potential/{}", level); }
 
-}  // namespace
-
-GridInput read_input(const std::filesystem::path& path, bool with_potentials) {
-  const auto file = std::make_shared<const Reader>(path);
+template <class File>
+GridInput read_datasets(const std::shared_ptr<const File>& file, bool with_potentials) {
   GridInput input;
   ProblemData& data = input.data;
-  data.orthorhombic = read_header(*file);
+  data.orthorhombic = is_orthorhombic(*file);
   const Shape atoms = shape_of(*file, "atoms/kind", 1, most_rows);
   data.positions = read<double>(*file, "atoms/position", {atoms[0], 3});
   data.kinds = read<int>(*file, "atoms/kind", atoms);
@@ -168,6 +170,18 @@ GridInput read_input(const std::filesystem::path& path, bool with_potentials) {
     read_values(potential_name(level), values);
   };
   return input;
+}
+
+}  // namespace
+
+GridInput read_input(const std::filesystem::path& path, bool with_potentials) {
+  const auto file = std::make_shared<const Reader>(path);
+  check_format(*file);
+  return read_datasets(file, with_potentials);
+}
+
+GridInput input_of(std::vector<Record> records, const std::string& source, bool with_potentials) {
+  return read_datasets(std::make_shared<const RecordReader>(std::move(records), source), with_potentials);
 }
 
 }  // namespace ewald::grid
