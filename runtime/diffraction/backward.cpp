@@ -10,16 +10,16 @@
 
 #include "codelets/diffraction/weights.hpp"
 #include "runtime/diffraction/checks.hpp"
-#include "runtime/diffraction/table_states.hpp"
+#include "runtime/diffraction/parameter_table.hpp"
+#include "runtime/diffraction/plan.hpp"
 
 namespace ewald::diffraction {
 namespace {
 
-/// One run over the pixels. Each row's derivative gains its factor times Σ z g over the channels.
+/// A table for one run over the pixels. Each row's derivative gains its factor times Σ z g over the channels.
 struct Run {
   StructureFactors table;
   std::vector<double> factors;  // Empty if it serves only the parameters.
-  Future<Result> result;
 };
 
 /// g is proportional to F² or to I. An intensity of 0 is computed as 1 with z = 0, which leaves the image as it is.
@@ -56,33 +56,58 @@ Run difference_run(Engine& engine, const StructureFactors& table, ReflectionValu
 
 /// The first also gives the derivatives by the parameters.
 std::vector<Run> plan_runs(Engine& engine, const Shot& shot, const GradientRequest& request) {
-  std::vector<Run> runs;
-  if (!request.values || shot.structure_factors.rows() == 0) {
-    runs.push_back({shot.structure_factors});
-    return runs;
-  }
+  if (!request.values || shot.structure_factors.rows() == 0) return {{shot.structure_factors}};
   if (shot.diffuse && shot.diffuse->stencil > 0) {
     refuse("diffuse.stencil", "the derivatives by the amplitudes need stencil = 0");
   }
   ReflectionValues given = shot.structure_factors.values();
-  if (given.heavy_atoms.empty()) {
-    runs.push_back(proportional_run(engine, shot, std::move(given)));
-    return runs;
-  }
+  if (given.heavy_atoms.empty()) return {proportional_run(engine, shot, std::move(given))};
+  std::vector<Run> runs;
   if (!request.parameters.empty()) runs.push_back({shot.structure_factors});
   for (const double direction : {1, -1})
     runs.push_back(difference_run(engine, shot.structure_factors, given, direction));
   return runs;
 }
 
+/// The parts of a plain image, which add up to it. Automatic sampling gives peaks and haloes each their own.
+std::vector<Shot> terms_of(const Shot& shot) {
+  if (!shot.diffuse || !shot.diffuse->bragg || states_sampling(shot)) return {shot};
+  std::vector<Shot> terms{shot, shot};
+  terms[0].diffuse->bragg = false;
+  terms[1].diffuse.reset();
+  return terms;
+}
+
+/// The places in the request of those that a term depends on.
+std::vector<std::size_t> parameters_of(const Shot& term, const GradientRequest& request) {
+  std::vector<std::size_t> places;
+  for (std::size_t p = 0; p < request.parameters.size(); ++p) {
+    const ParameterTraits& traits = traits_of(request.parameters[p]);
+    const bool is_diffuse = traits.moves_any(input_bit::gamma) || traits.moves_any(input_bit::sigma);
+    if (term.diffuse || !is_diffuse) places.push_back(p);
+  }
+  return places;
+}
+
 struct Pending {
+  struct Submitted {
+    std::size_t run;
+    std::vector<std::size_t> parameters;
+    Future<Result> result{};
+  };
+
   StructureFactors table;
   std::vector<Run> runs;
+  std::vector<Submitted> submitted;
   Gradient gradient;
 
-  void add(std::size_t index, const Likelihood& sums) {
-    if (index == 0) gradient.parameters = sums.derivatives;
-    const std::vector<double>& factors = runs[index].factors;
+  void add(const Submitted& one, const Likelihood& sums) {
+    for (std::size_t i = 0; i < one.parameters.size(); ++i) {
+      std::vector<double>& total = gradient.parameters[one.parameters[i]];
+      total.resize(sums.derivatives[i].size());
+      std::ranges::transform(total, sums.derivatives[i], total.begin(), std::plus());
+    }
+    const std::vector<double>& factors = runs[one.run].factors;
     const double* const scales = table.state()->scale_factors.data();
     for (std::size_t first = 0; first < sums.scale_gradient.size(); first += factors.size()) {
       for (std::size_t row = 0; row < factors.size(); ++row) {
@@ -94,9 +119,9 @@ struct Pending {
 };
 
 Future<Gradient> collect(const std::shared_ptr<Pending>& pending, std::size_t index) {
-  if (index == pending->runs.size()) return ready_future(std::move(pending->gradient));
-  return std::move(pending->runs[index].result).then([pending, index](const Result& result) {
-    pending->add(index, result.likelihood.value_or(Likelihood{}));
+  if (index == pending->submitted.size()) return ready_future(std::move(pending->gradient));
+  return std::move(pending->submitted[index].result).then([pending, index](const Result& result) {
+    pending->add(pending->submitted[index], result.likelihood.value_or(Likelihood{}));
     return collect(pending, index + 1);
   });
 }
@@ -107,7 +132,7 @@ template <class T>
 Future<Gradient> Backward::submit(const Shot& shot, const Strided<const T>& weights, const GradientRequest& request) {
   Shot weighted = shot;
   weighted.observations = {};
-  validate(weighted);
+  validate(weighted, {.parameters = request.parameters, .derivative_images = false});
   if (weights.size() != shot.pixel_count()) {
     refuse("weights", fmt::format("there are {}, but {} pixels are computed", weights.size(), shot.pixel_count()));
   }
@@ -116,6 +141,7 @@ Future<Gradient> Backward::submit(const Shot& shot, const Strided<const T>& weig
     refuse("parameters", fmt::format("{} is no input; ask for the derivatives by the values", name_of(parameter)));
   }
   const auto pending = std::make_shared<Pending>(Pending{shot.structure_factors, plan_runs(*engine_, shot, request)});
+  pending->gradient.parameters.resize(request.parameters.size());
   if (request.values) pending->gradient.values.resize(shot.structure_factors.rows());
 
   const Buffer<ObservedPixel> pixels = engine_->temporary<ObservedPixel>(weights.size(), "observations");
@@ -127,12 +153,15 @@ Future<Gradient> Backward::submit(const Shot& shot, const Strided<const T>& weig
   observed->room_steps = room_steps_;
   weighted.observations = Observations(observed);
 
-  Request sums{.image = false, .parameters = request.parameters, .derivative_images = false};
-  for (Run& run : pending->runs) {
-    weighted.structure_factors = run.table;
-    sums.scale_gradient = !run.factors.empty();
-    run.result = simulator_.submit(weighted, sums);
-    sums.parameters.clear();
+  for (Shot& term : terms_of(weighted)) {
+    for (std::size_t run = 0; run < pending->runs.size(); ++run) {
+      Pending::Submitted one{run, run == 0 ? parameters_of(term, request) : std::vector<std::size_t>()};
+      Request sums{.image = false, .derivative_images = false, .scale_gradient = !pending->runs[run].factors.empty()};
+      for (const std::size_t place : one.parameters) sums.parameters.push_back(request.parameters[place]);
+      term.structure_factors = pending->runs[run].table;
+      one.result = simulator_.submit(term, sums);
+      pending->submitted.push_back(std::move(one));
+    }
   }
   return std::move(weighed).then([pending] { return collect(pending, 0); });
 }

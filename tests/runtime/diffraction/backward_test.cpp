@@ -47,7 +47,8 @@ std::pair<double, double> slope_between(const Shot& below, const Shot& above, co
 TEST(DiffractionBackward, EveryParameterMatchesFiniteDifferences) {
   std::map<Parameter, int> checked;
   for (unsigned seed = 100; seed < 114; ++seed) {
-    const Recipe recipe = random_recipe(seed, seed % 3 == 0);
+    Recipe recipe = random_recipe(seed, seed % 3 == 0);
+    if (seed % 2 == 0 && recipe.shot.crystal.shape != Shape::square) recipe.shot.beam.divergence_mrad = {2, 1};
     const Shot shot = recipe.load(shared_engine());
     GradientRequest request{allowed_parameters(recipe), !shot.diffuse || shot.diffuse->stencil == 0};
     std::erase(request.parameters, Parameter::amplitude);
@@ -102,6 +103,27 @@ TEST(DiffractionBackward, EveryKindOfValueMatchesFiniteDifferences) {
     if (slope != 0) ++(recipe.values.are_intensities ? with_intensities : has_atoms ? with_atoms : with_amplitudes);
   }
   EXPECT_GE(std::min({with_intensities, with_atoms, with_amplitudes}), 2);
+}
+
+TEST(DiffractionBackward, SamplesPeaksAndHaloesAsThePlainImageDoes) {
+  Recipe recipe = plain_recipe(30, 20);
+  recipe.shot.detector.oversample = 0;
+  recipe.shot.crystal.ncells = {30, 30, 30};
+  recipe.shot.diffuse = {.gamma = {40, 50, 60}, .sigma = {0.3, 0.4, 0.5}};
+  const Shot shot = recipe.load(shared_engine());
+  ASSERT_GT(sampling_of(shot).oversample, 1);
+  const Values weights = random_weights(shot.pixel_count());
+  const GradientRequest request{{Parameter::diffuse_sigma_2, Parameter::ncells}, true};
+  const Gradient gradient = backward(shot, weights, request);
+  for (std::size_t p = 0; p < request.parameters.size(); ++p) {
+    const auto loss = [&](double step) {
+      Shot moved = shot;
+      shift(moved, request.parameters[p], Values{step});
+      const Array<double> image = Simulator(shared_engine()).submit(moved).get().image;
+      return std::inner_product(weights.begin(), weights.end(), image.begin(), 0.0);
+    };
+    EXPECT_NEAR((loss(1e-4) - loss(-1e-4)) / 2e-4 / gradient.parameters[p][0], 1, 1e-5) << p;
+  }
 }
 
 TEST(DiffractionBackward, TakesStridedFloatsAndReturnsNoImage) {
