@@ -17,15 +17,35 @@ ewald_configure(ewald_python
   SOURCES
     arrays.cpp
     calls.cpp
+    frames.cpp
+    jobs.cpp
+    models.cpp
     module.cpp
+    settings.cpp
+    shots.cpp
+    standard_streams.cpp
+    steps.cpp
+    streams.cpp
+    structures.cpp
+    tables.cpp
+    values.cpp
   PRIVATE
+    ewald_case_batch
     ewald_cli
+    ewald_density_files
+    ewald_processing
+    ewald_spelling
+    ewald_spot_input
+    ewald_structure_factor_file
+    ewald_text_table
     fmt::fmt
     $<$<BOOL:${EWALD_WITH_CUDA}>:CUDA::cudart>)
 target_compile_options(ewald_python PRIVATE -O1)  # The work is in the library, and this compiles in half the time.
 set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS EWALD_VERSION="${PROJECT_VERSION}")
 # h5py and gemmi bring their own versions of the libraries that are compiled in.
-target_link_options(ewald_python PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(ewald_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--wrap=stdout,--wrap=stderr)
+# A RUNPATH would hide that of conda's Python, and load the system's older C++ library before cctbx asks for its own.
+target_link_options(ewald_python PRIVATE LINKER:--disable-new-dtags)
 
 # With build/python in PYTHONPATH, the package works where it was built.
 set(package ${PROJECT_BINARY_DIR}/python/ewald)

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "codelets/core/error.hpp"
-#include "drivers/python/calls.hpp"
 
 #ifdef EWALD_WITH_CUDA
 #include <cuda_runtime_api.h>
@@ -111,6 +110,19 @@ Strided<std::byte> Borrowed::rows(nb::dlpack::dtype type, bool is_written, bool 
       fail("its rows are not evenly spaced; give a contiguous array");
   }
   return all;
+}
+
+Array<std::uint8_t> Borrowed::bytes() const {
+  if (is_on_gpu_ || !is_contiguous()) throw std::logic_error(name_ + " is not contiguous on the host");
+  return {for_any_thread(std::make_shared<Borrowed>(*this)),
+          static_cast<std::uint8_t*>(const_cast<void*>(array_.data())), array_.nbytes()};
+}
+
+Array<std::uint8_t> for_tasks(Engine& engine, const Array<std::uint8_t>& bytes, bool always_copies) {
+  if (engine.workers().cuda == 0 && !always_copies) return bytes;
+  Array<std::uint8_t> copy = engine.array<std::uint8_t>(bytes.size());
+  std::ranges::copy(bytes, copy.begin());
+  return copy;
 }
 
 nb::object numpy_view(std::shared_ptr<const void> owner, const void* data, nb::dlpack::dtype type, const Shape& shape,

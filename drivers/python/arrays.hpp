@@ -13,11 +13,9 @@
 #include <vector>
 
 #include "codelets/common/transfer.hpp"
-#include "runtime/engine/array.hpp"
+#include "drivers/python/calls.hpp"
 
 namespace ewald::python {
-
-namespace nb = nanobind;
 
 /// As wanted, an extent may be `any`.
 using Shape = std::vector<std::int64_t>;
@@ -59,6 +57,9 @@ class Borrowed {
     return {reinterpret_cast<T*>(all.data), all.columns, all.rows, all.column_stride, all.row_stride};
   }
 
+  /// For a contiguous array on the host: what keeps it alive. It may be dropped without the GIL.
+  Array<std::uint8_t> bytes() const;
+
   /// Throws InputError.
   [[noreturn]] void fail(const std::string& cause) const;
 
@@ -72,6 +73,16 @@ class Borrowed {
   std::string name_;
   bool is_written_, is_on_gpu_ = false;
 };
+
+/// For tasks to read: the caller's own memory, or a pinned copy if there are GPUs. It needs no GIL.
+Array<std::uint8_t> for_tasks(Engine& engine, const Array<std::uint8_t>& bytes, bool always_copies = false);
+
+/// The same for what Borrowed::on_host takes.
+template <class T>
+Array<T> to_array(nb::handle value, std::string name, const Shape& shape) {
+  const Array<std::uint8_t> bytes = for_tasks(engine(), Borrowed::on_host<T>(value, std::move(name), shape).bytes());
+  return {bytes.owner(), reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
+}
 
 /// A copy of what Borrowed::on_host takes.
 template <class T>

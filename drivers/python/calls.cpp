@@ -8,8 +8,10 @@
 
 #include <atomic>
 #include <cstring>
+#include <mutex>
 #include <sstream>
 #include <tuple>
+#include <vector>
 
 #include "drivers/cli/report.hpp"
 #include "runtime/io/output_file.hpp"
@@ -24,12 +26,25 @@ Engine* running = nullptr;  // Not a static's to destroy: see stop_engine.
 double counted_until = 0;
 PyObject* own_module = nullptr;
 
-std::atomic<int> calls_under_way = 0;
+std::atomic<int> engine_uses = 0;
 std::atomic<bool> forked = false;
+
+/// A worker that asked for the GIL could wait for a thread that holds it and waits for that worker.
+struct Dropped {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<void>> owners;
+};
+Dropped& dropped = *new Dropped;  // Never destroyed, since that would be after the interpreter.
+
+void destroy_dropped() {
+  std::vector<std::shared_ptr<void>> owners;
+  const std::scoped_lock lock(dropped.mutex);
+  owners.swap(dropped.owners);
+}
 
 /// After the interpreter has ended. A daemon thread may still be within a call, and then keeps the engine.
 void stop_engine() {
-  if (!forked && calls_under_way == 0) delete std::exchange(running, nullptr);
+  if (!forked && engine_uses == 0) delete std::exchange(running, nullptr);
 }
 
 /// The destructors of the module's objects would hand their buffers to workers that the child lacks.
@@ -44,6 +59,16 @@ void note_fork() {
   if (running == nullptr) return;
   forked = true;
   keep_objects_forever();
+}
+
+/// Once the interpreter is ending, Python before 3.14 ends a daemon thread here, by unwinding it. Its destructors would
+/// then free Python's objects without the GIL, so it sleeps instead, as in later versions.
+void take_gil(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    while (true) pause();
+  }
 }
 
 void raise_as(const char* class_name, const std::exception& error) {
@@ -124,6 +149,18 @@ Engine& engine() {
 
 bool is_forked() { return forked; }
 
+EngineUse::EngineUse() { ++engine_uses; }
+EngineUse::~EngineUse() { --engine_uses; }
+
+std::shared_ptr<void> for_any_thread(std::shared_ptr<void> held) {
+  void* const address = held.get();
+  return {address, [held = std::move(held)](void* /*unused*/) mutable {
+            if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) return held.reset();
+            const std::scoped_lock lock(dropped.mutex);
+            dropped.owners.push_back(std::move(held));
+          }};
+}
+
 void check_signals() {
   Interruption* const interruption = Interruption::of_this_thread();
   if (interruption != nullptr && interruption->poll()) std::rethrow_exception(interruption->error());
@@ -141,15 +178,15 @@ void detail::call_without_gil(const std::function<void()>& work) {
     raised = std::make_exception_ptr(nb::python_error());
     throw Cancelled();
   });
-  ++calls_under_way;
+  const EngineUse use;
   PyThreadState* const thread = PyEval_SaveThread();
   try {
     work();
   } catch (...) {
     thrown = std::current_exception();
   }
-  PyEval_RestoreThread(thread);
-  --calls_under_way;
+  take_gil(thread);
+  destroy_dropped();
   if (raised || thrown) std::rethrow_exception(raised ? raised : thrown);
 }
 

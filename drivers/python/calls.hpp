@@ -5,6 +5,7 @@
 
 #include <exception>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -25,6 +26,17 @@ bool is_forked();
 
 /// For the callbacks of a job within without_gil. Throws Cancelled if a signal's handler has raised.
 void check_signals();
+
+/// While one lives, the end of the interpreter leaves the engine running. For a thread that uses it.
+struct EngineUse {
+  EngineUse();
+  ~EngineUse();
+  EngineUse(const EngineUse&) = delete;
+  EngineUse& operator=(const EngineUse&) = delete;
+};
+
+/// An owner for what holds Python's objects. Any thread may drop it: without the GIL, it lasts until a call ends.
+std::shared_ptr<void> for_any_thread(std::shared_ptr<void> held);
 
 namespace detail {
 void call_without_gil(const std::function<void()>& work);

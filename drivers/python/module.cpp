@@ -8,4 +8,11 @@ NB_MODULE(_ewald, module) {
   nb::set_leak_warnings(false);  // Daemon threads and forked children keep their objects.
   module.attr("version") = EWALD_VERSION;
   bind_engine(module);
+  bind_models(module);
+  bind_shots(module);
+  bind_structures(module);
+  bind_frames(module);
+  bind_streams(module);
+  bind_steps(module);
+  bind_jobs(module);
 }

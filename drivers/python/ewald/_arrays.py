@@ -1,4 +1,4 @@
-"""Checks and conversions of the caller's arrays. The native module calls the first two."""
+"""Checks and conversions of the caller's arrays, for the native module too."""
 
 from typing import Any, TypeAlias
 
@@ -71,3 +71,20 @@ def on_host(value: Any, name: str, dtype: DTypeLike) -> NDArray[Any]:
             raise InputError(f"{name}: it has the value {array[changed].flat[0]}, which {wanted} cannot hold")
         return converted
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")
+
+
+def counts(value: Any, name: str) -> Any:
+    """A frame's pixels as the decoder takes them: contiguous integers of up to 32 bits, or int32 in any layout."""
+    if is_on_gpu(value):
+        return value
+    array = as_numpy(value, name)
+    if array.dtype == np.int32 and array.flags.aligned:
+        return array
+    is_narrow = array.dtype.kind in "iu" and array.itemsize <= 4
+    return on_host(array, name, array.dtype.newbyteorder("=") if is_narrow else np.int32)
+
+
+def flags(value: Any, name: str) -> NDArray[np.uint8]:
+    """A byte for each value, which is 0 where that is."""
+    array = as_numpy(value, name)
+    return (array if array.dtype == np.bool_ else array != 0).view(np.uint8)

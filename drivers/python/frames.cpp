@@ -1,0 +1,154 @@
+#include "drivers/python/frames.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "drivers/python/module.hpp"
+#include "drivers/python/settings.hpp"
+#include "runtime/engine/transfer.hpp"
+
+namespace ewald::python {
+namespace {
+
+Frames open_frames(nb::handle paths, const nb::dict& keywords) {
+  const auto files = as<std::vector<std::filesystem::path>>({paths, "frames"});
+  Options options(keywords);
+  const io::FrameList::Options input = frame_options(options);
+  options.refuse_others();
+  Engine& running = engine();
+  std::vector<std::string> notes;
+  Frames frames = without_gil([&] {
+    const auto list = std::make_shared<io::FrameList>(std::vector<std::string>(files.begin(), files.end()), input);
+    list->inspect(running);
+    notes = list->notes();
+    return Frames{workflow::series_of(running, list), list->files(), !input.experiment.empty()};
+  });
+  if (frames.has_given_geometry) frames.files.push_back(input.experiment);
+  for (const std::string& note : notes) nb::module_::import_("ewald._verdicts").attr("note")(to_python(note));
+  return frames;
+}
+
+Frames hold_frames(nb::handle given, nb::handle experiment) {
+  FrameConverter convert;
+  const auto frames = std::make_shared<std::vector<bragg::Frame>>();
+  for (const Argument& each : Argument(given, "frames").items()) frames->push_back(convert(each));
+  if (frames->empty()) throw InputError("frames: there are none");
+  const auto read = [frames, &running = engine()](std::size_t index) {
+    bragg::Frame frame = frames->at(index);
+    frame.image.bytes = for_tasks(running, frame.image.bytes);
+    return frame;
+  };
+  workflow::FrameSeries series{.source = {read, frames->size()}};
+  if (experiment.is_none()) return {{series}};
+  series.known = experiment_from({experiment, "experiment"});
+  if (std::cmp_not_equal(series.known.sweep.frames, frames->size())) {
+    throw InputError(fmt::format("frames: there are {}, but the experiment's scan has {}", frames->size(),
+                                 series.known.sweep.frames));
+  }
+  series.has_axis = as<bool>(Argument(experiment, "experiment").attribute("scan").attribute("has_axis"));
+  return {{series}};
+}
+
+/// For each series: its length, its scan, and whether that has an axis.
+nb::list series_of(const Frames& frames) {
+  nb::list all;
+  for (const workflow::FrameSeries& series : frames.series)
+    all.append(nb::make_tuple(series.source.count.value_or(0), to_python(series.known.sweep), series.has_axis));
+  return all;
+}
+
+/// The image in photons, with the frame's beam, detector and crystals.
+nb::tuple decode(const Frames& frames, std::size_t series, std::size_t index, const nb::dict& keywords) {
+  Options options(keywords);
+  const bragg::Settings settings{.masks = masks_from(options)};
+  const bragg::FrameSource& source = frames.series.at(series).source;
+  if (index >= source.count) throw nb::index_error("there is no such frame");
+  Engine& running = engine();
+  bragg::Frame frame;
+  Array<std::int32_t> photons;
+  without_gil([&] {
+    frame = source.read(index);
+    bragg::Frame bare = frame;
+    bare.crystals.clear();
+    const bragg::Integrator decoder(running, settings);
+    Item item(running);
+    const bragg::Integrator::Photons decoded = decoder.add_photons(item, std::move(bare));
+    photons = running.array<std::int32_t>(decoded.pixels.size());
+    scatter(item, decoded.pixels, Strided<std::int32_t>{photons.data(), photons.size()});
+    result_of(item.finish(decoded.check));
+  });
+  nb::list crystals;
+  for (const model::Crystal& crystal : frame.crystals) crystals.append(to_python(crystal));
+  return nb::make_tuple(to_numpy(photons, {frame.detector->image_height(), frame.detector->image_width()}),
+                        to_python(frame.beam), Detectors().to_python(frame.detector), nb::tuple(crystals));
+}
+
+Shape shape_of(const bragg::Frame& frame) { return {frame.detector->image_height(), frame.detector->image_width()}; }
+
+}  // namespace
+
+const workflow::FrameSeries& Frames::only_series() const {
+  if (series.size() == 1) return series[0];
+  throw InputError(fmt::format("frames: they are {} sweeps, but this takes one; see Frames.sweeps", series.size()));
+}
+
+bragg::Frame FrameConverter::operator()(const Argument& given) {
+  bragg::Frame frame;
+  read(given.attribute("beam"), frame.beam);
+  frame.detector = detectors_.from_python(given.attribute("detector"));
+  const Shape shape = shape_of(frame);
+  given.require(std::cmp_less_equal(shape[0] * shape[1], bragg::most_pixels), "its detector has over 2^28 pixels");
+  for (const Argument& crystal : given.attribute("crystals").items()) read(crystal, frame.crystals.emplace_back());
+  add_pixels(given.attribute("pixels"), frame);
+  add_mask(given.attribute("mask"), frame);
+  return frame;
+}
+
+void FrameConverter::add_pixels(const Argument& given, bragg::Frame& frame) {
+  const Borrowed pixels =
+      Borrowed::to_read(nb::module_::import_("ewald._arrays").attr("counts")(given.value, given.name.c_str()),
+                        given.name)
+          .with_shape(shape_of(frame));
+  if (pixels.is_on_gpu() || !pixels.is_contiguous()) {
+    const Strided<const std::int32_t> source = pixels.strided<const std::int32_t>();
+    Engine& running = engine();
+    return without_gil([&] {
+      Item item(running);
+      frame.pixels = gather<std::int32_t>(item, source, "frame");
+      result_of(item.finish());
+    });
+  }
+  const Array<std::uint8_t> bytes = pixels.bytes();
+  const bool is_signed =
+      pixels.has_type<std::int8_t>() || pixels.has_type<std::int16_t>() || pixels.has_type<std::int32_t>();
+  frame.image = {bytes,
+                 {bragg::Encoding::raw, static_cast<std::uint8_t>(bytes.size() / pixels.size()), is_signed, 0,
+                  static_cast<std::uint32_t>(bytes.size())},
+                 frame.detector->image_width(),
+                 frame.detector->image_height()};
+}
+
+void FrameConverter::add_mask(const Argument& given, bragg::Frame& frame) {
+  if (given.value.is_none()) return;
+  const Borrowed mask = Borrowed::on_host<std::uint8_t>(
+      nb::module_::import_("ewald._arrays").attr("flags")(given.value, given.name.c_str()), given.name,
+      shape_of(frame));
+  const std::span<const std::uint8_t> flags = mask.span<const std::uint8_t>();
+  if (!mask_ || !std::ranges::equal(flags, *mask_))
+    mask_ = std::make_shared<const std::vector<std::uint8_t>>(flags.begin(), flags.end());
+  frame.bad_pixels = mask_;
+}
+
+void bind_frames(nb::module_& module) {
+  nb::class_<Frames>(module, "Frames")
+      .def("series", series_of)
+      .def("decode", decode)
+      .def("part", [](const Frames& own, std::size_t series) {
+        return Frames{{own.series.at(series)}, own.files, own.has_given_geometry};
+      });
+  define(module, "open_frames", open_frames);
+  define(module, "hold_frames", hold_frames);
+}
+
+}  // namespace ewald::python
