@@ -1,5 +1,6 @@
 """Run with build/python in PYTHONPATH and build/bin in PATH, as ctest does."""
 
+import json
 import os
 from pathlib import Path
 
@@ -28,3 +29,17 @@ def shared():
     if not folder.is_dir():
         pytest.skip("no reference data")
     return folder
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A report in GoogleTest's form, so that scripts/test counts these tests and lists what they skip."""
+    if not (folder := os.getenv("GTEST_OUTPUT", "").removeprefix("json:")).endswith("/"):
+        return
+    forms = {"passed": {"result": "COMPLETED"}, "skipped": {}, "failed": {"failures": 1}, "error": {"failures": 1}}
+    suites = [
+        {"name": Path(report.fspath).name, "testsuite": [form]}
+        for outcome, form in forms.items()
+        for report in terminalreporter.stats.get(outcome, [])
+    ]
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, "python.json").write_text(json.dumps({"testsuites": suites}))
