@@ -5,6 +5,7 @@
 #include "drivers/cli/driver.hpp"
 #include "drivers/cli/frame_progress.hpp"
 #include "drivers/pipeline/report_file.hpp"
+#include "drivers/pipeline/sending.hpp"
 #include "drivers/pipeline/summary.hpp"
 #include "runtime/io/atoms/model_file.hpp"
 #include "runtime/io/dials/expt.hpp"
@@ -23,6 +24,7 @@ struct Options {
   std::string output, model;
   std::optional<int> frames;
   bool write_frames = false;
+  SendingOptions sending;
 };
 
 struct Outputs {
@@ -71,6 +73,14 @@ struct Outputs {
 
 int run_pipeline(cli::Run& run, const Options& options) {
   if (run.arguments().size() != 1) throw InputError("name one file, as in: ewald-pipeline experiment.toml -o FOLDER");
+  std::optional<io::stream::Player> player = options.sending.listen(run);
+  if (player && kind_of(run.arguments()[0]) > FileKind::empty) {  // Frames, and no experiment.
+    if (!options.output.empty() || !options.model.empty() || options.frames || options.write_frames)
+      throw InputError("a file of frames is only sent, so leave out -o, --model, --frames and --write-frames");
+    run.expect([](double) { return 0.0; });
+    send(run, *player, run.arguments()[0]);
+    return 0;
+  }
   ExperimentFile given = read_experiment(run.arguments()[0], options.model);
   given.experiment.frames = options.frames.value_or(given.experiment.frames);
   given.experiment.validate();
@@ -85,13 +95,20 @@ int run_pipeline(cli::Run& run, const Options& options) {
     run.keep_schedule(events_in_report);
   }
 
+  const OutputFile* frames = outputs ? outputs->frames : nullptr;
+  std::optional<OutputFile> unkept;
+  if (player && frames == nullptr) {
+    const fs::path folder = outputs ? outputs->folder : fs::temp_directory_path();
+    frames = &unkept.emplace(folder / "frames to send", FileKind::state);
+  }
+
   std::optional<workflow::SimulatedExperiment> outcome;
   try {
     run.measure([&] {
       cli::FrameProgress progress(run.quiet());
       const workflow::Context context{
           run.engine(), run.ranks(), {[&](const workflow::Progress& made) { progress.show(made); }}};
-      outcome.emplace(context, structure, given.experiment, options.write_frames, outputs ? outputs->frames : nullptr);
+      outcome.emplace(context, structure, given.experiment, options.write_frames || player, frames);
     });
   } catch (const InputError& error) {
     throw InputError(fmt::format("{} with {}: {}", run.arguments()[0], given.model.string(), error.what()));
@@ -103,6 +120,7 @@ int run_pipeline(cli::Run& run, const Options& options) {
     if (std::isfinite(figure.value)) run.add_figure(figure.key, figure.value);
     run.say(fmt::format("{:>10}  {}", figure.text(), figure.label));
   }
+  if (player) send(run, *player, frames->draft());
   if (!outputs) run.say("No result was written; -o names a folder for it.");
   return run.conclude(outcome->verdict);
 }
@@ -115,7 +133,8 @@ int main(int argc, char** argv) {
   pipeline::Options options;
   cli::Program program{
       "ewald-pipeline",
-      "Usage: ewald-pipeline EXPERIMENT.toml -o FOLDER [options]\n\n"
+      "Usage: ewald-pipeline EXPERIMENT.toml -o FOLDER [options]\n"
+      "       ewald-pipeline EXPERIMENT.toml|FRAMES.nxs --send ADDRESS [--rate HZ]\n\n"
       "Simulates a serial experiment or a rotation sweep from a model's atoms, processes its frames, and\n"
       "compares the merged data with the truth. docs/pipeline.md describes the file."};
   program.splits_over_ranks = true;
@@ -126,5 +145,6 @@ int main(int argc, char** argv) {
   add("frames", cli::po::value<int>()->value_name("N")->notifier([&](int n) { options.frames = n; }),
       "frames, in the place of the file's number");
   add("write-frames", cli::po::bool_switch(&options.write_frames), "also write frames.nxs: NXmx with bitshuffle-LZ4");
+  options.sending.add_to(program.options);
   return cli::run_program(program, argc, argv, [&](cli::Run& run) { return pipeline::run_pipeline(run, options); });
 }

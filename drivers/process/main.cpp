@@ -1,12 +1,11 @@
 #include <fmt/format.h>
 
-#include <iostream>
-
 #include "drivers/cli/crystal_options.hpp"
 #include "drivers/cli/frame_options.hpp"
 #include "drivers/cli/frame_progress.hpp"
 #include "drivers/cli/same_work.hpp"
-#include "drivers/process/report_file.hpp"
+#include "drivers/process/live.hpp"
+#include "drivers/process/results.hpp"
 #include "runtime/io/abandoned_drafts.hpp"
 #include "runtime/io/text/spelling.hpp"
 #include "runtime/workflow/core_seconds.hpp"
@@ -21,6 +20,8 @@ struct Options : cli::FrameOptions {
   cli::Program program() {
     cli::Program program{"ewald-process", R"(
 Usage: ewald-process FRAMES... -o FOLDER
+       ewald-process --stream tcp://HOST:PORT -o FOLDER
+       ewald-process --follow FRAMES -o FOLDER
 
 Takes a sweep, many wedges or stills to a merged MTZ file. It finds the lattice, the space group and the resolution.
 FRAMES are CBF or SMV images (plain, gzip or bzip2), folders of them, or NXmx and Eiger master files.
@@ -39,6 +40,7 @@ FRAMES are CBF or SMV images (plain, gzip or bzip2), folders of them, or NXmx an
     add("no-auto-mask", po::bool_switch(&no_auto_mask), "do not look for hot pixels, shadows and ice rings");
     add("stills", po::bool_switch(&stills), "take the frames as stills, whatever their headers say");
     add("resume", po::bool_switch(&resume), "go on from where the same command was interrupted");
+    live.add_to(program.options);
     return program;
   }
 
@@ -59,27 +61,7 @@ FRAMES are CBF or SMV images (plain, gzip or bzip2), folders of them, or NXmx an
 
   std::string folder, cell, space_group, d_min, reference;
   bool is_small_molecule = false, no_auto_mask = false, resume = false;
-};
-
-/// Those of the first rank.
-struct Outputs {
-  Outputs(cli::Run& run, const fs::path& folder)
-      : merged(run.output(folder / "merged.mtz", FileKind::merged_mtz)),
-        unmerged(run.output(folder / "unmerged.mtz", FileKind::unmerged_mtz)),
-        report(run.output(folder / "report.html", FileKind::report)),
-        summary(run.output(folder / "summary.json", FileKind::summary)),
-        integrated{.expt = &run.output(folder / "integrated.expt", FileKind::experiments),
-                   .refl = &run.output(folder / "integrated.refl", FileKind::refl)} {}
-
-  void write(const workflow::LatticeFinding& lattice, const workflow::Processed& processed) const {
-    merged.write([&](std::ostream& out) { workflow::write_mtz(out, processed.merged); });
-    unmerged.write([&](std::ostream& out) { workflow::write_unmerged_mtz(out, processed.merged); });
-    summary.write([&](std::ostream& out) { workflow::write_summary(out, processed.merged); });
-    report.write([&](std::ostream& out) { write_report(out, lattice, processed); });
-  }
-
-  const OutputFile &merged, &unmerged, &report, &summary;
-  workflow::IntegrationOutputs integrated;
+  LiveOptions live;
 };
 
 io::Journal open_journal(cli::Run& run, const Options& options, const std::vector<fs::path>& inputs) {
@@ -98,25 +80,26 @@ io::Journal open_journal(cli::Run& run, const Options& options, const std::vecto
 
 /// The files of an earlier run stay as they are, all together.
 [[noreturn]] void give_up(const model::Verdict& verdict) {
-  const auto worst = std::ranges::max_element(verdict.findings, {}, &model::Finding::grade);
-  throw std::runtime_error(fmt::format("failed: {}. No file was written", worst->reason));
+  throw std::runtime_error(fmt::format("failed: {}. No file was written", cause_of_failure(verdict)));
 }
 
 int run_processing(cli::Run& run, const Options& options) {
   if (options.folder.empty()) throw InputError("name a folder for the results with -o");
   if (options.resume && run.repeat() > 1) throw InputError("give only one of --resume and --repeat");
   const workflow::ProcessingSettings settings = options.settings();
+  if (options.live.is_live()) {
+    if (options.resume) throw InputError("--resume is for finished files");
+    return run_live(run, options.live, options.folder, settings, options.input());
+  }
   const auto frames = std::make_shared<io::FrameList>(run.arguments(), options.input());
   std::vector<fs::path> inputs = frames->files();
   if (!options.experiment.empty()) inputs.emplace_back(options.experiment);
   for (const fs::path& file : inputs) run.input(file);
   if (!options.reference.empty()) run.input(options.reference);
-  std::optional<Outputs> outputs;
+  std::optional<ResultFiles> outputs;
   if (run.ranks().rank() == 0) {
-    std::error_code failure;
-    fs::create_directories(options.folder, failure);
-    if (failure) throw InputError(fmt::format("{}: cannot be written: {}", options.folder, failure.message()));
-    outputs.emplace(run, options.folder);
+    make_folder(options.folder);
+    outputs.emplace(std::bind_front(&cli::Run::output, &run), options.folder);
   }
   run.expect([&](double) { return workflow::core_seconds_to_integrate(frames->size(), frames->pixels()); });
   cli::require_same_work(run, {inputs.begin(), inputs.end()});
@@ -161,9 +144,7 @@ int run_processing(cli::Run& run, const Options& options) {
   const std::size_t damaged = processed.integrated.counts.unreadable;
   run.add_figure("frames", static_cast<double>(processed.integrated.counts.frames));
   run.add_figure("damaged", static_cast<double>(damaged));
-  if (!run.quiet())
-    std::cout << io::format_statistics_table(processed.merged.sets[0].shells) << '\n'
-              << report::plain_table(table_one(processed)) << std::flush;
+  if (!run.quiet()) print_results(processed);
   return std::max(run.conclude(processed.merged.verdict), damaged > 0 ? 1 : 0);
 }
 

@@ -15,7 +15,8 @@ FrameSeries series_of_sweep(Engine& engine, const std::shared_ptr<const io::Fram
             return io::FrameName{sweep.scan.first_frame + static_cast<std::int64_t>(place),
                                  frames->name(sweep.frames[place]).image};
           },
-      .describe = [frames, &sweep](std::size_t place) { return frames->describe(sweep.frames[place]); }};
+      .describe = [frames, &sweep](std::size_t place) { return frames->describe(sweep.frames[place]); },
+      .sampled_frames = frames->sampled_frames()};
   if (const model::Experiment* listed = sweep.experiment) {
     series.known.crystal = listed->crystal;
     series.known.drift = listed->drift;
@@ -32,7 +33,8 @@ std::vector<FrameSeries> series_of(Engine& engine, const std::shared_ptr<const i
   if (!all.empty()) return all;
   return {{.source = {[&engine, frames](std::size_t index) { return frames->read(engine, index); }, frames->size()},
            .name = [frames](std::size_t index) { return frames->name(index); },
-           .describe = [frames](std::size_t index) { return frames->describe(index); }}};
+           .describe = [frames](std::size_t index) { return frames->describe(index); },
+           .sampled_frames = frames->sampled_frames()}};
 }
 
 std::vector<FrameSeries> open_frames(Engine& engine, const std::vector<std::string>& names,

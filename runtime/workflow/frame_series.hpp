@@ -24,6 +24,8 @@ struct FrameSeries {
   std::function<std::string(std::size_t index)> describe{};
   /// Of these frames as they are, if they have been surveyed for defects already.
   std::optional<bragg::Survey> survey{};
+  /// The survey and the search for a sweep's lattice take only so many of the first frames, and need not wait for more.
+  std::optional<std::size_t> sampled_frames{};
 };
 
 /// The stills of a list that has been inspected, or each of its sweeps. They keep the list.

@@ -43,12 +43,23 @@ bool SeriesSurvey::is_outdated(const model::Experiment& header, const model::Exp
          std::abs(error.distance) > max_distance_change;
 }
 
+std::optional<bragg::FrameSource> frames_to_survey(const FrameSeries& series) {
+  const bragg::FrameSource& source = series.source;
+  if (source.is_read_once) return std::nullopt;
+  if (!series.sampled_frames) return source.wait_for || !source.count ? std::nullopt : std::optional(source);
+  const std::size_t wanted = std::min(*series.sampled_frames, source.count.value_or(SIZE_MAX));
+  std::size_t count = 0;
+  while (count < wanted && (!source.wait_for || source.wait_for(count, {}))) ++count;
+  return bragg::FrameSource{source.read, count};
+}
+
 SeriesSurvey mask_surveyed_defects(const Context& context, const bragg::Masks& given, FrameSeries& series) {
-  if (series.source.is_read_once || series.source.wait_for || !series.source.count) return {};
+  const std::optional<bragg::FrameSource> sample = frames_to_survey(series);
+  if (!sample) return {};
   const bool is_surveyed = series.survey.has_value();
   bragg::Survey survey = std::exchange(series.survey, {}).value_or(bragg::Survey{});
   if (context.ranks.rank() == 0 && !is_surveyed)
-    survey = bragg::survey_frames(context.engine, given, series.source, series.known);
+    survey = bragg::survey_frames(context.engine, given, *sample, series.known);
   survey.geometry = share_from_first_rank(context.ranks, survey.geometry);
   survey.mask = share_from_first_rank(context.ranks, std::move(survey.mask));
   SeriesSurvey done{series.source, !survey.rings.empty(), findings_of(survey)};

@@ -15,8 +15,12 @@ struct SeriesSurvey {
   model::Verdict findings{};
 };
 
-/// Surveys the series on the first rank, and adds what that finds to the masks of its frames on every rank. A source
-/// whose frames are still arriving, or can be read only once, stays as it is. Waits.
+/// What a survey chooses from. Nothing if the frames can be read only once, or are still arriving and the series has
+/// no `sampled_frames`. Waits for those.
+std::optional<bragg::FrameSource> frames_to_survey(const FrameSeries& series);
+
+/// Surveys the series on the first rank, and adds what that finds to the masks of its frames on every rank. One without
+/// frames to survey stays as it is. Waits.
 SeriesSurvey mask_surveyed_defects(const Context& context, const bragg::Masks& given, FrameSeries& series);
 
 }  // namespace ewald::workflow

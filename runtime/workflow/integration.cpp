@@ -26,6 +26,18 @@ void call(const auto& callback, const auto&... arguments) {
   if (callback) callback(arguments...);
 }
 
+/// False if it has failed, and the outputs allow that.
+bool try_writing(const IntegrationOutputs& outputs, const auto& write) {
+  try {
+    write();
+    return true;
+  } catch (const std::runtime_error& error) {
+    if (!outputs.write_failed) throw;
+    outputs.write_failed(error.what());
+    return false;
+  }
+}
+
 void apply(const IntegrationSettings& settings, model::Experiment& sweep) {
   if (settings.axis) sweep.sweep.axis = *settings.axis;
   if (settings.mosaicity) sweep.profile = {*settings.mosaicity};
@@ -90,7 +102,7 @@ class Integration::Passes {
     if (!result_.unindexed_sweeps.empty() && std::ranges::none_of(result_.sweeps, has_crystal))
       throw UnindexedSweeps(fmt::format("{}", fmt::join(result_.unindexed_sweeps, "\n")));
     judge();
-    for (const auto& file : files_) file->close();
+    for_each_file([](io::FrameOutput& file) { file.close(); });
     if (outputs_.dataset) result_.dataset = reflections_.dataset(engine_);
     return std::move(result_);
   }
@@ -108,6 +120,13 @@ class Integration::Passes {
            fmt::format("{} of {} sweeps could not be indexed", unindexed, result_.sweeps.size())});
     }
     if (!job_.has_sweeps() && job_.settings_.processing.indexes()) judge_indexing_rate(counts, verdict);
+  }
+
+  void for_each_file(const auto& write) {
+    const auto write_all = [&] {
+      for (const auto& file : files_) write(*file);
+    };
+    if (!try_writing(outputs_, write_all)) files_.clear();
   }
 
   void open_files() {
@@ -160,7 +179,7 @@ class Integration::Passes {
     apply(given, experiment);
     experiment.identifier = fmt::format("ewald-sweep-{}", number + 1);
     const model::ImageName image = series.name(0).image;
-    experiment.images = {{image.file.empty() ? image.file : std::filesystem::absolute(image.file), image.index}};
+    if (!image.file.empty()) experiment.images = {{std::filesystem::absolute(image.file), image.index}};
 
     const auto sweep_pass = [&](bragg::SweepStage stage, const bragg::Integrator& integrator,
                                 const bragg::Integrator::Reader& read, const bragg::FrameSink& take) {
@@ -215,7 +234,7 @@ class Integration::Passes {
       }
       if (kind != Pass::sweep_integration) {
         result_.counts.add(result);
-        for (const auto& file : files_) file->add(series.name(index), result);
+        for_each_file([&](io::FrameOutput& file) { file.add(series.name(index), result); });
       }
       call(callbacks.progress, Progress{kind, number, index, source.count, result, result_.counts});
     };
@@ -335,16 +354,19 @@ IntegrationResult Integration::run(const IntegrationOutputs& outputs, io::Journa
 void Integration::write_sweeps(const IntegrationOutputs& outputs, const IntegrationResult& result) {
   const std::vector<bragg::SweepResult>& sweeps = result.sweeps;
   if (sweeps.empty()) return;
-  if (outputs.csv != nullptr) outputs.csv->write([&](std::ostream& out) { io::write_passages(out, sweeps); });
-  if (outputs.partials != nullptr) outputs.partials->write([&](std::ostream& out) { io::write_partials(out, sweeps); });
-  if (outputs.expt != nullptr) {
-    std::vector<model::Experiment> experiments;
-    experiments.reserve(sweeps.size());
-    for (const bragg::SweepResult& sweep : sweeps) experiments.push_back(sweep.experiment);
-    outputs.expt->write([&](std::ostream& out) { out << io::format_expt(experiments); });
-  }
-  if (outputs.refl != nullptr) io::write_refl(*outputs.refl, sweeps);
-  if (outputs.observations != nullptr) io::write_observations(*outputs.observations, sweeps);
+  try_writing(outputs, [&] {
+    if (outputs.csv != nullptr) outputs.csv->write([&](std::ostream& out) { io::write_passages(out, sweeps); });
+    if (outputs.partials != nullptr)
+      outputs.partials->write([&](std::ostream& out) { io::write_partials(out, sweeps); });
+    if (outputs.expt != nullptr) {
+      std::vector<model::Experiment> experiments;
+      experiments.reserve(sweeps.size());
+      for (const bragg::SweepResult& sweep : sweeps) experiments.push_back(sweep.experiment);
+      outputs.expt->write([&](std::ostream& out) { out << io::format_expt(experiments); });
+    }
+    if (outputs.refl != nullptr) io::write_refl(*outputs.refl, sweeps);
+    if (outputs.observations != nullptr) io::write_observations(*outputs.observations, sweeps);
+  });
 }
 
 IntegrationResult integrate(const Context& context, std::vector<FrameSeries> series,

@@ -41,6 +41,8 @@ struct IntegrationOutputs {
   const OutputFile* partials = nullptr;         // For sweeps.
   bool dataset = false;                         // In the result. For stills, memory then grows with the frames.
   const OutputFile* crystfel_stream = nullptr;  // For stills.
+  /// With this, a file that cannot be written does not end the job. It gets the cause, and none of the files is whole.
+  std::function<void(const std::string&)> write_failed{};
 };
 
 /// Only the first rank has one.

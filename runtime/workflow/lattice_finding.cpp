@@ -111,6 +111,10 @@ bragg::Autoindexing search(const Context& context, FrameSeries series, const Int
   if (settings.masks_defects) mask_surveyed_defects({context.engine}, finding.masks, series);
   const bragg::Integrator finder(context.engine, finding);
   if (!series.known.is_sweep()) return bragg::autoindex(context.engine, sample_stills(context, finder, series));
+  if (series.sampled_frames) {
+    series.source = frames_to_survey(series).value();
+    series.known.sweep.frames = static_cast<int>(series.source.count.value());
+  }
   bragg::Pattern sweep = SweepSample(finder, series).pattern();
   if (!sweep.experiment.detector) throw InputError("every frame of the sweep is damaged");
   if (settings.axis) sweep.experiment.sweep.axis = *settings.axis;
@@ -129,11 +133,12 @@ LatticeFinding find_lattice(const Context& context, std::vector<FrameSeries> ser
   for (std::size_t i = 0; i < searched; ++i) {
     const std::size_t number = i * series.size() / searched;
     FrameSeries& own = series[number];
-    if (own.source.is_read_once || own.source.wait_for)
-      throw InputError("finding the lattice needs frames that are all there, and can be read twice");
-    if (settings.masks_defects && own.source.count)
+    if (own.source.is_read_once) throw InputError("finding the lattice needs frames that can be read twice");
+    if (own.source.wait_for && own.known.is_sweep() && !own.sampled_frames)
+      throw InputError("finding the lattice of a sweep needs frames that are all there, or sampled_frames");
+    if (const auto sample = settings.masks_defects ? frames_to_survey(own) : std::nullopt)
       own.survey = surveys[number] =
-          bragg::survey_frames(context.engine, settings.processing.masks, own.source, own.known);
+          bragg::survey_frames(context.engine, settings.processing.masks, *sample, own.known);
     const bragg::Autoindexing found = search(context, own, settings);
     const bool is_confirmed = found.cell && std::ranges::any_of(cells, [&](const bragg::KnownCell& other) {
                                 return other.space_group == found.cell->space_group &&

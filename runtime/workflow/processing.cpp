@@ -79,50 +79,10 @@ Setting setting_for(const model::SpaceGroup& group, const bragg::MergeSettings& 
                   text_of(found.cell), found.space_group.name(), group.name()));
 }
 
-Merged merge_in_best_group(Engine& engine, model::Dataset dataset, const ProcessingSettings& settings) {
-  MergingSettings merging = settings.merging;
-  merging.cell.reset();
-  merging.space_group = settings.cell && !settings.space_group.empty() ? settings.space_group : "auto";
-  if (merging.space_group != "auto") merging.is_small_molecule = false;
-  if (settings.cell || settings.space_group.empty()) return merge(engine, std::move(dataset), merging);
-  // Only the intensities tell which axes of the lattice have the group's symmetry.
-  Merged found = merge(engine, dataset, merging);
-  if (found.settings.space_group == model::SpaceGroup::from_name(settings.space_group)) return found;
-  merging.space_group = settings.space_group;
-  merging.is_small_molecule = false;
-  const Setting setting = setting_for(model::SpaceGroup::from_name(settings.space_group), found.settings);
-  merging.cell = setting.cell;
-  Merged merged = merge(engine, std::move(dataset), merging);
-  if (found.verdict.grade() > merged.verdict.grade()) {  // What they leave open, the choice of axes does too.
-    for (const model::Finding& finding : found.verdict.findings) {
-      if (finding.grade == model::Grade::doubtful) merged.verdict.doubt(finding.reason);
-    }
-  }
-  if (setting.conflicts > 0)
-    merged.verdict.doubt(
-        fmt::format("the intensities show the space group {}, not the one given", found.settings.space_group.name()));
-  return merged;
-}
-
 StillOutcome outcome_of(const bragg::FrameResult& result) {
   if (!result.crystals.empty()) return StillOutcome::indexed;
   return result.is_hit() ? StillOutcome::hit : StillOutcome::blank;
 }
-
-struct BestStill {
-  void offer(const Progress& progress) {
-    const bragg::FrameResult& result = progress.result;
-    if (progress.pass != Pass::stills || result.crystals.empty() || result.crystals[0].indexed_spots <= indexed_spots)
-      return;
-    indexed_spots = result.crystals[0].indexed_spots;
-    index = progress.index;
-    predictions.assign(result.reflections.begin(), result.reflections.end());
-  }
-
-  int indexed_spots = -1;
-  std::size_t index = 0;
-  std::vector<bragg::Reflection> predictions;
-};
 
 ExampleFrame choose_example(Engine& engine, const Integration& job, const IntegrationResult& result,
                             const BestStill& still, const bragg::Settings& settings) {
@@ -173,14 +133,54 @@ int free_parameters(const model::SpaceGroup& group) {
 
 }  // namespace
 
+void BestStill::offer(const Progress& progress) {
+  const bragg::FrameResult& result = progress.result;
+  if (progress.pass != Pass::stills || result.crystals.empty() || result.crystals[0].indexed_spots <= indexed_spots)
+    return;
+  indexed_spots = result.crystals[0].indexed_spots;
+  index = progress.index;
+  predictions.assign(result.reflections.begin(), result.reflections.end());
+}
+
+void validate(const ProcessingSettings& settings) {
+  settings.integration.processing.validate();
+  if (settings.cell) settings.cell->validate();
+  if (settings.space_group.empty()) return;
+  if (!settings.cell) return static_cast<void>(model::SpaceGroup::from_name(settings.space_group));
+  model::SpaceGroup::from_name(settings.space_group, *settings.cell).require_compatible(*settings.cell);
+}
+
+Merged merge_in_best_group(Engine& engine, model::Dataset dataset, const ProcessingSettings& settings) {
+  MergingSettings merging = settings.merging;
+  merging.cell.reset();
+  merging.space_group = settings.cell && !settings.space_group.empty() ? settings.space_group : "auto";
+  if (merging.space_group != "auto") merging.is_small_molecule = false;
+  if (settings.cell || settings.space_group.empty()) return merge(engine, std::move(dataset), merging);
+  // Only the intensities tell which axes of the lattice have the group's symmetry.
+  Merged found = merge(engine, dataset, merging);
+  if (found.settings.space_group == model::SpaceGroup::from_name(settings.space_group)) return found;
+  merging.space_group = settings.space_group;
+  merging.is_small_molecule = false;
+  const Setting setting = setting_for(model::SpaceGroup::from_name(settings.space_group), found.settings);
+  merging.cell = setting.cell;
+  Merged merged = merge(engine, std::move(dataset), merging);
+  if (found.verdict.grade() > merged.verdict.grade()) {  // What they leave open, the choice of axes does too.
+    for (const model::Finding& finding : found.verdict.findings) {
+      if (finding.grade == model::Grade::doubtful) merged.verdict.doubt(finding.reason);
+    }
+  }
+  if (setting.conflicts > 0)
+    merged.verdict.doubt(
+        fmt::format("the intensities show the space group {}, not the one given", found.settings.space_group.name()));
+  return merged;
+}
+
 LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSeries>& series,
                               const ProcessingSettings& settings) {
-  if (settings.cell) settings.cell->validate();
-  if (!settings.space_group.empty()) {
-    const model::SpaceGroup group = settings.cell ? model::SpaceGroup::from_name(settings.space_group, *settings.cell)
-                                                  : model::SpaceGroup::from_name(settings.space_group);
-    if (settings.cell) return {bragg::KnownCell{*settings.cell, group}, {}, {}};
-  }
+  validate(settings);
+  if (settings.cell && !settings.space_group.empty())
+    return {
+        bragg::KnownCell{*settings.cell, model::SpaceGroup::from_name(settings.space_group, *settings.cell)}, {}, {}};
   LatticeFinding found = find_lattice(context, series, settings.integration);
   if (!settings.cell || (found.cell && is_cell_of(*settings.cell, *found.cell))) return found;
   const bragg::BravaisLattice own = bragg::bravais_lattices(settings.cell->axes(), max_obliquity_of_given_cell)[0];

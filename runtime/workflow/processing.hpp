@@ -41,4 +41,17 @@ LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSer
 Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
                   const LatticeFinding& lattice, IntegrationOutputs outputs = {}, io::Journal* journal = nullptr);
 
+/// These are parts of the two, for a caller that must know early. The first throws InputError.
+void validate(const ProcessingSettings& settings);
+Merged merge_in_best_group(Engine& engine, model::Dataset dataset, const ProcessingSettings& settings);
+
+/// The still that becomes the example, and is read once more for it.
+struct BestStill {
+  void offer(const Progress& progress);
+
+  int indexed_spots = -1;
+  std::size_t index = 0;
+  std::vector<bragg::Reflection> predictions{};
+};
+
 }  // namespace ewald::workflow

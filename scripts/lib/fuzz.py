@@ -48,6 +48,7 @@ TARGETS = {
     "smv": ("frame", ["runtime/io/images/smv.cpp", *IMAGE, *PIXELS]),
     "img_cif": ("frame", ["runtime/io/images/img_cif.cpp"]),
     "nxmx": ("frame", ["runtime/io/images/nxmx*.cpp", "runtime/model/detector.cpp", *HDF5]),
+    "stream_message": ("stream", ["runtime/io/stream/cbor_items.cpp", "runtime/io/stream/messages.cpp"]),
     "observation_csv": ("observation", ["runtime/io/reflections/[co]*_input.cpp", *TEXT]),
     "observation_file": ("observation", ["runtime/io/reflections/observation_file.cpp", *HDF5]),
     "refl": ("observation", ["runtime/io/dials/refl_input.cpp"]),

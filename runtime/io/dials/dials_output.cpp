@@ -16,9 +16,14 @@ namespace {
 
 constexpr std::size_t rows_at_once = 1 << 13;
 
+/// Frames that were not saved have none.
+std::filesystem::path file_of(const FrameName& name) {
+  return name.image.file.empty() ? name.image.file : std::filesystem::absolute(name.image.file);
+}
+
 /// Equal for the two files of a run, and different for runs on other images.
 std::string identifier_of(const FrameName& name, std::size_t crystal) {
-  const std::size_t hash = hash_of(std::filesystem::absolute(name.image.file).string());
+  const std::size_t hash = hash_of(file_of(name).string());
   return fmt::format("ewald-{:016x}-{}-{}", hash, name.number, crystal);
 }
 
@@ -32,8 +37,8 @@ class ExptOutput final : public FrameOutput {
       experiments_.push_back({.beam = result.beam,
                               .detector = detector_,
                               .crystal = result.crystals[i].crystal,
-                              .identifier = identifier_of(name, i),
-                              .images = {{std::filesystem::absolute(name.image.file), name.image.index}}});
+                              .identifier = identifier_of(name, i)});
+      if (!name.image.file.empty()) experiments_.back().images = {{file_of(name), name.image.index}};
     }
   }
   void close() override {

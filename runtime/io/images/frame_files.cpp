@@ -94,6 +94,10 @@ fs::path base_name(const fs::path& path) {
 
 MasterContents::MasterContents(const NxmxMaster& master, const GeometryOverrides& overrides)
     : frames(master), states_least_value(master.detector_field({"underload_value"}).has_value()) {
+  if (constexpr char name[] = "ewald_sampled_frames"; master.has_attribute(master.data, name)) {
+    const double count = master.numbers_attribute(master.data, name).at(0);
+    if (count >= 1 && count <= INT32_MAX) sampled_frames = static_cast<std::size_t>(count);
+  }
   try {
     module_layout = read_module_layout(master, frames.width(), frames.height());
     geometry.emplace(master, frames.size(), frames.width(), frames.height(), overrides);

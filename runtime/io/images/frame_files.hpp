@@ -26,6 +26,8 @@ struct MasterContents {
   std::string geometry_error, scan_error;
   std::vector<model::Panel> module_layout;
   bool states_least_value;
+  /// A saved stream says from how many of its first frames its masks and a sweep's lattice were found.
+  std::optional<std::size_t> sampled_frames;
 };
 
 struct FrameFile {

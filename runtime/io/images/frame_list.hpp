@@ -55,6 +55,11 @@ class FrameList {
   std::string describe(std::size_t index) const;
   /// Those of the experiment list that name this frame.
   std::vector<const model::Experiment*> experiments(std::size_t index) const;
+  /// If the frames are those of one saved stream, as it gave them.
+  std::optional<std::size_t> sampled_frames() const {
+    const bool is_as_saved = files_.size() == 1 && files_[0].master && !options_.oscillation;
+    return is_as_saved ? files_[0].master->sampled_frames : std::nullopt;
+  }
   /// What the user should know of how the input was taken.
   const std::vector<std::string>& notes() const { return notes_; }
 

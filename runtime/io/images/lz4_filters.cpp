@@ -74,8 +74,9 @@ bool unpack(Bytes packed, std::span<std::uint8_t> out, std::size_t element, bool
 
 /// Returns the unpacked size, or 0 for a failure.
 template <bool IsShuffled>
-std::size_t filter(unsigned /*flags*/, std::size_t count, const unsigned options[], std::size_t size, std::size_t* room,
+std::size_t filter(unsigned flags, std::size_t count, const unsigned options[], std::size_t size, std::size_t* room,
                    void** buffer) {
+  if ((flags & H5Z_FLAG_REVERSE) == 0) return 0;
   if (IsShuffled && (count < 5 || options[2] == 0)) return 0;
   const bool is_zstandard = IsShuffled && options[4] == bitshuffle_with_zstandard;
   if (IsShuffled && !is_zstandard && options[4] != bitshuffle_with_lz4) return 0;
@@ -98,10 +99,15 @@ bool unpack_zstandard_chunk(Bytes chunk, std::size_t element, std::span<std::uin
   return take_number(chunk, 8) == to.size() && unpack(chunk, to, element, true);
 }
 
+bool unpack_lz4_chunk(Bytes chunk, std::size_t element, std::span<std::uint8_t> to) {
+  return take_number(chunk, 8) == to.size() && unpack(chunk, to, element, false);
+}
+
+// They claim to encode, or HDF5 would create no dataset for chunks that are compressed already.
 void register_lz4_filters() {
   for (const H5Z_class2_t& own :
-       {H5Z_class2_t{H5Z_CLASS_T_VERS, bitshuffle_filter, 0, 1, "bitshuffle", nullptr, nullptr, filter<true>},
-        H5Z_class2_t{H5Z_CLASS_T_VERS, lz4_filter, 0, 1, "lz4", nullptr, nullptr, filter<false>}}) {
+       {H5Z_class2_t{H5Z_CLASS_T_VERS, bitshuffle_filter, 1, 1, "bitshuffle", nullptr, nullptr, filter<true>},
+        H5Z_class2_t{H5Z_CLASS_T_VERS, lz4_filter, 1, 1, "lz4", nullptr, nullptr, filter<false>}}) {
     H5Zregister(&own);
   }
 }

@@ -32,6 +32,11 @@ std::shared_ptr<const FrameDataset> open_source(const FrameRun& run, int width, 
 
 }  // namespace
 
+void close_frame_datasets() {
+  const std::scoped_lock lock(hdf5_mutex());
+  open_sources().clear();
+}
+
 NxmxFrames::NxmxFrames(const NxmxMaster& master) : path_(master.path()) {
   register_lz4_filters();
   add_datasets(master);

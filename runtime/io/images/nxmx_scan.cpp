@@ -47,7 +47,8 @@ Axis read_axis(const NxmxMaster& master, const std::string& name, std::size_t fr
   for (double& angle : axis.angles) angle *= in_degrees;
   if (!std::ranges::all_of(axis.angles, [](double angle) { return std::isfinite(angle); }))
     master.fail(name, "an angle is not a number");
-  if (master.has_attribute(name, "vector") && length(master.vector(name)) > 0)
+  if (master.has_attribute(name, "vector") && length(master.vector(name)) > 0 &&
+      !master.has_attribute(name, "ewald_vector_is_assumed"))
     axis.direction = unit(master.vector(name));
 
   std::optional<double> stated;

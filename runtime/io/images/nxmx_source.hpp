@@ -60,4 +60,7 @@ class FrameDataset {
   mutable std::optional<hsize_t> checked_layer_;  // Of chunks, which the latest frame was read from.
 };
 
+/// Closes the files that NxmxFrames keeps open, so that they are seen anew if they have grown.
+void close_frame_datasets();
+
 }  // namespace ewald::io

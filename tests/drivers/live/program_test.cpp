@@ -1,0 +1,280 @@
+// ewald-process --stream and --follow, on simulated frames. Every program here ends by itself.
+#include <csignal>
+#include <future>
+#include <nlohmann/json.hpp>
+#include <sstream>
+#include <thread>
+
+#include "runtime/io/stream/recording.hpp"
+#include "tests/drivers/live/sender.hpp"
+#include "tests/drivers/pipeline/program.hpp"
+#include "tests/support/engines.hpp"
+
+namespace ewald::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using nlohmann::json;
+using ::testing::HasSubstr;
+
+/// Frames of 360 x 360 pixels that ewald-pipeline has made.
+class Frames {
+ public:
+  explicit Frames(const std::string& keys) {
+    const std::string file = folder_.write("experiment.toml", "model = '" + example("helices.pdb") + R"('
+      d_min_A = 2.6
+      detector = {distance_mm = 75, pixel_size_mm = 0.172, size_px = [360, 360], saturation_photons = 1000000}
+      )" + keys);
+    run_driver({"ewald-pipeline", file, "-o", folder_.path(), "--write-frames", "--gpus", "0"});
+    io::FrameList list({path()}, {});
+    list.inspect(shared_engine());
+    for (std::size_t i = 0; i < list.size(); ++i) images.push_back(list.read(shared_engine(), i).image);
+    const bragg::Frame first = list.read(shared_engine(), 0);
+    const model::Panel& panel = first.detector->panels[0];
+    header = {images.size(), 360, 360, {"one"}, first.beam.wavelength, 75, 0.172, 0.172, {}, panel.thickness, 1e6};
+    header.beam_centre = {-panel.origin.x / 0.172, panel.origin.y / 0.172};
+    header.material = "Si";
+    header.mask.assign(first.bad_pixels->begin(), first.bad_pixels->end());
+    if (!list.sweeps().empty()) header.step = list.sweeps()[0].scan.step;
+  }
+
+  std::string path() const { return folder_ / "frames.nxs"; }
+  void send(Sender& sender, std::size_t first, std::size_t end) const {
+    for (std::size_t i = first; i < end; ++i) sender.image(i, format, images[i].bytes.span());
+  }
+
+  static constexpr io::stream::PixelFormat format{360, 360, bragg::Encoding::bitshuffle_lz4, 4, true};
+  io::stream::SeriesHeader header;
+  std::vector<bragg::StoredImage> images;
+
+ private:
+  TemporaryFolder folder_;
+};
+
+const Frames& stills() {
+  static const Frames frames(R"(frames = 100
+    crystals = {size_um = 2, domain_size_A = 350, mosaic_blocks = 2}
+    beam = {energies = 1, energy_spread = 0, divergence_mrad = 1.5, fluence_per_um2 = 2e10})");
+  return frames;
+}
+
+const Frames& sweep() {
+  static const Frames frames(R"(frames = 90
+    sweep.step_deg = 1
+    crystals = {size_um = 20, domain_size_A = 500, mosaic_blocks = 2}
+    beam = {energies = 1, divergence_mrad = 1.5, fluence_per_um2 = 4e7})");
+  return frames;
+}
+
+class Live : public PipelineProgram {
+ protected:
+  void start(const Words& options, const std::string& prologue = "") {
+    Words command{"sh", "-c", prologue + R"(echo $$ >"$0"; exec "$@")", at("pid"), build_path("bin/ewald-process")};
+    for (const Words& more : {options, on_cores, Words{"-o", at("live"), "--timeout", "40"}})
+      command.insert(command.end(), more.begin(), more.end());
+    running_ = std::async(std::launch::async, run_program, command);
+  }
+  void signal(int number) const { kill(std::stoi(read_text(at("pid"))), number); }
+  void expect_status(int status) {
+    const Outcome outcome = running_.get();
+    EXPECT_EQ(outcome.status, status) << outcome.err;
+  }
+
+  std::vector<json> lines(const std::string& name) const {
+    std::vector<json> all;
+    std::istringstream text(fs::exists(at(name)) ? read_text(at(name)) : "");
+    for (std::string line; std::getline(text, line) && !text.eof();) all.push_back(json::parse(line));
+    return all;
+  }
+  /// Waits for a line of the status that has this value.
+  json await(const char* key, const json& value, const std::string& file = "live/status.jsonl") const {
+    for (const auto end = std::chrono::steady_clock::now() + 60s; std::chrono::steady_clock::now() < end;) {
+      if (const std::vector<json> all = lines(file); !all.empty() && all.back()[key] == value) return all.back();
+      std::this_thread::sleep_for(50ms);
+    }
+    ADD_FAILURE() << key << " did not become " << value << ": " << json(lines(file)).back();
+    return {};
+  }
+
+  static void expect_helices(const json& found) {
+    std::vector<double> edges{found["cell"][0], found["cell"][1], found["cell"][2]};
+    std::ranges::sort(edges);
+    EXPECT_THAT(edges, ::testing::Pointwise(::testing::DoubleNear(0.4), {35.2, 39.6, 44.8}));
+  }
+  void expect_results_of(const std::string& frames, const std::string& folder = "live") const {
+    run_driver({"ewald-process", frames, "-o", at("file"), "--gpus", "0"});
+    for (const std::string name : {"/merged.mtz", "/unmerged.mtz", "/integrated.refl"})
+      EXPECT_TRUE(read_text(at(folder + name)) == read_text(at("file" + name))) << name;
+    expect_helices(json::parse(read_text(at(folder + "/summary.json"))));
+  }
+
+  Sender sender_;
+  std::future<Outcome> running_;
+};
+
+TEST_F(Live, StillsFromThePipelineGiveTheResultsOfTheirSavedFile) {
+  const std::string frames = stills().path(), one = "ipc://" + at("one"), two = "ipc://" + at("two");
+  start({"--stream", one, "--stream", two, "--save", "--memory", "1"});
+  run_on_cores({"ewald-pipeline", frames, "--send", one, "--send", two, "--rate", "500"});
+  expect_status(0);
+  expect_results_of(at("live/frames.nxs"));
+  const json last = lines("live/status.jsonl").back();
+  EXPECT_EQ(last["state"], "done");
+  EXPECT_EQ(last["saved"], 100);
+  EXPECT_GT(last["indexing_rate"], 0.9);
+  EXPECT_THAT(read_text(at("live/live.html")), ::testing::Not(HasSubstr("refresh")));
+  io::FrameList saved({at("live/frames.nxs")}, {});
+  for (std::size_t i = 0; i < 100; ++i)
+    EXPECT_TRUE(std::ranges::equal(saved.read(shared_engine(), i).image.bytes, stills().images[i].bytes)) << i;
+}
+
+TEST_F(Live, StillsAreAnsweredAndMergedInAPauseAndCtrlCWritesWhatThereIs) {
+  sender_.id = "<script>alert(1)</script>";
+  const Frames& frames = stills();
+  start({"--stream", sender_.socket.address()});
+  sender_.start(frames.header);
+  frames.send(sender_, 0, 3);
+  EXPECT_EQ(await("frame", 3, "live/frames.jsonl")["stage"], "spots");
+  frames.send(sender_, 3, 80);
+  const json status = await("merged_frames", 80);
+  expect_helices(status);
+  EXPECT_EQ(lines("live/frames.jsonl").back()["frame"], 80);
+  EXPECT_THAT(read_text(at("live/summary.json")), HasSubstr("provisional"));
+  EXPECT_TRUE(fs::exists(at("live/merged.mtz")));
+  EXPECT_THAT(read_text(at("live/live.html")),
+              ::testing::AllOf(HasSubstr("http-equiv=\"refresh\""), HasSubstr("alert(1)"),
+                               ::testing::Not(HasSubstr("<script>alert"))));
+  signal(SIGINT);
+  expect_status(0);
+  EXPECT_THAT(read_text(at("live/summary.json")),
+              ::testing::AllOf(HasSubstr("interrupted after 80"), ::testing::Not(HasSubstr("provisional"))));
+  EXPECT_THAT(read_text(at("live/report.html")), HasSubstr("data:image/png"));  // Its frame was spared.
+}
+
+TEST_F(Live, StillsThatAreMissingOrLateGiveTheResultsOfTheirSavedFile) {
+  const Frames& frames = stills();
+  start({"--stream", sender_.socket.address(), "--save"});
+  sender_.start(frames.header);
+  frames.send(sender_, 1, 40);
+  frames.send(sender_, 41, 100);
+  await("processed", 100);
+  frames.send(sender_, 40, 41);
+  sender_.end();
+  expect_status(1);
+  expect_results_of(at("live/frames.nxs"));
+  EXPECT_EQ(lines("live/status.jsonl").back()["faults"],
+            (json{{"missing_frames", 1}, {"late_frames", 1}, {"reordered_frames", 1}}));
+}
+
+TEST_F(Live, ASweepIsMergedFromItsFirstDegreesAndTheNextSeriesHasItsOwnFolder) {
+  const Frames& frames = sweep();
+  start({"--stream", sender_.socket.address(), "--save", "--keep-running"});
+  sender_.start(frames.header);
+  frames.send(sender_, 0, 30);
+  expect_helices(await("merged_frames", 30, "live/0001_A/status.jsonl"));
+  frames.send(sender_, 30, 90);
+  sender_.end();
+  sender_.id = "B";
+  sender_.start(frames.header);
+  frames.send(sender_, 0, 70);  // It is aborted.
+  sender_.end();
+  await("state", "done", "live/0002_B/status.jsonl");
+  signal(SIGTERM);
+  expect_status(1);
+  expect_results_of(at("live/0001_A/frames.nxs"), "live/0001_A");
+  EXPECT_EQ(read_text(at("live/0001_A/summary.json")), read_text(at("file/summary.json")));
+  expect_results_of(at("live/0002_B/frames.nxs"), "live/0002_B");
+}
+
+TEST_F(Live, WhatWasSavedSurvivesSigkill) {
+  const Frames& frames = sweep();
+  start({"--stream", sender_.socket.address(), "--save"});
+  sender_.start(frames.header);
+  frames.send(sender_, 0, 70);
+  await("saved", 70);
+  std::this_thread::sleep_for(500ms);
+  frames.send(sender_, 70, 90);
+  signal(SIGKILL);
+  expect_status(128 + SIGKILL);
+  io::FrameList saved({at("live/frames.nxs")}, {});
+  saved.inspect(shared_engine());
+  EXPECT_GE(saved.sweeps().at(0).scan.frames, 70);
+  for (std::size_t i = 0; i < 70; ++i)
+    EXPECT_TRUE(std::ranges::equal(saved.read(shared_engine(), i).image.bytes, frames.images[i].bytes)) << i;
+  if (!is_full_run()) return;
+  const Outcome installed = run_program({source_path("scripts/install-dials")});
+  if (installed.status != 0) GTEST_SKIP() << installed.err;
+  const std::string programs = installed.out.substr(0, installed.out.find('\n')) + "/bin/";
+  ASSERT_EQ(run_program({"env", "-C", at("live"), programs + "dials.import", "frames.nxs"}).err, "");
+  run_program({"env", "-C", at("live"), programs + "dials.find_spots", "imported.expt", "scan_range=1,20", "nproc=1"});
+  const Outcome indexed =
+      run_program({"env", "-C", at("live"), programs + "dials.index", "imported.expt", "strong.refl"});
+  EXPECT_THAT(indexed.out, ::testing::ContainsRegex("Unit cell: 35\\.[0-9()]+, 39\\.[0-9()]+, 44\\."));
+}
+
+TEST_F(Live, AFullDiskCostsTheLargeFilesAndNotTheMergedData) {
+  for (const Frames* frames : {&stills(), &sweep()}) {
+    fs::remove_all(at("live"));
+    Sender sender;
+    start({"--stream", sender.socket.address(), "--save"}, "ulimit -f 1600; ");  // In blocks of 512 bytes.
+    sender.start(frames->header);
+    frames->send(sender, 0, frames->images.size());
+    sender.end();
+    expect_status(1);
+    const json last = lines("live/status.jsonl").back(), summary = json::parse(read_text(at("live/summary.json")));
+    EXPECT_EQ(last["faults"]["unsaved_frames"], frames->images.size() - last["saved"].get<std::size_t>());
+    EXPECT_EQ(io::FrameFile(at("live/frames.nxs"), {}).frames(), last["saved"]);
+    expect_helices(summary);
+    EXPECT_THAT(summary.dump(),
+                ::testing::AllOf(HasSubstr("integrated.refl"), ::testing::Not(HasSubstr("provisional"))));
+    EXPECT_FALSE(fs::exists(at("live/integrated.refl")));
+  }
+}
+
+TEST_F(Live, ASeriesWithoutItsStartIsSavedAndRefused) {
+  const Frames& frames = stills();
+  start({"--stream", sender_.socket.address(), "--save"});
+  frames.send(sender_, 0, 5);
+  sender_.end();
+  const Outcome outcome = running_.get();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("start message is missing"));
+  EXPECT_EQ(io::FrameFile(at("live/frames.nxs"), {}).frames(), 5);
+  EXPECT_FALSE(fs::exists(at("live/merged.mtz")));
+}
+
+TEST_F(Live, AMasterIsFollowedAsItGrows) {
+  for (const Frames* frames : {&sweep(), &stills()}) {
+    fs::remove(at("growing.nxs"));
+    fs::remove_all(at("live"));
+    start({"--follow", at("growing.nxs")});
+    await("state", "running");
+    io::stream::Recording file(at("growing.nxs"), frames->header, Frames::format);
+    file.publish();
+    for (std::size_t i = 0; i < frames->images.size(); ++i) {
+      file.add(i, frames->images[i].bytes.span());
+      file.flush();
+      if (i + 1 == 60) expect_helices(await("merged_frames", 60));
+    }
+    expect_status(0);
+    expect_results_of(at("growing.nxs"));
+  }
+}
+
+TEST_F(Live, OptionsThatCannotWorkAreRefusedBeforeAnyFrameIsTaken) {
+  const std::string address = sender_.socket.address();
+  for (const Words& options : {Words{"--stream", address, "--follow", "x"},
+                               {"--follow", "x", "--save"},
+                               {"--stream", address, "frames.nxs"},
+                               {"--stream", address, "--space-group", "P 7"},
+                               {"--stream", address, "--mask", at("absent.h5")},
+                               {"--stream", address, "--image-range", "1,5"},
+                               {"--stream", "31001"}}) {
+    start(options);
+    expect_status(2);
+  }
+}
+
+}  // namespace
+}  // namespace ewald::testing
