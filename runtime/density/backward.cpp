@@ -11,7 +11,7 @@ namespace ewald::density {
 namespace {
 
 Array<Site> sites_of(Engine& engine, const Contents& contents) {
-  const Array<Site> sites = engine.array<Site>(contents.atoms.size());
+  Array<Site> sites = engine.array<Site>(contents.atoms.size());
   for (std::size_t i = 0; i < sites.size(); ++i) {
     const Atom& atom = contents.atoms[i];
     const Mat3 b = atom.u ? b_per_u * *atom.u : atom.b_factor * Mat3{};

@@ -65,7 +65,7 @@ FormFactors form_factors_of(std::span<const Atom> atoms, const Settings& setting
 /// With one for 0 0 0 first.
 Array<ReflectionWeight> joined_weights(Engine& engine, std::span<const std::complex<double>> by_plus,
                                        std::span<const std::complex<double>> by_minus) {
-  const Array<ReflectionWeight> weights = engine.array<ReflectionWeight>(by_plus.size() + 1);
+  Array<ReflectionWeight> weights = engine.array<ReflectionWeight>(by_plus.size() + 1);
   weights[0] = {};
   for (std::size_t i = 0; i < by_plus.size(); ++i) {
     const std::complex<double> minus = by_minus.empty() ? 0 : by_minus[i];

@@ -16,7 +16,7 @@ namespace ewald::grid {
 namespace {
 
 constexpr double level_ratio = 3;
-/// A grid gives a product's integral to about 6 exp(−cutoff / exponent), which below this ratio is worse than 0.5 %.
+/// A grid gives a product's integral to about 6 exp(−cutoff / sharpness), which below this ratio is worse than 0.5 %.
 constexpr double least_relative_cutoff = 7;
 constexpr double most_tasks = 5e8;
 constexpr double most_axis_points = 1 << 20;
@@ -75,9 +75,15 @@ double extent_of(double exponent, const auto& factor) {
 class Product {
  public:
   Product(const Envelope& a, const Envelope& b, double precision)
-      : a_(a), b_(b), exponent_(a.exponent + b.exponent), share_(b.exponent / exponent_), precision_(precision) {}
+      : a_(a),
+        b_(b),
+        exponent_(a.exponent + b.exponent),
+        share_(b.exponent / exponent_),
+        degree_(static_cast<double>(a.heights.size() + b.heights.size() - 2)),
+        precision_(precision / std::max(1.0, std::pow(pi / exponent_, 1.5))) {}  // A wide one's tails add up to more.
 
-  double exponent() const { return exponent_; }
+  /// The exponent of the plain Gaussian whose Fourier transform reaches as far.
+  double sharpness() const { return exponent_ * (1 + degree_ / 10); }
 
   /// For centres at this distance.
   double radius(double distance) const {
@@ -87,7 +93,7 @@ class Product {
 
   /// The distance beyond which it is negligible. Past r = √(degree / 2 exponent), the product only falls.
   double range() const {
-    const double peak = std::sqrt(static_cast<double>(a_.heights.size() + b_.heights.size() - 2) / (2 * exponent_));
+    const double peak = std::sqrt(degree_ / (2 * exponent_));
     return extent_of(a_.exponent * share_, [&](double distance) { return polynomial(peak, distance); });
   }
 
@@ -98,7 +104,7 @@ class Product {
 
   const Envelope& a_;
   const Envelope& b_;
-  double exponent_, share_, precision_;
+  double exponent_, share_, degree_, precision_;
 };
 
 void check_within(const char* name, double value, double least, double most) {
@@ -208,14 +214,14 @@ class ListBuilder {
       const double pairs = atoms[pair / kinds] * atoms[pair % kinds] / 2;
       if (pairs == 0) continue;
       for (const Envelope& a : envelopes_[pair / kinds]) {
-        if (const double least = least_relative_cutoff * 2 * a.exponent; multigrid_.cutoff < least) {
+        if (const double least = least_relative_cutoff * Product(a, a, 1).sharpness(); multigrid_.cutoff < least) {
           refuse("the exponent {} of kind {} needs a cutoff of at least {:.0f} Ry, but that is {}", a.exponent,
                  pair / kinds, std::ceil(least), multigrid_.cutoff);
         }
         for (const Envelope& b : envelopes_[pair % kinds]) {
           const Product product(a, b, multigrid_.precision);
           int level = multigrid_.levels - 1;
-          while (level > 0 && cutoff_of(level) < multigrid_.relative_cutoff * product.exponent()) --level;
+          while (level > 0 && cutoff_of(level) < multigrid_.relative_cutoff * product.sharpness()) --level;
           const double range = product.range();
           candidates_[pair].push_back({&a, &b, level, range});
           range_ = std::max(range_, range);

@@ -21,8 +21,8 @@ struct System {
 struct Multigrid {
   double cutoff = 0;            // The largest G² of the finest level, which is its plane waves' energy in Ry.
   int levels = 4;               // Each has a third of the cutoff of the one before.
-  double relative_cutoff = 60;  // A product goes to the coarsest level with this times its exponent, or the finest.
-  double precision = 1e-10;     // A product of two primitives ends where it is below this, in 1/bohr³.
+  double relative_cutoff = 60;  // A product goes to the coarsest level with this times its sharpness (docs/grid.md).
+  double precision = 1e-10;     // A product of two primitives ends where it, and its integral, are below this.
 };
 
 /// The list of the Γ point. Each pair of atoms whose functions meet has one block, for all its images.

@@ -79,7 +79,7 @@ TEST(GridAtoms, TheOverlapAndTheChargeMatchTheirClosedForms) {
   const Mat3 long_box = from_rows({4, 0, 0}, {0, 5, 0}, {0, 0, 45});
   const Mat3 left_handed = from_rows(skewed.row[1], skewed.row[0], skewed.row[2]);
   for (const auto& [cell, periodic] : {std::pair{long_box, true}, {left_handed, true}, {skewed, false}}) {
-    const ProblemData data = make_problem(sp_system(cell, periodic, positions, exponents), {.cutoff = 140});
+    const ProblemData data = make_problem(sp_system(cell, periodic, positions, exponents), {.cutoff = 160});
     const MatrixLayout layout(data.problem());
     ASSERT_EQ(layout.functions, 36);
     Values expected(36 * 36);
@@ -119,7 +119,8 @@ TEST(GridAtoms, TheOverlapAndTheChargeMatchTheirClosedForms) {
 
 TEST(GridAtoms, ContractedShellsOfEveryAngularMomentumAreOrthonormal) {
   std::vector<Shell> shells;
-  for (int l = 0; l <= max_angular_momentum; ++l) shells.push_back({l, {1.1 + l / 3 * 0.1, 0.6}, {{0.7, -0.2}}});
+  for (int l = 0; l <= max_angular_momentum; ++l)
+    shells.push_back({l, {1.1 + std::floor(l / 3.0) / 10, 0.6}, {{0.7, -0.2}}});
   const System system{8.0 * Mat3{}, false, {1, 2, 3}, {0}, {basis_of(shells)}};
   EXPECT_EQ(system.basis_sets[0].lmax, (std::vector{2, 5, 7}));
   const Values overlap = overlap_of(make_problem(system, {.cutoff = 130}));
@@ -169,7 +170,7 @@ TEST(GridAtoms, RefusesWhatItCannotCompute) {
         ::testing::ThrowsMessage<InputError>(HasSubstr(message)));
   };
   expect("cutoff is 0,", {}, [](System&) {});
-  expect("exponent 2 of kind 1 needs a cutoff of at least 28 Ry", {20}, [](System&) {});
+  expect("exponent 2 of kind 1 needs a cutoff of at least 34 Ry", {20}, [](System&) {});
   expect("levels is 33", {100, 33}, [](System&) {});
   expect("but the limit is 1e+10", {1e8}, [](System&) {});
   expect("almost in one plane", {100}, [](System& s) { s.cell.row[2] = s.cell.row[0]; });
