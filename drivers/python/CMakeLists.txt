@@ -16,8 +16,10 @@ nanobind_add_module(ewald_python NB_DOMAIN ewald NB_SUPPRESS_WARNINGS PROTECT_ST
 ewald_configure(ewald_python
   SOURCES
     arrays.cpp
+    batches.cpp
     calls.cpp
     frames.cpp
+    grid.cpp
     jobs.cpp
     models.cpp
     module.cpp
@@ -33,6 +35,7 @@ ewald_configure(ewald_python
     ewald_case_batch
     ewald_cli
     ewald_density_files
+    ewald_grid_files
     ewald_processing
     ewald_spelling
     ewald_spot_input

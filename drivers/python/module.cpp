@@ -10,7 +10,9 @@ NB_MODULE(_ewald, module) {
   bind_engine(module);
   bind_models(module);
   bind_shots(module);
+  bind_batches(module);
   bind_structures(module);
+  bind_grid(module);
   bind_frames(module);
   bind_streams(module);
   bind_steps(module);

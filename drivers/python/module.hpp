@@ -24,7 +24,9 @@ void define(nb::module_& module, const char* name, Result (*function)(Arguments.
 
 void bind_models(nb::module_& module);
 void bind_shots(nb::module_& module);
+void bind_batches(nb::module_& module);
 void bind_structures(nb::module_& module);
+void bind_grid(nb::module_& module);
 void bind_frames(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_steps(nb::module_& module);

@@ -58,21 +58,6 @@ Shape shape_of(const diffraction::Shot& shot) {
   return {std::ssize(shot.detector.panels), shot.detector.panel_height, shot.detector.panel_width};
 }
 
-std::vector<Parameter> parameters_from(const Argument& names) {
-  std::vector<Parameter> parameters;
-  for (const Argument& each : names.items()) {
-    const auto name = as<std::string>(each);
-    const std::optional<Parameter> parameter = diffraction::parameter_named(name);
-    if (!parameter) {
-      std::vector<std::string> known;
-      for (const Parameter other : diffraction::all_parameters()) known.emplace_back(name_of(other));
-      names.fail("unknown parameter '" + name + "'" + suggestion(name, known));
-    }
-    if (std::ranges::count(parameters, *parameter) == 0) parameters.push_back(*parameter);
-  }
-  return parameters;
-}
-
 void wait(Simulation& own) {
   if (own.value) return;
   own.given.naming_files([&] { own.value = result_of(std::move(own.future)); });
@@ -164,6 +149,21 @@ nb::list experiment_of(const Case& shot, nb::handle space_group) {
 }
 
 }  // namespace
+
+std::vector<Parameter> parameters_from(const Argument& names) {
+  std::vector<Parameter> parameters;
+  for (const Argument& each : names.items()) {
+    const auto name = as<std::string>(each);
+    const std::optional<Parameter> parameter = diffraction::parameter_named(name);
+    if (!parameter) {
+      std::vector<std::string> known;
+      for (const Parameter other : diffraction::all_parameters()) known.emplace_back(name_of(other));
+      names.fail("unknown parameter '" + name + "'" + suggestion(name, known));
+    }
+    if (std::ranges::count(parameters, *parameter) == 0) parameters.push_back(*parameter);
+  }
+  return parameters;
+}
 
 diffraction::Simulator& simulator() {
   Engine& running = engine();

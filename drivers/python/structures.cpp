@@ -50,10 +50,10 @@ nb::tuple read_model(nb::handle path) {
 density::Calculator calculator_for(const density::Structure& structure, const density::Settings& settings) {
   const auto& [a, b, c, alpha, beta, gamma] = structure.cell;
   const density::BulkSolvent solvent = settings.solvent.value_or(density::BulkSolvent{-1, -1});
-  using Key = std::pair<std::string, std::array<double, 10>>;
-  const Key key{
-      structure.space_group.hall(),
-      {a, b, c, alpha, beta, gamma, settings.d_min, settings.energy_ev.value_or(0), solvent.density, solvent.b_factor}};
+  using Key = std::pair<std::string, std::array<double, 11>>;
+  const Key key{structure.space_group.hall(),
+                {a, b, c, alpha, beta, gamma, settings.d_min, settings.energy_ev.value_or(0), solvent.density,
+                 solvent.b_factor, static_cast<double>(settings.summation)}};
   static auto& last = *new std::optional<std::pair<Key, density::Calculator>>;  // The GIL guards it.
   Engine& running = engine();
   if (last && last->first == key) return last->second;
@@ -74,11 +74,29 @@ Factors compute(nb::handle given, const nb::dict& keywords) {
   options.take("k_sol", solvent.density);
   options.take("b_sol", solvent.b_factor);
   if (has_solvent || options["k_sol"] || options["b_sol"]) settings.solvent = solvent;
+  settings.summation =
+      static_cast<density::Summation>(options.choice("summation", {"fft", "direct", "automatic"}).value_or(0));
   settings.validate();
   const density::Calculator calculator = calculator_for(factors.crystal, settings);
   factors.values = without_gil([&] { return result_of(calculator.compute(factors.crystal.atoms)); });
   factors.crystal.atoms = {};
   return factors;
+}
+
+/// By the positions, the occupancies and the B factors of the structure that gave the factors.
+nb::tuple backward(const Factors& factors, nb::handle given, nb::handle by_plus, nb::handle by_minus) {
+  const density::Structure structure = structure_from(given);
+  const auto plus = to_vector<std::complex<double>>(by_plus, "by_plus");
+  const auto minus = to_vector<std::complex<double>>(by_minus, "by_minus");
+  const density::Calculator calculator = calculator_for(structure, factors.settings);
+  std::vector<double> positions, occupancies, b_factors;
+  for (const density::AtomGradient& atom :
+       without_gil([&] { return result_of(calculator.backward(structure.atoms, plus, minus)); })) {
+    positions.insert(positions.end(), {atom.position.x, atom.position.y, atom.position.z});
+    occupancies.push_back(atom.occupancy);
+    b_factors.push_back(atom.b_factor);
+  }
+  return nb::make_tuple(to_numpy(positions, {std::ssize(occupancies), 3}), to_numpy(occupancies), to_numpy(b_factors));
 }
 
 nb::tuple parts_of(const Factors& factors) {
@@ -156,6 +174,7 @@ void bind_structures(nb::module_& module) {
   nb::class_<Factors>(module, "Factors").def("parts", parts_of).def("is_centric", is_centric);
   define(module, "read_model", read_model);
   define(module, "structure_factors", compute);
+  define(module, "factors_backward", backward);
   define(module, "write_factors", write_factors);
   define(module, "read_structure_factors", read_structure_factors);
 }

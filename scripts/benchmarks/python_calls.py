@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from .harness import SETUPS, Baseline, Bench, Failure
 
@@ -57,7 +58,7 @@ def from_python(bench: Bench, setup: str, preparation: str, call: str, repeat: i
     return float(result.stdout)
 
 
-def checked(bench: Bench, seconds: float, native: float, expected: np.typing.NDArray[np.float64]) -> float:
+def checked(bench: Bench, seconds: float, native: float, expected: NDArray[np.float64]) -> float:
     if not np.allclose(np.load(bench.scratch / "result.npy"), expected, rtol=1e-6, atol=1e-6 * abs(expected).max()):
         raise Failure("Python's result differs from the program's")
     verdict = "within" if seconds - native <= max(0.1 * native, 50e-6) else "OVER"
@@ -74,7 +75,7 @@ def compare(bench: Bench, name: str, preparation: str, call: str, repeat: int, *
             python = min(python, from_python(bench, setup, preparation, call, repeat))
         if Path(command[-1]).suffix == ".h5":
             with h5py.File(command[-1]) as file:
-                expected = file["image"][()]
+                expected = file["image" if "image" in file else "grid/0"][()]
         else:
             expected = np.loadtxt(command[-1], delimiter=",", skiprows=1)[:, 3]
         baseline = Baseline("the same call from C++, in this run", native)
@@ -95,3 +96,12 @@ def run(bench: Bench) -> None:
             call = f"ewald.structure_factors(atoms, {d_min}).table['plus'].real"
             program = "ewald-density", model, "--d-min", str(d_min), "--csv", bench.scratch / "factors.csv"
             compare(bench, name, f"atoms = ewald.read_model({str(model)!r})", call, repeat, *program)
+    for folder, repeat in (("cases/water_ortho", 200), ("bench/h2o64_tzv2p", 4)):
+        tasks = bench.shared / "grid" / folder / "input.h5"
+        if bench.wants(name := f"python collocation of {tasks.parent.name}", tasks) and package.exists():
+            with h5py.File(tasks) as file:
+                np.save(pab := bench.scratch / "pab.npy", file["blocks/pab"][()])
+            reading = f"import ewald.grid; tasks = ewald.grid.TaskList.from_file({str(tasks)!r})"
+            collocation = "ewald-grid", "collocate", tasks, "-o", bench.scratch / "grids.h5"
+            preparation = f"{reading}; pab = numpy.load({str(pab)!r})"
+            compare(bench, name, preparation, "tasks.collocate(pab)[0]", repeat, *collocation)
