@@ -11,12 +11,13 @@
 #include "runtime/io/cases/result_file.hpp"
 #include "runtime/io/cases/shot_picture.hpp"
 #include "runtime/workflow/simulation/case_batch.hpp"
+#include "runtime/workflow/simulation/frames.hpp"
 
 namespace ewald::simulate {
 namespace {
 
 struct Options {
-  std::string output, png, explain;
+  std::string output, png, frames, explain;
   bool resume = false;
 };
 
@@ -36,10 +37,22 @@ void simulate_one(cli::Run& run, const Options& options) {
   const OutputFile* const picture_file = options.png.empty() ? nullptr : &run.output(options.png, FileKind::picture);
 
   if (pixel) print_explanation(std::cout, given, *pixel);
-  if (pixel && result_file == nullptr && picture_file == nullptr) return;
+  const bool has_frames = !options.frames.empty();
+  const bool needs_result = result_file != nullptr || picture_file != nullptr || (!pixel && !has_frames);
+  if (!needs_result && !has_frames) return;
+  if (has_frames && result_file != nullptr &&
+      std::filesystem::weakly_canonical(options.frames) == result_file->destination())
+    throw InputError(options.frames + ": two outputs have this name");
+  if (needs_result && given.frames() > 1)
+    run.say(fmt::format("-o and --png show the first of the {} frames; --frames writes all.", given.frames()));
 
   diffraction::Result result;
   run.measure([&] {
+    if (has_frames) {
+      cli::Progress progress("frames", given.frames(), run.quiet());
+      write_frames(run.engine(), given, options.frames, [&](std::size_t done) { progress.update(done); });
+    }
+    if (!needs_result) return;
     result = {};
     // A new simulator has seen nothing, so each repeat sends the shot's beam, crystal and detector again.
     given.naming_files([&] { result = diffraction::Simulator(run.engine()).submit(given.shot, given.request).get(); });
@@ -83,17 +96,18 @@ int simulate(cli::Run& run, const Options& options) {
   if (options.resume && options.output.empty() && options.png.empty()) {
     throw InputError("--resume needs the folder of the earlier run, in -o or --png");
   }
-  run.expect([&](double enough) { return core_seconds_of_cases(run.arguments(), enough); });
+  run.expect([&](double enough) { return core_seconds_of_cases(run.arguments(), enough, !options.frames.empty()); });
   cli::require_same_work(run, run.arguments());
   if (run.arguments().size() > 1 || names_folder(options.output) || names_folder(options.png)) {
     if (!options.explain.empty()) throw InputError("--explain takes one case, and outputs that are files");
+    if (!options.frames.empty()) throw InputError("--frames takes one case, and outputs that are files");
     simulate_many(run, {options.output, options.png, options.resume});
   } else if (options.resume) {
     throw InputError("--resume is for a run of several cases into a folder");
   } else if (run.ranks().rank() == 0) {
     simulate_one(run, options);
   }
-  if (options.output.empty() && options.png.empty() && options.explain.empty()) {
+  if (options.output.empty() && options.png.empty() && options.frames.empty() && options.explain.empty()) {
     run.say("No result was written; -o names a file for it.");
   }
   return 0;
@@ -107,6 +121,7 @@ int main(int argc, char** argv) {
   simulate::Options options;
   cli::Program program{"ewald-simulate",
                        "Usage: ewald-simulate CASE.toml -o OUT.h5 [options]\n"
+                       "       ewald-simulate CASE.toml --frames FRAMES.nxs [options]\n"
                        "       ewald-simulate CASE.toml... -o FOLDER [options]\n\n"
                        "Computes the diffraction of a small crystal, pixel by pixel, with its derivatives and\n"
                        "likelihood. docs/simulate.md describes the case file."};
@@ -116,6 +131,8 @@ int main(int argc, char** argv) {
       "the HDF5 result; with several cases, a folder for them");
   add("png", cli::po::value(&options.png)->value_name("FILE"),
       "a picture of the image; with several cases, a folder for them");
+  add("frames", cli::po::value(&options.frames)->value_name("FILE"),
+      "the detector's frames, with background and noise: NXmx (x.nxs) or CBF (x_####.cbf)");
   add("explain", cli::po::value(&options.explain)->value_name("PANEL,FAST,SLOW"),
       "print each factor of each step of one pixel's sum");
   add("resume", cli::po::bool_switch(&options.resume),

@@ -187,6 +187,15 @@ Sampling sampling_of(const Shot& shot) {
   return choose_sampling(shot);
 }
 
+double finest_resolution(const Beam& beam, const Detector& detector) {
+  const Shot shot{
+      .beam = beam, .crystal = {.unit_cell = {1, 1, 1, 90, 90, 90}, .ncells = {1, 1, 1}}, .detector = detector};
+  validate_geometry(shot);
+  double longest = 0;
+  for (const Probe& probe : probes_of(shot)) longest = std::max(longest, length(probe.q));
+  return 1 / longest;
+}
+
 int mosaic_blocks_for(const Shot& shot, double spread_deg) {
   constexpr double max_pairs = 250;
   validate_geometry(shot);

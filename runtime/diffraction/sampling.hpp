@@ -5,6 +5,8 @@
 
 namespace ewald::diffraction {
 
+struct Beam;
+struct Detector;
 struct Shot;
 
 /// The oscillation is cut into equal sectors, and each is sampled at the same offsets from its middle, with equal
@@ -23,5 +25,8 @@ Sampling sampling_of(const Shot& shot);
 
 /// An even number of blocks that makes smooth spots of this mosaic spread. The shot needs no tables.
 int mosaic_blocks_for(const Shot& shot, double spread_deg);
+
+/// In Å, at the furthest corner of the detector and the shortest wavelength. Throws InputError.
+double finest_resolution(const Beam& beam, const Detector& detector);
 
 }  // namespace ewald::diffraction

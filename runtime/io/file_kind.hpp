@@ -13,6 +13,7 @@ enum class FileKind {
   frames,  // Or any HDF5 file of another program, since it may hold frames.
   state,   // Of an output: a program's own working file, which replaces whatever has its name.
   simulated_frames,
+  simulated_cbf,
   simulated_shot,
   observations,
   checkpoint,

@@ -1,11 +1,13 @@
 #include "runtime/pipeline/beamline.hpp"
 
+#include <Eigen/Eigenvalues>
 #include <algorithm>
 #include <cmath>
 
-#include "codelets/pipeline/noise.hpp"
 #include "runtime/engine/reduction.hpp"
+#include "runtime/pipeline/background.hpp"
 #include "runtime/pipeline/defects.hpp"
+#include "runtime/pipeline/readout.hpp"
 #include "runtime/pipeline/shot_random.hpp"
 
 namespace ewald::pipeline {
@@ -53,16 +55,13 @@ int oversample_for(const Experiment& experiment) {
       "crystals.domain_size_A");
 }
 
-/// Of a positive definite matrix, by Denman and Beavers's iteration.
+/// Of a positive definite matrix.
 Mat3 inverse_square_root(const Mat3& matrix) {
-  const double size = std::cbrt(determinant(matrix));
-  Mat3 root = (1 / size) * matrix, inverse_root;
-  for (int i = 0; i < 20; ++i) {
-    const Mat3 next = 0.5 * (root + inverse(inverse_root));
-    inverse_root = 0.5 * (inverse_root + inverse(root));
-    root = next;
-  }
-  return (1 / std::sqrt(size)) * inverse_root;
+  Eigen::Matrix3d given;
+  for (int i = 0; i < 3; ++i) given.row(i) << matrix.row[i].x, matrix.row[i].y, matrix.row[i].z;
+  const Eigen::Matrix3d root = Eigen::SelfAdjointEigenSolver<Eigen::Matrix3d>(given).operatorInverseSqrt();
+  const auto row = [&](int i) { return Vec3{root(i, 0), root(i, 1), root(i, 2)}; };
+  return from_rows(row(0), row(1), row(2));
 }
 
 /// N, for a crystal with these axes in the laboratory.
@@ -81,21 +80,26 @@ diffraction::Rotation rotation_during(const Experiment& experiment, const model:
           static_cast<int>(std::ceil(widths / 1.6))};
 }
 
+Readout readout_of(const Experiment& experiment) {
+  const Experiment::Detector& given = experiment.detector;
+  return {experiment.seed, given.point_spread_um, given.read_noise_photons, given.saturation_photons};
+}
+
 model::Panel panel_of(const Experiment& experiment) {
   const Experiment::Detector& given = experiment.detector;
   const double pixel = given.pixel_size_mm;
-  return {.name = "Panel",
-          .origin = {-pixel * given.width / 2, pixel * given.height / 2, -given.distance_mm},
-          .pixel_fast = pixel,
-          .pixel_slow = pixel,
-          .width = given.width,
-          .height = given.height,
-          .material = "Si",
-          .thickness = given.sensor_thickness_mm,
-          .mu = model::attenuation("Si", diffraction::angstrom_electronvolts / experiment.beam.energy_ev),
-          .parallax = true,
-          .trusted_min = -std::ceil(6 * given.read_noise_photons) + 0.0,
-          .trusted_max = 1.0 * given.saturation_photons};
+  model::Panel panel{.name = "Panel",
+                     .origin = {-pixel * given.width / 2, pixel * given.height / 2, -given.distance_mm},
+                     .pixel_fast = pixel,
+                     .pixel_slow = pixel,
+                     .width = given.width,
+                     .height = given.height,
+                     .material = "Si",
+                     .thickness = given.sensor_thickness_mm,
+                     .mu = model::attenuation("Si", diffraction::angstrom_electronvolts / experiment.beam.energy_ev),
+                     .parallax = true};
+  readout_of(experiment).describe(panel);
+  return panel;
 }
 
 model::Panel as_reported(model::Panel panel, const Experiment::Defects& defects) {
@@ -116,42 +120,22 @@ diffraction::Detector simulated(const model::Panel& panel, int oversample) {
           .panels = {{.origin_mm = panel.origin - Vec3{0, 0, depth}}}};
 }
 
-/// Air scatters evenly, and water in a ring at 3.2 Å. Negative where the detector is blind.
-Array<float> background_of(Engine& engine, const Experiment& experiment, const model::Panel& panel) {
+/// Air scatters evenly, and water in one ring. Negative where the detector is blind.
+Array<float> background_of(Engine& engine, const Experiment& experiment, model::Panel panel) {
+  constexpr double ring_inv_d = 1 / 3.2, ring_sigma = 0.06;  // Å⁻¹
   const Experiment::Detector& given = experiment.detector;
-  const auto is_gap = [&](int place, int module) { return module > 0 && place % (module + given.gap_px) >= module; };
-  const double wavenumber = experiment.beam.energy_ev / diffraction::angstrom_electronvolts;
-  Array<float> photons = engine.array<float>(std::size_t{1} * panel.width * panel.height);
-  float* next = photons.data();
-  for (int y = 0; y < panel.height; ++y) {
-    for (int x = 0; x < panel.width; ++x) {
-      const Vec3 position = panel.position(x + 0.5, y + 0.5);
-      const Vec3 ray = unit(position);
-      const double off_ring = (wavenumber * std::sqrt(2 + 2 * ray.z) - 1 / 3.2) / 0.06;
-      const double scattered = experiment.background.air_photons +
-                               experiment.background.solvent_photons * std::exp(-off_ring * off_ring / 2);
-      const bool is_blind = is_gap(x, given.module_width) || is_gap(y, given.module_height) ||
-                            length({position.x, position.y, 0}) < given.beam_stop_mm;
-      *next++ = is_blind ? -1 : static_cast<float>(scattered * (1 - ray.x * ray.x) * -ray.z * ray.z * ray.z);
-    }
-  }
-  return photons;
-}
-
-diffraction::StructureFactors table_of(Engine& engine, const Truth& truth) {
-  const model::SpaceGroup& group = truth.structure.space_group;
-  diffraction::ReflectionList rows{.operations = group.point_group(), .friedel = truth.factors.minus.empty()};
-  std::ranges::transform(rows.operations, rows.operations.begin(), transposed);
-  diffraction::ReflectionValues values{.are_intensities = true};
-  for (std::size_t row = 0; row < truth.factors.hkl.size(); ++row) {
-    const model::Miller& hkl = truth.factors.hkl[row];
-    rows.indices.push_back(hkl);
-    values.values.push_back(truth.intensity(row, false));
-    if (rows.friedel || group.is_centric(hkl)) continue;
-    rows.indices.push_back({-hkl[0], -hkl[1], -hkl[2]});
-    values.values.push_back(truth.intensity(row, true));
-  }
-  return {engine, rows, values};
+  for (int x = given.module_width; x > 0 && x < panel.width; x += given.module_width + given.gap_px)
+    panel.mask.push_back({x, 0, x + given.gap_px, panel.height});
+  for (int y = given.module_height; y > 0 && y < panel.height; y += given.module_height + given.gap_px)
+    panel.mask.push_back({0, y, panel.width, y + given.gap_px});
+  panel.thickness = 0;  // The experiment states photons that are recorded.
+  const model::Beam beam{.wavelength = diffraction::angstrom_electronvolts / experiment.beam.energy_ev,
+                         .polarization_fraction = 1};
+  const double pixel_steradians = std::pow(given.pixel_size_mm / given.distance_mm, 2);
+  return background_photons(engine, {{panel}}, beam, given.beam_stop_mm, [&](double inv_d) {
+    const double ring = std::exp(-std::pow((inv_d - ring_inv_d) / ring_sigma, 2) / 2);
+    return (experiment.background.air_photons + experiment.background.solvent_photons * ring) / pixel_steradians;
+  });
 }
 
 }  // namespace
@@ -184,7 +168,8 @@ Beamline::Beamline(Engine& engine, const Experiment& experiment, const Truth& tr
                           diffraction::generated_blocks(crystals.mosaic_blocks)};
   }
   usual_shot_.detector = simulated(panel, oversample_for(experiment));
-  usual_shot_.structure_factors = table_of(engine, truth);
+  const auto [rows, values] = truth.reflections();
+  usual_shot_.structure_factors = {engine, rows, values};
 }
 
 Exposure Beamline::exposure(std::size_t frame) const {
@@ -207,13 +192,7 @@ Exposure Beamline::exposure(std::size_t frame) const {
   shot.spectrum = spectrum_of(experiment_, random);
   shot.crystal = {cell_on(experiment_, frame, cell_, space_group_).axes() * transposed(shot.orientation), space_group_,
                   model::Mosaic::of_spread(crystals.domain_size, crystals.mosaic_spread_deg)};
-  double weights = 0;
-  double weighted = 0;
-  for (const diffraction::Source& source : shot.spectrum) {
-    weights += source.weight;
-    weighted += source.weight * source.wavelength;
-  }
-  shot.beam.wavelength = weighted / weights;
+  shot.beam.wavelength = diffraction::Beam{.sources = shot.spectrum}.mean_wavelength();
   return shot;
 }
 
@@ -279,19 +258,14 @@ Buffer<double> Beamline::add_crystals(Item& item, std::size_t frame, const Expos
 void Beamline::expose(Item& item, std::size_t frame, const Buffer<std::int32_t>& pixels) const {
   const Exposure own = exposure(frame);
   const model::Panel& panel = detector_->panels[0];
-  const Noise::Params noise{static_cast<std::uint32_t>(experiment_.seed),
-                            static_cast<std::uint32_t>(frame),
-                            static_cast<float>(own.flux),
-                            static_cast<float>(experiment_.detector.read_noise_photons),
-                            static_cast<std::int32_t>(panel.trusted_min),
-                            static_cast<std::int32_t>(panel.trusted_max)};
   Buffer<const float> background = background_buffer_;
   if (experiment_.defects.ice_spots > 0) {
     std::vector<float> icy(background_.begin(), background_.end());
     add_ice_spots(experiment_, panel, frame, transmission_.span(), icy);
     background = item.copy_in<float>(icy, "background");
   }
-  item.submit<Noise>(noise, add_crystals(item, frame, own), background, pixels);
+  add_readout(item, readout_of(experiment_), panel, frame, {add_crystals(item, frame, own), background, own.flux},
+              pixels);
 }
 
 Buffer<std::int32_t> Beamline::add_frame(Item& item, std::size_t frame) const {
@@ -312,10 +286,6 @@ model::Sweep Beamline::sweep() const {
   return {.axis = unit(given.axis), .frames = experiment_.frames, .start = given.start_deg, .step = given.step_deg};
 }
 
-std::vector<std::uint8_t> Beamline::mask() const {
-  std::vector<std::uint8_t> blind(background_.size());
-  std::ranges::transform(background_, blind.begin(), [](float photons) { return photons < 0 ? 1 : 0; });
-  return blind;
-}
+std::vector<std::uint8_t> Beamline::mask() const { return blind_pixels(background_.span()); }
 
 }  // namespace ewald::pipeline

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "codelets/core/error.hpp"
-#include "codelets/pipeline/noise.hpp"
 #include "runtime/model/require.hpp"
+#include "runtime/pipeline/readout.hpp"
 
 namespace ewald::pipeline {
 
@@ -71,7 +73,9 @@ void Experiment::validate() const {
   require_within("detector.sensor_thickness_mm", detector.sensor_thickness_mm, 0.001, 10);
   require_within("detector.oversample", detector.oversample, 0, 16);
   require_within("detector.read_noise_photons", detector.read_noise_photons, 0, 1000);
-  require_within("detector.saturation_photons", detector.saturation_photons, 1, Noise::largest_saturation);
+  require_within("detector.saturation_photons", detector.saturation_photons, 1, Readout::max_saturation);
+  require_within("detector.point_spread_um", detector.point_spread_um, 0,
+                 1e3 * Readout::max_spread_px * detector.pixel_size_mm);
   if (!is_sweep()) return;
   require_within("sweep.step_deg", std::abs(sweep.step_deg), 0.002, 10);
   require_within("sweep.start_deg", sweep.start_deg, -3600, 3600);
@@ -79,11 +83,32 @@ void Experiment::validate() const {
   if (!std::isnormal(length(sweep.axis))) throw InputError("sweep.axis: give a direction");
 }
 
+std::pair<diffraction::ReflectionList, diffraction::ReflectionValues> Truth::reflections() const {
+  const model::SpaceGroup& group = structure.space_group;
+  diffraction::ReflectionList rows{.operations = group.point_group(), .friedel = factors.minus.empty()};
+  std::ranges::transform(rows.operations, rows.operations.begin(), transposed);
+  diffraction::ReflectionValues values{.are_intensities = true};
+  for (std::size_t row = 0; row < factors.hkl.size(); ++row) {
+    const model::Miller& hkl = factors.hkl[row];
+    rows.indices.push_back(hkl);
+    values.values.push_back(intensity(row, false));
+    if (rows.friedel || group.is_centric(hkl)) continue;
+    rows.indices.push_back({-hkl[0], -hkl[1], -hkl[2]});
+    values.values.push_back(intensity(row, true));
+  }
+  return {std::move(rows), std::move(values)};
+}
+
 Truth truth_of(Engine& engine, density::Structure structure, const Experiment& experiment) {
   experiment.validate();
-  Truth truth{std::move(structure), {.d_min = experiment.d_min}};
-  if (experiment.anomalous) truth.settings.energy_ev = experiment.beam.energy_ev;
-  if (experiment.solvent) truth.settings.solvent = density::BulkSolvent{};
+  density::Settings settings{.d_min = experiment.d_min};
+  if (experiment.anomalous) settings.energy_ev = experiment.beam.energy_ev;
+  if (experiment.solvent) settings.solvent = density::BulkSolvent{};
+  return truth_of(engine, std::move(structure), settings);
+}
+
+Truth truth_of(Engine& engine, density::Structure structure, const density::Settings& settings) {
+  Truth truth{std::move(structure), settings};
   const density::Calculator calculator(engine, truth.structure.cell, truth.structure.space_group, truth.settings);
   truth.factors = calculator.compute(truth.structure.atoms).get();
   return truth;

@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "runtime/density/density.hpp"
+#include "runtime/diffraction/diffraction.hpp"
 
 namespace ewald::pipeline {
 
@@ -52,6 +54,7 @@ struct Experiment {
     int oversample = 0;  // 0 for as many as the peaks need.
     double read_noise_photons = 0;
     int saturation_photons = 10000;
+    double point_spread_um = 0;
   } detector;
 
   /// One crystal that turns, in the place of a new one for each shot. Only the flux then varies at random.
@@ -100,9 +103,12 @@ struct Truth {
     return std::norm(of_mate && !factors.minus.empty() ? factors.minus[row] : factors.plus[row]);
   }
   double mean_intensity(std::size_t row) const { return (intensity(row, false) + intensity(row, true)) / 2; }
+  /// The intensities, for a table of the diffraction model.
+  std::pair<diffraction::ReflectionList, diffraction::ReflectionValues> reflections() const;
 };
 
 /// The structure factors that the experiment sees. Waits for them. Throws InputError.
 Truth truth_of(Engine& engine, density::Structure structure, const Experiment& experiment);
+Truth truth_of(Engine& engine, density::Structure structure, const density::Settings& settings);
 
 }  // namespace ewald::pipeline

@@ -2,28 +2,14 @@
 
 #include <algorithm>
 
-#include "codelets/pipeline/encode.hpp"
 #include "runtime/engine/ordered_stream.hpp"
+#include "runtime/pipeline/readout.hpp"
 
 namespace ewald::pipeline {
 namespace {
 
 constexpr std::size_t frames_for_a_gpu = 8;
 constexpr std::size_t most_waiting_with_pixels = 32;  // For each GPU.
-
-struct Encoded {
-  std::size_t pixels;
-  Array<std::uint8_t> slots;
-  Array<std::uint32_t> sizes;
-};
-
-Encoded add_encoding(Item& item, const Buffer<const std::int32_t>& pixels) {
-  const std::size_t slots = Encode::slots_for(pixels.size());
-  Encoded encoded{pixels.size(), item.engine().array<std::uint8_t>(slots * Encode::slot_bytes),
-                  item.engine().array<std::uint32_t>(slots)};
-  item.submit<Encode>({}, pixels, item.output(encoded.slots, "chunk"), item.output(encoded.sizes, "chunk"));
-  return encoded;
-}
 
 /// A frame's lists are slices of far longer ones, which it would hold while it waits for its turn.
 template <class T>
@@ -40,10 +26,10 @@ Future<std::vector<ProcessedFrame>> submit_group(Engine& engine, const Beamline&
                                                  const std::vector<std::size_t>& numbers, bool keeps_pixels) {
   Item item(engine);
   std::vector<bragg::Frame> frames;
-  std::vector<Encoded> chunks;
+  std::vector<EncodedFrame> chunks;
   for (const std::size_t number : numbers) {
     frames.emplace_back(describe(number)).pixels = beamline.add_frame(item, number);
-    if (keeps_pixels) chunks.push_back(add_encoding(item, frames.back().pixels));
+    if (keeps_pixels) chunks.emplace_back(item, frames.back().pixels);
   }
   auto integrated = item.finish(integrator.add_frames(item, std::move(frames)));
   return std::move(integrated).then([chunks, numbers, &engine](std::vector<bragg::FrameResult> results) {
@@ -55,8 +41,7 @@ Future<std::vector<ProcessedFrame>> submit_group(Engine& engine, const Beamline&
       shrink_to_fit(engine, result.reflections);
       shrink_to_fit(engine, result.measurements);
       processed.push_back({std::move(result)});
-      if (i < chunks.size())
-        processed[i].chunk = Encode::join(chunks[i].pixels, chunks[i].slots.span(), chunks[i].sizes.span());
+      if (i < chunks.size()) processed[i].chunk = chunks[i].chunk();
     }
     return processed;
   });

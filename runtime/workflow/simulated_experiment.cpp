@@ -47,9 +47,10 @@ void expose_over_ranks(const Context& context, const Beamline& beamline, const b
 /// What a beamline would record, and nothing of the truth.
 io::NxmxOutput::Header header_for_file(const Beamline& beamline) {
   const pipeline::Experiment& recipe = beamline.experiment();
-  std::vector<double> wavelengths(recipe.is_sweep() ? 1 : recipe.frames);
+  std::vector<double> wavelengths(recipe.is_sweep() ? 0 : recipe.frames);
   for (std::size_t i = 0; i < wavelengths.size(); ++i) wavelengths[i] = beamline.reported_beam(i).wavelength;
-  return {beamline.reported_detector()->panels[0], beamline.sweep(), std::move(wavelengths), beamline.mask()};
+  return {"ewald-pipeline", beamline.reported_beam(0), *beamline.reported_detector(),
+          beamline.sweep(), std::move(wavelengths),    beamline.mask()};
 }
 
 /// The frames as a file would give them.

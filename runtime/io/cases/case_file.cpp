@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <utility>
 
+#include "runtime/io/cases/exposure_keys.hpp"
+#include "runtime/io/cases/observed_frame.hpp"
 #include "runtime/io/cases/working_cell.hpp"
 #include "runtime/io/text/spelling.hpp"
 #include "runtime/io/text/toml_table.hpp"
@@ -15,6 +18,8 @@ namespace {
 
 using namespace diffraction;
 using List = RowError::List;
+
+constexpr int max_frames = 1'000'000;
 
 void require_cheap_to_read_twice(const std::filesystem::path& file) {
   constexpr std::uintmax_t max_bytes = 2 << 20;
@@ -36,33 +41,41 @@ class CaseReader {
   CaseReader(const std::filesystem::path& file, SideFiles& side_files, const auto&... text)
       : root_(file, text...,
               {"title", "experiment", "beam", "crystal", "mosaic", "rotation", "structure_factors", "diffuse",
-               "detector", "pixels", "derivatives", "output", "likelihood"}),
+               "detector", "background", "readout", "pixels", "derivatives", "output", "likelihood"}),
         side_files_(side_files),
         case_{.file = file, .inputs = {file}} {}
+
+  bool waits_for_engine() const { return structure_factor_table().has("model") || likelihood_table().has("frame"); }
 
   Case read() && {
     read_all_but_tables();
     read_structure_factors();
     if (!has_cell_) root_.fail("crystal.unit_cell", "missing");
+    read_what_needs_cell();
+    apply_b_factor();
     if (root_.has("diffuse")) read_diffuse();
     if (root_.has("pixels")) read_pixels();
+    read_frame_models();
     if (root_.has("likelihood")) read_likelihood();
     case_.naming_files([&] { validate(case_.shot, case_.request); });
     return std::move(case_);
   }
 
-  double core_seconds() && {
+  double core_seconds(bool of_all_frames) && {
     constexpr int usual_heavy_atoms = 10;
+    constexpr std::size_t usual_refl_pixels = 100'000;
     is_estimate_ = true;
     read_all_but_tables();
     if (!has_cell_) case_.shot.crystal.unit_cell = {100, 100, 100, 90, 90, 90};  // It matters little.
+    read_what_needs_cell();
     if (root_.has("diffuse")) read_diffuse();
     TableSizes sizes{.heavy_atoms = structure_factor_table().has("heavy_atoms") ? usual_heavy_atoms : 0};
     if (root_.has("pixels")) {
       const auto [file, are_boxes] = pixel_file();
-      sizes.listed_pixels = count_pixels(file, are_boxes, case_.shot.detector);
+      sizes.listed_pixels = names_refl(file) ? usual_refl_pixels : count_pixels(file, are_boxes, case_.shot.detector);
     }
-    return diffraction::core_seconds(case_.shot, case_.request, sizes);
+    return diffraction::core_seconds(case_.shot, case_.request, sizes) *
+           (of_all_frames ? case_.recording.sweep.frames : 1);
   }
 
  private:
@@ -70,16 +83,15 @@ class CaseReader {
     if (root_.has("title")) case_.title = root_.text("title");
     if (root_.has("experiment")) read_experiment();
     for (const char* table : {"beam", "crystal", "structure_factors", "detector"}) {
-      const bool is_implied = has_experiment_ && std::string_view(table) != "structure_factors";
+      const bool is_implied = experiment_ != nullptr && std::string_view(table) != "structure_factors";
       if (!root_.has(table) && !is_implied) root_.fail(table, fmt::format("the table [{}] is missing", table));
     }
     read_beam();
     read_detector();
     case_.naming_files([&] { validate({}, case_.shot.detector); });  // Before long side files are read.
-    if (root_.has("mosaic")) read_mosaic();
-    if (root_.has("rotation")) read_rotation();
     read_request();
     read_crystal();
+    read_rotation();
   }
 
   std::filesystem::path input(const TomlTable& table, std::string_view key) {
@@ -97,8 +109,14 @@ class CaseReader {
     return content;
   }
 
+  TomlTable experiment_table() const { return root_.table("experiment", {"file", "index", "image_range"}); }
+
+  const model::SpotModel* spot_model() const {
+    return experiment_ != nullptr && experiment_->spot_model ? &*experiment_->spot_model : nullptr;
+  }
+
   void read_experiment() {
-    const TomlTable table = root_.table("experiment", {"file", "index"});
+    const TomlTable table = experiment_table();
     const std::filesystem::path file = input(table, "file");
     const auto experiments = load([&] { return side_files_.experiments(file); });
     int index = 0;
@@ -108,7 +126,8 @@ class CaseReader {
                  fmt::format("{} has {} experiments, counted from 0", file.string(), experiments->value.size()));
     }
     const model::Experiment& experiment = experiments->value[index];
-    has_experiment_ = true;
+    experiment_ = {experiments, &experiment};
+    experiment_index_ = index;
     has_cell_ = experiment.crystal.has_value();
     try {
       case_.shot = diffraction::shot_of(experiment);
@@ -117,12 +136,16 @@ class CaseReader {
     }
   }
 
+  TomlTable beam_table() const {
+    return root_.table("beam", {"wavelength_A", "energy_eV", "spectrum", "direction", "fluence_per_um2", "polarization",
+                                "polarization_fraction", "polarization_axis", "wavelength_offset_A", "wavelength_scale",
+                                "flux_per_s", "exposure_s", "photons", "size_um", "divergence_mrad"});
+  }
+
   void read_beam() {
-    const TomlTable table =
-        root_.table("beam", {"wavelength_A", "energy_eV", "spectrum", "direction", "fluence_per_um2", "polarization",
-                             "polarization_fraction", "polarization_axis", "wavelength_offset_A", "wavelength_scale"});
+    const TomlTable table = beam_table();
     Beam& beam = case_.shot.beam;
-    const std::string_view key = table.one_of({"wavelength_A", "energy_eV", "spectrum"}, has_experiment_);
+    const std::string_view key = table.one_of({"wavelength_A", "energy_eV", "spectrum"}, experiment_ != nullptr);
     if (key == "wavelength_A" || key == "energy_eV") {
       if (const std::string slip = unit_slip(key, table.positive(key)); !slip.empty()) table.fail(key, slip);
     }
@@ -133,7 +156,7 @@ class CaseReader {
       beam.sources = load([&] { return side_files_.spectrum(file); }, List::sources)->value;
     }
     table.read("direction", beam.direction);
-    table.read("fluence_per_um2", beam.fluence_per_um2);
+    if (table.has("divergence_mrad")) beam.divergence_mrad = table.one_or_two("divergence_mrad");
     table.read("polarization", beam.polarization);
     table.read("polarization_fraction", beam.polarization_fraction);
     table.read("polarization_axis", beam.polarization_axis);
@@ -141,10 +164,14 @@ class CaseReader {
     table.read("wavelength_scale", beam.wavelength_scale);
   }
 
+  TomlTable crystal_table() const {
+    return root_.table("crystal", {"unit_cell", "orientation", "orientation_deg", "misset_deg", "basis_change", "shape",
+                                   "ncells", "ncells_def", "ncells_prefactor", "sharpness", "scale", "d_min_A",
+                                   "domain_size_A", "size_um", "b_factor_A2"});
+  }
+
   void read_crystal() {
-    const TomlTable table =
-        root_.table("crystal", {"unit_cell", "orientation", "orientation_deg", "misset_deg", "basis_change", "shape",
-                                "ncells", "ncells_def", "ncells_prefactor", "sharpness", "scale", "d_min_A"});
+    const TomlTable table = crystal_table();
     Crystal& crystal = case_.shot.crystal;
     if (table.has("unit_cell")) std::ranges::copy(table.reals("unit_cell", 6), crystal.unit_cell.begin());
     has_cell_ = has_cell_ || table.has("unit_cell");
@@ -157,9 +184,11 @@ class CaseReader {
     if (table.has("shape"))
       crystal.shape = static_cast<Shape>(table.choice("shape", {"gauss", "gauss_star", "square"}));
     // A domain size from DIALS is in cells of the experiment's own cell.
-    if (table.has("ncells") || table.has("basis_change") || crystal.ncells == Vec3{}) {
-      crystal.ncells = table.one_or_three("ncells");
-    }
+    const std::string_view size = table.one_of({"ncells", "domain_size_A"}, true);
+    if (size.empty() && (table.has("basis_change") || crystal.ncells == Vec3{}))
+      table.fail("ncells", "missing; give it, or domain_size_A");
+    if (size == "ncells") crystal.ncells = table.one_or_three("ncells");
+    if (!size.empty()) crystal.ncells_def = {};
     table.read("ncells_def", crystal.ncells_def);
     table.read("ncells_prefactor", crystal.ncells_prefactor);
     table.read("sharpness", crystal.sharpness);
@@ -167,26 +196,139 @@ class CaseReader {
     if (table.has("d_min_A")) crystal.d_min = table.real("d_min_A");
   }
 
-  void read_mosaic() {
-    const TomlTable table = root_.table("mosaic", {"spread_deg", "blocks", "file"});
-    Mosaic& mosaic = case_.shot.mosaic.emplace();
-    mosaic.spread_deg = table.one_or_three("spread_deg");
-    if (table.one_of({"blocks", "file"}) == "blocks") {
-      const int count = table.integer("blocks");
-      case_.naming_files([&] { mosaic.blocks = generated_blocks(count); });
-    } else {
-      const std::filesystem::path file = input(table, "file");
-      mosaic.blocks = load([&] { return side_files_.blocks(file); }, List::blocks)->value;
+  /// The sizes of the domains and the crystal, and the mosaic.
+  void read_what_needs_cell() {
+    const TomlTable table = crystal_table();
+    Shot& shot = case_.shot;
+    if (table.has("domain_size_A")) {
+      const auto [a, b, c, alpha, beta, gamma] = shot.crystal.unit_cell;
+      const Mat3 edges = shot.crystal.basis_change * model::UnitCell{a, b, c, alpha, beta, gamma}.axes();
+      const Vec3 cells = table.positive("domain_size_A") *
+                         Vec3{1 / length(edges.row[0]), 1 / length(edges.row[1]), 1 / length(edges.row[2])};
+      shot.crystal.ncells = shot.crystal.shape == Shape::square ? rounded(cells) : cells;
     }
+    read_exposure();
+    read_mosaic();
   }
 
+  void read_exposure() {
+    const TomlTable beam = beam_table(), crystal = crystal_table();
+    const ExposureKeys keys(beam, crystal);
+    Shot& shot = case_.shot;
+    // A fit knows only the product of the fluence and the crystal's size.
+    if (spot_model() != nullptr && keys.volume_um3 && !keys.fluence_per_um2)
+      crystal.fail("size_um",
+                   "it replaces the experiment's fitted scale, so give the beam's flux_per_s or photons too");
+    if (spot_model() != nullptr && keys.fluence_per_um2 && !keys.volume_um3 && !crystal.has("scale"))
+      crystal.fail("size_um", "missing; the beam's photons replace the experiment's fitted scale");
+    shot.beam.fluence_per_um2 = keys.fluence_per_um2.value_or(shot.beam.fluence_per_um2);
+    if (keys.volume_um3) {
+      const double factor = crystal.has("scale") ? shot.crystal.scale : 1;
+      case_.naming_files([&] { shot.crystal.scale = factor * scale_of_volume(shot, *keys.volume_um3); });
+    }
+    case_.recording.background.incident_photons = keys.incident_photons.value_or(0);
+    has_incident_photons_ = keys.incident_photons.has_value();
+  }
+
+  /// In degrees, or 0. A sweep's rocking width is the turn about one axis.
+  double listed_mosaic_spread() const {
+    if (experiment_ == nullptr || !experiment_->crystal || spot_model() != nullptr) return 0;
+    if (experiment_->crystal->mosaic) return experiment_->crystal->mosaic->spread_deg();
+    return reads_scan_ ? std::numbers::sqrt3 * experiment_->profile.mosaicity : 0;
+  }
+
+  void read_mosaic() {
+    const TomlTable table = root_.table("mosaic", {"spread_deg", "blocks", "file"});
+    Shot& shot = case_.shot;
+    const double listed = listed_mosaic_spread();
+    if (!root_.has("mosaic") && !(listed > 0)) return;
+    Mosaic mosaic{listed * Vec3{1, 1, 1}, {}};
+    if (table.has("spread_deg") || !(listed > 0)) mosaic.spread_deg = table.one_or_three("spread_deg");
+    const std::string_view key = table.one_of({"blocks", "file"}, true);
+    shot.mosaic.reset();
+    if (key.empty() && mosaic.spread_deg == Vec3{}) return;
+    if (key == "file") {
+      const std::filesystem::path file = input(table, "file");
+      mosaic.blocks = load([&] { return side_files_.blocks(file); }, List::blocks)->value;
+    } else {
+      const int stated = key.empty() ? 0 : table.integer("blocks");
+      const double widest = std::max({mosaic.spread_deg.x, mosaic.spread_deg.y, mosaic.spread_deg.z});
+      case_.naming_files(
+          [&] { mosaic.blocks = generated_blocks(key.empty() ? mosaic_blocks_for(shot, widest) : stated); });
+    }
+    shot.mosaic = std::move(mosaic);
+  }
+
+  void apply_b_factor() {
+    double b_factor = spot_model() != nullptr ? spot_model()->b_factor : 0;
+    crystal_table().read("b_factor_A2", b_factor);
+    if (b_factor == 0) return;
+    Shot& shot = case_.shot;
+    const auto [a, b, c, alpha, beta, gamma] = shot.crystal.unit_cell;
+    const Mat3 reciprocal = inverse(shot.crystal.basis_change * model::UnitCell{a, b, c, alpha, beta, gamma}.axes());
+    case_.naming_files([&] {
+      shot.structure_factors = shot.structure_factors.with_b_factor(side_files_.engine(), reciprocal, b_factor);
+    });
+  }
+
+  /// The experiment's scan, unless the case has angles of its own.
   void read_rotation() {
-    const TomlTable table = root_.table("rotation", {"axis", "start_deg", "range_deg", "steps"});
+    const TomlTable table = root_.table("rotation", {"axis", "start_deg", "range_deg", "steps", "frames"});
+    reads_scan_ =
+        experiment_ != nullptr && experiment_->is_sweep() && !table.has("start_deg") && !table.has("range_deg");
+    if (!reads_scan_ && experiment_table().has("image_range"))
+      experiment_table().fail("image_range", "it needs a scan, and a case without start_deg and range_deg");
+    if (!reads_scan_ && !root_.has("rotation")) return;
     Rotation& rotation = case_.shot.rotation.emplace();
+    model::Sweep& sweep = case_.recording.sweep;
+    if (reads_scan_) {
+      if (table.has("frames")) table.fail("frames", "choose the frames of a scan by experiment.image_range");
+      read_scan();
+      rotation = {sweep.axis, sweep.start, sweep.step};
+    }
     table.read("axis", rotation.axis);
     table.read("start_deg", rotation.start_deg);
     table.read("range_deg", rotation.range_deg);
     read_sampling(table, "steps", rotation.steps);
+    table.read("frames", sweep.frames);
+    if (sweep.frames < 1 || sweep.frames > max_frames)
+      table.fail("frames", fmt::format("{} is not from 1 to {}", sweep.frames, max_frames));
+    sweep = {unit(rotation.axis), {}, sweep.first_frame, sweep.frames, rotation.start_deg, rotation.range_deg};
+  }
+
+  void read_scan() {
+    const model::Sweep& scan = experiment_->sweep;
+    const TomlTable table = experiment_table(), crystal = crystal_table();
+    const int last = scan.first_frame + scan.frames - 1;
+    const std::vector<int> range =
+        table.has("image_range") ? table.integers("image_range", 2) : std::vector{scan.first_frame, last};
+    if (range[0] < scan.first_frame || range[1] < range[0] || range[1] > last)
+      table.fail("image_range", fmt::format("give a first and a last frame from {} to {}", scan.first_frame, last));
+    case_.recording.sweep = {scan.axis, {}, range[0], range[1] - range[0] + 1, scan.angle_at(range[0] - 1), scan.step};
+    case_.shot.crystal.orientation = scan.mount * case_.shot.crystal.orientation;
+    if (crystal.has("unit_cell") || crystal.has("orientation") || crystal.has("orientation_deg")) return;
+    case_.recording.drift = experiment_->drift;
+    for (Mat3& reciprocal : case_.recording.drift.reciprocals) reciprocal = scan.mount * reciprocal;
+  }
+
+  void read_frame_models() {
+    Shot& shot = case_.shot;
+    Recording& recording = case_.recording;
+    case_.naming_files([&] { validate(shot); });
+    advance_to_frame(shot, recording, 0);
+    read_recording(root_, shot, experiment_ != nullptr ? experiment_->detector.get() : nullptr, recording);
+    case_.naming_files([&] {
+      recording.background.validate();
+      recording.readout.validate(shot.detector.pixel_size_mm);
+    });
+    if (recording.background.water_um + recording.background.air_mm > 0 && !has_incident_photons_)
+      root_.fail("background", "it needs the beam's size_um, and its flux_per_s, photons or fluence_per_um2");
+    const bool is_recorded = root_.has("background") || root_.has("readout") || likelihood_table().has("frame");
+    if (spot_model() != nullptr && !detector_table().has("panel")) {
+      raise_header_to_surface(shot.detector, recording);
+    } else if (is_recorded) {
+      sink_to_mean_depth(shot.detector, recording);
+    }
   }
 
   static std::vector<Mat3> read_point_group(const TomlTable& table) {
@@ -205,7 +347,7 @@ class CaseReader {
     }
   }
 
-  void read_symmetry(const TomlTable& table, TableSource& source) const {
+  void read_symmetry(const TomlTable& table, ReflectionSource& source) const {
     const Mat3& basis_change = case_.shot.crystal.basis_change;
     if (io::is_structure_factor_file(source.file)) {
       for (const char* key : {"point_group", "friedel"}) {
@@ -226,26 +368,51 @@ class CaseReader {
   }
 
   TomlTable structure_factor_table() const {
-    return root_.table("structure_factors", {"file", "default_value", "point_group", "space_group", "friedel",
-                                             "heavy_atoms", "columns", "phase_column"});
+    return root_.table("structure_factors",
+                       {"file", "default_value", "point_group", "space_group", "friedel", "heavy_atoms", "columns",
+                        "phase_column", "model", "anomalous", "solvent"});
+  }
+
+  void read_model_keys(const TomlTable& table, ReflectionSource& source) {
+    constexpr double resolution_step = 0.05;  // Å. Shots of nearly one geometry then share their table.
+    for (const char* key : {"point_group", "space_group", "friedel", "heavy_atoms", "default_value"}) {
+      if (table.has(key)) table.fail(key, "a model decides this; leave it out");
+    }
+    const Shot& shot = case_.shot;
+    source.file = input(table, "model");
+    source.basis_change = shot.crystal.basis_change;
+    density::Settings& settings = source.of_model.emplace();
+    // A peak that lies just past a corner still reaches it.
+    case_.naming_files([&] {
+      settings.d_min = resolution_step * (std::ceil(finest_resolution(shot.beam, shot.detector) / resolution_step) - 2);
+    });
+    settings.d_min = std::max(settings.d_min, shot.crystal.d_min.value_or(0));
+    if (table.has("anomalous") && table.flag("anomalous"))
+      settings.energy_ev = angstrom_electronvolts / shot.beam.mean_wavelength();
+    if (table.has("solvent") && table.flag("solvent")) settings.solvent.emplace();
   }
 
   void read_structure_factors() {
     const TomlTable table = structure_factor_table();
-    TableSource source;
+    ReflectionSource source;
     source.channels = case_.shot.beam.channels();
-    if (table.has("file")) source.file = input(table, "file");
+    const std::string_view file_key = table.one_of({"file", "model"}, true);
+    if (file_key == "file") source.file = input(table, "file");
     if (table.has("heavy_atoms")) source.heavy_atoms = input(table, "heavy_atoms");
-    read_symmetry(table, source);
+    if (file_key == "model") read_model_keys(table, source);
+    if (file_key != "model") read_symmetry(table, source);
+    for (const char* key : {"anomalous", "solvent"}) {
+      if (!source.of_model && table.has(key)) table.fail(key, "this is for a model");
+    }
     table.read("default_value", source.default_value);
     if (table.has("columns")) source.columns.values = table.texts("columns");
     if (table.has("phase_column")) source.columns.phase = table.text("phase_column");
     for (const char* key : {"columns", "phase_column"}) {
-      if (!io::is_structure_factor_file(source.file) && table.has(key))
+      if ((source.of_model || !io::is_structure_factor_file(source.file)) && table.has(key))
         table.fail(key, "this is for an MTZ or mmCIF file");
     }
 
-    const Shared<Table> read = load([&] { return side_files_.structure_factors(source); });
+    const Shared<LoadedReflections> read = load([&] { return side_files_.structure_factors(source); });
     case_.table = {read, &read->value};
     case_.shot.structure_factors = read->value.factors;
     const std::array<double, 6>& own_cell = read->value.unit_cell;
@@ -253,7 +420,7 @@ class CaseReader {
     std::array<double, 6>& cell = case_.shot.crystal.unit_cell;
     if (!std::exchange(has_cell_, true)) cell = own_cell;
     if (!are_isomorphous(own_cell, cell)) {
-      table.fail("file",
+      table.fail(file_key,
                  fmt::format("its cell ({:.5g}) is not the crystal's ({:.5g}); reindex one of them to the other's axes",
                              fmt::join(own_cell, " "), fmt::join(cell, " ")));
     }
@@ -275,12 +442,15 @@ class CaseReader {
     table.read("bragg", diffuse.bragg);
   }
 
+  TomlTable detector_table() const {
+    return root_.table("detector", {"pixel_size_mm", "panel_size_px", "oversample", "solid_angle",
+                                    "sensor_thickness_mm", "attenuation_length_mm", "sensor_layers", "panel"});
+  }
+
   void read_detector() {
-    const TomlTable table =
-        root_.table("detector", {"pixel_size_mm", "panel_size_px", "oversample", "solid_angle", "sensor_thickness_mm",
-                                 "attenuation_length_mm", "sensor_layers", "panel"});
+    const TomlTable table = detector_table();
     Detector& detector = case_.shot.detector;
-    const auto wants = [&](std::string_view key) { return table.has(key) || !has_experiment_; };
+    const auto wants = [&](std::string_view key) { return table.has(key) || experiment_ == nullptr; };
     if (wants("pixel_size_mm")) detector.pixel_size_mm = table.real("pixel_size_mm");
     if (wants("panel_size_px")) {
       const std::vector<int> size = table.integers("panel_size_px", 2);
@@ -322,8 +492,20 @@ class CaseReader {
 
   void read_pixels() {
     const std::pair<std::filesystem::path, bool> file = pixel_file();
-    case_.shot.pixels =
-        load([&] { return side_files_.pixels(file.first, file.second, case_.shot.detector); }, List::pixels)->value;
+    Shot& shot = case_.shot;
+    has_shoeboxes_ = file.second;
+    if (!has_shoeboxes_ || !names_refl(file.first)) {
+      shot.pixels =
+          load([&] { return side_files_.pixels(file.first, file.second, shot.detector); }, List::pixels)->value;
+      return;
+    }
+    ReflRowFilter filter{experiment_index_, experiment_ != nullptr ? experiment_->identifier : ""};
+    if (reads_scan_) filter.frame = case_.recording.sweep.first_frame;
+    case_.origins[List::pixels] = std::make_shared<const RowOrigin>(RowOrigin{file.first});
+    case_.naming_files([&] {
+      std::vector<Shoebox> boxes = read_refl_shoeboxes(file.first, filter, shot.detector);
+      shot.pixels = {side_files_.engine(), std::move(boxes)};
+    });
   }
 
   void read_request() {
@@ -351,26 +533,78 @@ class CaseReader {
     output.read("solid_angle_polarization", request.solid_angle_polarization);
   }
 
+  TomlTable likelihood_table() const {
+    return root_.table("likelihood", {"file", "frame", "frame_number", "readout_sigma_photons", "background_photons",
+                                      "scale_gradient", "scale_hessian"});
+  }
+
   void read_likelihood() {
-    const TomlTable table = root_.table(
-        "likelihood", {"file", "readout_sigma_photons", "background_photons", "scale_gradient", "scale_hessian"});
-    const std::filesystem::path file = input(table, "file");
+    const TomlTable table = likelihood_table();
+    const std::string_view key = table.one_of({"file", "frame"});
+    const std::filesystem::path file = input(table, key);
     const double sigma = table.real("readout_sigma_photons");
-    double background = 0;
-    table.read("background_photons", background);
     table.read("scale_gradient", case_.request.scale_gradient);
     table.read("scale_hessian", case_.request.scale_hessian);
+    if (key == "frame") return read_observed_frame(table, file, sigma);
+    if (table.has("frame_number")) table.fail("frame_number", "it goes with frame");
+    double background = 0;
+    table.read("background_photons", background);
     case_.shot.observations =
         load([&] { return side_files_.observations(file, background, sigma, case_.shot.pixel_count()); },
              List::observations)
             ->value;
   }
 
+  FrameChoice choose_frame(const TomlTable& table, const std::filesystem::path& file) const {
+    FrameChoice choice{file};
+    if (experiment_ != nullptr && !experiment_->images.empty() &&
+        are_of_one_series(experiment_->images[0].file, file)) {
+      choice.experiment = experiment_table().path("file");
+      const int later = reads_scan_ ? case_.recording.sweep.first_frame - experiment_->sweep.first_frame : 0;
+      if (const std::optional<std::size_t> index = experiment_->images[0].index) choice.index = *index + later;
+    }
+    if (!table.has("frame_number")) return choice;
+    if (table.integer("frame_number") < 1) table.fail("frame_number", "frames count from 1");
+    choice.index = table.integer("frame_number") - 1;
+    return choice;
+  }
+
+  void read_observed_frame(const TomlTable& table, const std::filesystem::path& file, double sigma) {
+    Shot& shot = case_.shot;
+    const Recording& recording = case_.recording;
+    if (recording.readout.point_spread_um > 0)
+      table.fail("frame", "the likelihood's model has no point spread; leave readout.point_spread_um out");
+    std::vector<float> background;
+    if (table.has("background_photons")) {
+      const double level = table.real("background_photons");
+      if (level < 0) table.fail("background_photons", "a frame's cannot be negative");
+      background.assign(shot.detector.panels.size() * shot.detector.panel_width * shot.detector.panel_height,
+                        static_cast<float>(level));
+    } else if (recording.background.water_um + recording.background.air_mm > 0) {
+      const Array<float> photons =
+          pipeline::background_photons(side_files_.engine(), *recording.detector, recording.beam, recording.background);
+      background.assign(photons.begin(), photons.end());
+    } else if (!has_shoeboxes_) {
+      table.fail("frame", "its background is unknown; give pixels.shoeboxes, [background] or background_photons");
+    }
+    const FrameChoice choice = choose_frame(table, file);
+    case_.origins[List::observations] = std::make_shared<const RowOrigin>(RowOrigin{file, {}, "computed pixel"});
+    case_.naming_files([&] {
+      Engine& engine = side_files_.engine();
+      const ObservedFrame frame(engine, choice, shot.detector);
+      shot.observations = {engine, frame.observations(shot.pixels.boxes(), background, sigma), sigma};
+    });
+  }
+
   TomlTable root_;
   SideFiles& side_files_;
   Case case_;
   bool is_estimate_ = false;
-  bool has_experiment_ = false;
+  std::shared_ptr<const model::Experiment> experiment_;
+  std::size_t experiment_index_ = 0;
+  bool reads_scan_ = false;
+  bool has_incident_photons_ = false;
+  bool has_shoeboxes_ = false;
   bool has_cell_ = false;  // From the experiment or the reflection file.
 };
 
@@ -390,13 +624,27 @@ void Case::naming_files(const std::function<void()>& call) const {
   }
 }
 
+Shot Case::shot_on(std::size_t frame) const {
+  if (frame >= frames())
+    throw InputError(fmt::format("the case has {} frames, so none has the index {}", frames(), frame));
+  Shot later = shot;
+  if (frame > 0) advance_to_frame(later, recording, frame);
+  return later;
+}
+
+std::optional<Case> read_case_without_waiting(const std::filesystem::path& file, SideFiles& side_files) {
+  CaseReader reader(file, side_files);
+  if (reader.waits_for_engine()) return std::nullopt;
+  return std::move(reader).read();
+}
+
 Case read_case(const std::filesystem::path& file, SideFiles& side_files) { return CaseReader(file, side_files).read(); }
 
 Case read_case(const std::filesystem::path& name, std::string_view text, SideFiles& side_files) {
   return CaseReader(name, side_files, text).read();
 }
 
-double core_seconds_of_cases(std::span<const std::string> files, double enough) try {
+double core_seconds_of_cases(std::span<const std::string> files, double enough, bool of_all_frames) try {
   constexpr std::size_t max_samples = 16;
   const std::size_t samples = std::min(files.size(), max_samples);
   SideFiles side_files({});
@@ -404,8 +652,8 @@ double core_seconds_of_cases(std::span<const std::string> files, double enough) 
   for (std::size_t i = 1; i <= samples && seconds <= enough; ++i) {
     const std::string& file = files[i * files.size() / samples - 1];
     require_cheap_to_read_twice(file);
-    seconds +=
-        CaseReader(file, side_files).core_seconds() * static_cast<double>(files.size()) / static_cast<double>(samples);
+    seconds += CaseReader(file, side_files).core_seconds(of_all_frames) * static_cast<double>(files.size()) /
+               static_cast<double>(samples);
   }
   return seconds;
 } catch (const InputError&) {

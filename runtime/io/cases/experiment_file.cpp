@@ -53,9 +53,9 @@ void read_beam(const TomlTable& root, Experiment::Beam& beam) {
 }
 
 void read_detector(const TomlTable& root, Experiment::Detector& detector) {
-  const TomlTable table =
-      root.table("detector", {"distance_mm", "pixel_size_mm", "size_px", "module_size_px", "gap_px", "beam_stop_mm",
-                              "sensor_thickness_mm", "oversample", "read_noise_photons", "saturation_photons"});
+  const TomlTable table = root.table(
+      "detector", {"distance_mm", "pixel_size_mm", "size_px", "module_size_px", "gap_px", "beam_stop_mm",
+                   "sensor_thickness_mm", "oversample", "read_noise_photons", "saturation_photons", "point_spread_um"});
   table.read("distance_mm", detector.distance_mm);
   table.read("pixel_size_mm", detector.pixel_size_mm);
   read_pair(table, "size_px", detector.width, detector.height);
@@ -64,6 +64,7 @@ void read_detector(const TomlTable& root, Experiment::Detector& detector) {
   table.read("beam_stop_mm", detector.beam_stop_mm);
   table.read("sensor_thickness_mm", detector.sensor_thickness_mm);
   table.read("oversample", detector.oversample);
+  table.read("point_spread_um", detector.point_spread_um);
   table.read("read_noise_photons", detector.read_noise_photons);
   table.read("saturation_photons", detector.saturation_photons);
 }

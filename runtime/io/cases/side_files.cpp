@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/io/atoms/model_file.hpp"
 #include "runtime/io/cases/working_cell.hpp"
 #include "runtime/io/text/spelling.hpp"
 #include "runtime/io/text/table_in_memory.hpp"
 #include "runtime/io/text/text_table.hpp"
+#include "runtime/pipeline/pipeline.hpp"
 
 namespace ewald::simulate {
 namespace {
@@ -233,13 +235,32 @@ bool is_needless_beside_factors(std::string_view column) {
   return !name.starts_with("ph") && !name.starts_with("scal") && suggestion(name, optional).empty();
 }
 
-FromFile<Table> read_table(const std::function<Engine&()>& engine, const TableSource& source) {
-  FromFile<Table> read{.origin = {source.file}};
+io::StructureFactorList calculate_from_model(const std::function<Engine&()>& engine, const fs::path& file,
+                                             const density::Settings& settings) {
+  density::Structure structure = density::read_model(file);
+  const auto [a, b, c, alpha, beta, gamma] = structure.cell;
+  try {
+    auto [rows, intensities] = pipeline::truth_of(engine(), std::move(structure), settings).reflections();
+    for (double& value : intensities.values) value = std::sqrt(value);
+    return {.indices = std::move(rows.indices),
+            .values = std::move(intensities.values),
+            .operations = rows.operations,
+            .friedel = rows.friedel,
+            .crystal_operations = rows.operations,
+            .unit_cell = {a, b, c, alpha, beta, gamma}};
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}, to {:g} Å (crystal.d_min_A): {}", file.string(), settings.d_min, error.what()));
+  }
+}
+
+FromFile<LoadedReflections> read_table(const std::function<Engine&()>& engine, const ReflectionSource& source) {
+  FromFile<LoadedReflections> read{.origin = {source.file}};
   ReflectionList rows{.operations = source.operations, .friedel = source.friedel};
   ReflectionValues values{.default_value = source.default_value};
   std::vector<double> scale_factors;
-  if (io::is_structure_factor_file(source.file)) {
-    io::StructureFactorList list = io::read_structure_factors(source.file, source.columns);
+  if (source.of_model || io::is_structure_factor_file(source.file)) {
+    io::StructureFactorList list = source.of_model ? calculate_from_model(engine, source.file, *source.of_model)
+                                                   : io::read_structure_factors(source.file, source.columns);
     if (source.basis_change != Mat3{}) list = in_working_cell(list, source.basis_change);
     read.value.indices = list.indices;
     rows = {std::move(list.indices), std::move(list.operations), list.friedel};
@@ -294,7 +315,7 @@ std::string unit_slip(std::string_view key, double value) {
 
 void RowOrigin::fail(const RowError& error) const {
   const bool has_line = error.row() < lines.size();
-  throw InputError(fmt::format("{}: {} {}: {}", file.string(), has_line ? word_for_row(file) : "reflection",
+  throw InputError(fmt::format("{}: {} {}: {}", file.string(), has_line ? word_for_row(file) : row_name,
                                has_line ? lines[error.row()] : error.row() + 1, error.cause()));
 }
 
@@ -323,15 +344,17 @@ Shared<std::vector<MosaicBlock>> SideFiles::blocks(const fs::path& file) {
   });
 }
 
-Shared<Table> SideFiles::structure_factors(const TableSource& source) {
+Shared<LoadedReflections> SideFiles::structure_factors(const ReflectionSource& source) {
   std::string key =
       fmt::format("{}{}{} {} {} [{}] {}\n{}\n", identity(source.file), identity(source.heavy_atoms), source.friedel,
                   source.default_value, source.channels, fmt::join(source.columns.values, "\n"), source.columns.phase,
                   source.columns.space_group);
+  if (const std::optional<density::Settings>& model = source.of_model)
+    key += fmt::format("{} {} {}\n", model->d_min, model->energy_ev.value_or(0), model->solvent.has_value());
   key.append(reinterpret_cast<const char*>(&source.basis_change), sizeof(Mat3));
   key.append(reinterpret_cast<const char*>(source.operations.data()), source.operations.size() * sizeof(Mat3));
-  return cache_.get<FromFile<Table>>(key, [&](std::size_t& bytes) {
-    FromFile<Table> table = read_table(engine_, source);
+  return cache_.get<FromFile<LoadedReflections>>(key, [&](std::size_t& bytes) {
+    FromFile<LoadedReflections> table = read_table(engine_, source);
     bytes = table.value.factors.bytes() + table.value.indices.size() * sizeof(Miller);
     return table;
   });

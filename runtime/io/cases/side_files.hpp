@@ -5,9 +5,11 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "runtime/density/density.hpp"
 #include "runtime/diffraction/diffraction.hpp"
 #include "runtime/io/cases/file_cache.hpp"
 #include "runtime/io/dials/expt.hpp"
@@ -18,7 +20,8 @@ namespace ewald::simulate {
 /// Where the rows of a list came from.
 struct RowOrigin {
   std::filesystem::path file;
-  std::vector<std::uint32_t> lines;  // Empty for a binary file.
+  std::vector<std::uint32_t> lines;     // Empty for a binary file.
+  const char* row_name = "reflection";  // In a binary file.
 
   [[noreturn]] void fail(const diffraction::RowError& error) const;
 };
@@ -33,7 +36,7 @@ template <class T>
 using Shared = std::shared_ptr<const FromFile<T>>;
 
 /// The keys of [structure_factors].
-struct TableSource {
+struct ReflectionSource {
   std::filesystem::path file, heavy_atoms;
   io::StructureFactorColumns columns;
   std::vector<Mat3> operations{Mat3{}};  // For text.
@@ -41,13 +44,14 @@ struct TableSource {
   bool friedel = false;
   double default_value = 0;
   int channels = 1;
+  std::optional<density::Settings> of_model;  // If the file is one of atoms.
 };
 
-struct Table {
+struct LoadedReflections {
   diffraction::StructureFactors factors;
   std::vector<Mat3> crystal_operations;
   std::array<double, 6> unit_cell{};         // Zero unless the file has one.
-  std::vector<diffraction::Miller> indices;  // Only for MTZ and mmCIF, where the rows are not the file's.
+  std::vector<diffraction::Miller> indices;  // Unless the file is text, whose rows these are.
 };
 
 /// Every function is thread-safe.
@@ -56,9 +60,12 @@ class SideFiles {
   /// `engine` is called only once something is ready to upload.
   explicit SideFiles(std::function<Engine&()> engine) : engine_(std::move(engine)) {}
 
+  Engine& engine() const { return engine_(); }
+
   Shared<std::vector<diffraction::Source>> spectrum(const std::filesystem::path& file);
   Shared<std::vector<diffraction::MosaicBlock>> blocks(const std::filesystem::path& file);
-  Shared<Table> structure_factors(const TableSource& source);
+  /// Those of a model wait for the engine.
+  Shared<LoadedReflections> structure_factors(const ReflectionSource& source);
   Shared<diffraction::PixelSelection> pixels(const std::filesystem::path& file, bool are_boxes,
                                              const diffraction::Detector& detector);
   /// Stops early in a file with far more rows than the pixels that are `computed`.

@@ -12,4 +12,6 @@ ewald_library(ewald_frame_list
   SOURCES crystal_evidence.cpp frame_files.cpp frame_list.cpp header_conventions.cpp listed_experiments.cpp
           repeated_frames.cpp sweep_list.cpp
   PUBLIC ewald_observations PRIVATE ewald_spelling fmt::fmt)
-ewald_library(ewald_nxmx_output SOURCES nxmx_fields.cpp nxmx_output.cpp PUBLIC ewald_hdf5 ewald_model)
+ewald_library(ewald_cbf_output SOURCES cbf_output.cpp PUBLIC ewald_model ewald_output_file PRIVATE ewald_frames fmt::fmt)
+ewald_library(ewald_nxmx_output SOURCES nxmx_fields.cpp nxmx_output.cpp PUBLIC ewald_hdf5 ewald_model
+  PRIVATE ewald_frames fmt::fmt)

@@ -1,5 +1,7 @@
 #include "runtime/io/images/nxmx_fields.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -59,23 +61,34 @@ void NxmxFields::describe_transformation(const std::string& dataset, std::string
   }
 }
 
-void NxmxFields::describe_panel(const model::Panel& panel) {
-  write_measure(in_detector("sensor_thickness"), panel.thickness, "mm");
-  write_measure(in_detector("x_pixel_size"), panel.pixel_fast, "mm");
-  write_measure(in_detector("y_pixel_size"), panel.pixel_slow, "mm");
-  write_measure(in_detector("distance"), panel.distance(), "mm");
-  write_measure(in_detector("beam_center_x"), -panel.origin.x / panel.pixel_fast, "pixels");
-  write_measure(in_detector("beam_center_y"), panel.origin.y / panel.pixel_slow, "pixels");
+void NxmxFields::describe_panels(std::span<const model::Panel> panels) {
+  const model::Panel& first = panels[0];
+  write_measure(in_detector("sensor_thickness"), first.thickness, "mm");
+  write_measure(in_detector("x_pixel_size"), first.pixel_fast, "mm");
+  write_measure(in_detector("y_pixel_size"), first.pixel_slow, "mm");
+  write_measure(in_detector("distance"), first.distance(), "mm");
+  if (const Vec3 normal = first.normal(); panels.size() == 1 && normal.z != 0) {
+    const Vec3 centre = Vec3{0, 0, dot(first.origin, normal) / normal.z} - first.origin;
+    write_measure(in_detector("beam_center_x"), dot(centre, first.fast) / first.pixel_fast, "pixels");
+    write_measure(in_detector("beam_center_y"), dot(centre, first.slow) / first.pixel_slow, "pixels");
+  }
 
-  const std::string distance = in_detector("transformations/distance"), corner = in_detector("module/module_offset");
-  const Vec3 across{panel.origin.x, panel.origin.y, 0};
+  const std::string distance = in_detector("transformations/distance");
   write_text(in_detector("depends_on"), distance);
-  write_translation(distance, panel.distance(), {0, 0, -1}, ".");
-  write_translation(corner, length(across), length(across) > 0 ? unit(across) : panel.fast, distance);
-  write_translation(in_detector("module/fast_pixel_direction"), panel.pixel_fast, panel.fast, corner);
-  write_translation(in_detector("module/slow_pixel_direction"), panel.pixel_slow, panel.slow, corner);
-  writer_.write<int>(in_detector("module/data_origin"), std::array{0, 0});
-  writer_.write<int>(in_detector("module/data_size"), std::array{panel.height, panel.width});
+  write_translation(distance, -first.origin.z, {0, 0, -1}, ".");
+  for (std::size_t i = 0; i < panels.size(); ++i) {
+    const model::Panel& panel = panels[i];
+    // Readers take the modules in the order of their names.
+    const std::string module = in_detector("module") + (panels.size() == 1 ? "" : fmt::format("_{:05}", i));
+    const std::string corner = module + "/module_offset";
+    const Vec3 offset = panel.origin - Vec3{0, 0, first.origin.z};
+    write_translation(corner, length(offset), length(offset) > 0 ? unit(offset) : panel.fast, distance);
+    write_translation(module + "/fast_pixel_direction", panel.pixel_fast, panel.fast, corner);
+    write_translation(module + "/slow_pixel_direction", panel.pixel_slow, panel.slow, corner);
+    writer_.write<int>(module + "/data_origin", std::array{panel.image_y, panel.image_x});
+    writer_.write<int>(module + "/data_size", std::array{panel.height, panel.width});
+    writer_.attribute(module, "NX_class", "NXdetector_module");
+  }
 }
 
 void NxmxFields::describe_groups() {
@@ -88,7 +101,6 @@ void NxmxFields::describe_groups() {
                                     {"/entry/instrument", "NXinstrument"},
                                     {"/entry/instrument/beam", "NXbeam"},
                                     {"/entry/instrument/detector", "NXdetector"},
-                                    {"/entry/instrument/detector/module", "NXdetector_module"},
                                     {"/entry/instrument/detector/transformations", "NXtransformations"}}) {
     if (H5Lexists(writer_.id(), group, H5P_DEFAULT) > 0) writer_.attribute(group, "NX_class", kind);
   }

@@ -1,6 +1,7 @@
 // What every writer of NXmx needs.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -27,8 +28,9 @@ class NxmxFields {
   void write_translation(const std::string& dataset, double mm, Vec3 direction, std::string_view depends_on);
   void describe_transformation(const std::string& dataset, std::string_view type, Vec3 direction,
                                std::string_view depends_on);
-  /// The place and the sizes of a panel that is square to the beam.
-  void describe_panel(const model::Panel& panel);
+  /// The place and the sizes of a detector's only panel, or of each of them as a module.
+  void describe_panel(const model::Panel& panel) { describe_panels({&panel, 1}); }
+  void describe_panels(std::span<const model::Panel> panels);
   /// Gives those of the usual groups that exist their classes. Call it last.
   void describe_groups();
 

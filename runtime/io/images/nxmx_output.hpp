@@ -14,12 +14,14 @@ namespace ewald::io {
 class NxmxOutput {
  public:
   struct Header {
-    model::Panel panel;               // Square to the beam.
-    model::Sweep sweep;               // It has the number of frames for stills too, with a step of 0.
-    std::vector<double> wavelengths;  // In Å: one for each still, or one for the sweep.
+    std::string program;
+    model::Beam beam;  // NeXus has it along z, so the file's whole laboratory turns to put it there.
+    model::Detector detector;
+    model::Sweep sweep;                 // It has the number of frames for stills too, with a step of 0.
+    std::vector<double> wavelengths{};  // In Å, for stills that each have their own.
     std::vector<std::uint8_t> mask;
   };
-  NxmxOutput(const OutputFile& file, const Header& header);
+  NxmxOutput(const OutputFile& file, Header header);
 
   /// The chunk, in bitshuffle-LZ4, goes into the file as it is.
   void add(std::size_t frame, std::span<const std::uint8_t> chunk);
@@ -27,6 +29,7 @@ class NxmxOutput {
   void close();
 
  private:
+  void describe_beam(const Header& header);
   void describe_goniometer(const model::Sweep& sweep);
 
   hdf5::Writer writer_;

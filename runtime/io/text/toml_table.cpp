@@ -266,6 +266,14 @@ Vec3 TomlTable::one_or_three(std::string_view key) const {
   return {value, value, value};
 }
 
+std::array<double, 2> TomlTable::one_or_two(std::string_view key) const {
+  constexpr std::string_view what = "one number, or a list of 2";
+  const Node given = node(key);
+  if (!given.value.is_array()) return {given.real(what), given.real(what)};
+  const std::vector<Node> elements = given.list(given.value.as_array()->size() == 1 ? 1 : 2, what);
+  return {elements.front().real(what), elements.back().real(what)};
+}
+
 Mat3 TomlTable::matrix(std::string_view key) const {
   constexpr std::string_view what = "a list of 3 rows, each a list of 3 numbers";
   const std::vector<Node> rows = node(key).list(3, what);

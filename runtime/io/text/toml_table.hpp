@@ -1,6 +1,7 @@
 // Typed reading of a TOML table. Every failure is an InputError that starts with the file, the line and the key.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <initializer_list>
 #include <memory>
@@ -49,6 +50,7 @@ class TomlTable {
   Vec3 vector(std::string_view key) const;
   /// Three numbers, or one for all three.
   Vec3 one_or_three(std::string_view key) const;
+  std::array<double, 2> one_or_two(std::string_view key) const;
   Mat3 matrix(std::string_view key) const;
 
   // These leave the value as it is if the key is missing.

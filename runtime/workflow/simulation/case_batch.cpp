@@ -90,7 +90,7 @@ void feed_shots(const Feeder& feeder, ShotStream& stream) {
     stream.outputs.write(shot.number, shot.given, result);
   };
   const auto start = [&](std::size_t number) {
-    PlannedCase next = cases.take();
+    PlannedCase next = cases.take(stream.writing);
     const Series::Turn turn = series.take();
     running.push_back({number, std::move(next.given), stream.simulator.submit(next.shot)});
   };

@@ -16,8 +16,7 @@ struct Read {
 /// For the side files of cases that wait their turn.
 constexpr std::size_t waiting_bytes = std::size_t{32} << 20;
 
-PlannedCase read_and_plan(const std::string& file, SideFiles& side_files) {
-  Case given = read_case(file, side_files);
+PlannedCase plan(Case given) {
   std::optional<diffraction::PlannedShot> shot;
   given.naming_files([&] { shot.emplace(given.shot, given.request); });
   return {std::move(given), std::move(shot).value()};
@@ -32,16 +31,19 @@ CaseQueue::CaseQueue(const Feeder& feeder, SideFiles& side_files, std::span<cons
 }
 
 CaseQueue::~CaseQueue() {
-  for (const Future<PlannedCase>& read : reads_) read.wait();
+  for (const auto& read : reads_) read.wait();
 }
 
-PlannedCase CaseQueue::take() {
-  Future<PlannedCase> next = std::move(reads_.front());
+PlannedCase CaseQueue::take(std::mutex& hdf5_mutex) {
+  const std::string& file = files_[numbers_[feeder_.unit_at(taken_)]];
+  Future<std::optional<PlannedCase>> next = std::move(reads_.front());
   reads_.pop_front();
   next.wait();
   ++taken_;
   read_ahead();
-  return next.get();
+  if (std::optional<PlannedCase> read = next.get()) return std::move(*read);
+  const std::scoped_lock lock(hdf5_mutex);
+  return plan(read_case(file, side_files_));
 }
 
 void CaseQueue::read_ahead() {
@@ -50,7 +52,10 @@ void CaseQueue::read_ahead() {
   const std::size_t affordable = waiting_bytes * taken_ / std::max<std::size_t>(side_files_.bytes_read(), 1);
   while (taken_ + reads_.size() < feeder_.units() && reads_.size() < std::clamp<std::size_t>(affordable, 1, most)) {
     const std::string& file = files_[numbers_[feeder_.unit_at(taken_ + reads_.size())]];
-    reads_.push_back(run_on_host<Read>(feeder_.engine(), [this, &file] { return read_and_plan(file, side_files_); }));
+    reads_.push_back(run_on_host<Read>(feeder_.engine(), [this, &file] {
+      std::optional<Case> given = read_case_without_waiting(file, side_files_);
+      return given ? std::optional(plan(std::move(*given))) : std::nullopt;
+    }));
   }
 }
 

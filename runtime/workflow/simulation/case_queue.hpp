@@ -2,6 +2,8 @@
 #pragma once
 
 #include <deque>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -27,8 +29,9 @@ class CaseQueue {
   CaseQueue& operator=(const CaseQueue&) = delete;
 
   bool is_next_ready() const { return reads_.front().ready(); }
-  /// Waits for the next case. Throws InputError if that one is refused; the others follow all the same.
-  PlannedCase take();
+  /// Waits for the next case. Throws InputError if that one is refused; the others follow all the same. One that must
+  /// wait for the engine is read here and not by a task, under the mutex.
+  PlannedCase take(std::mutex& hdf5_mutex);
 
  private:
   void read_ahead();
@@ -38,7 +41,7 @@ class CaseQueue {
   std::span<const std::string> files_;
   std::span<const std::size_t> numbers_;
   std::size_t taken_ = 0;
-  std::deque<Future<PlannedCase>> reads_;
+  std::deque<Future<std::optional<PlannedCase>>> reads_;
 };
 
 }  // namespace ewald::simulate

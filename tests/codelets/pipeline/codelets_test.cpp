@@ -11,6 +11,7 @@
 #include "codelets/pipeline/attenuate.hpp"
 #include "codelets/pipeline/encode.hpp"
 #include "codelets/pipeline/noise.hpp"
+#include "codelets/pipeline/point_spread.hpp"
 #include "tests/support/backends.hpp"
 
 namespace ewald::pipeline {
@@ -152,6 +153,22 @@ TEST_P(PipelineCodelets, AttenuationFollowsTheAngleTheRayAndTheShadows) {
     const double stol = std::sin(std::atan(std::hypot(x, y) / 50) / 2) / 1.2;
     const double out = (0.6 * x - 0.3 * 50) / std::hypot(x, y, 50.0);
     ASSERT_NEAR(image[i], 3 * transmission[i] * std::exp(-2 * 15 * stol * stol - out * out - 0.09), 1e-12) << i;
+  }
+}
+
+TEST_P(PipelineCodelets, APointSpreadsAlongItsAxisAndNotOntoTheNextPanel) {
+  constexpr std::size_t width = 5, height = 4;
+  std::vector<double> image(2 * width * height), spread(image.size()), expected(image.size());
+  const std::size_t corner = width * height - 1;
+  image[corner] = 10;
+  for (const std::size_t stride : {std::size_t{1}, width}) {
+    testing::run_on<PointSpread>(GetParam(), {stride, static_cast<int>(stride == 1 ? width : height), 2, {4, 2, 1}},
+                                 image, spread);
+    std::ranges::fill(expected, 0);
+    expected[corner] = 40;
+    expected[corner - stride] = 20;
+    expected[corner - 2 * stride] = 10;
+    EXPECT_EQ(spread, expected) << "stride " << stride;
   }
 }
 

@@ -382,6 +382,7 @@ TEST(SimulateReads, BeamCrystalAndDetectorFromAnExperiment) {
                       {"beam.polarization_fraction", "0.8"},
                       {"crystal.unit_cell", "[24, 27, 30, 85, 100, 95]"},
                       {"crystal.ncells", "[9, 8, 7.2]"},
+                      {"mosaic.spread_deg", "0.005773502692"},
                       {"detector.sensor_thickness_mm", "0.4"},
                       {"detector.attenuation_length_mm", "0.25"},
                       {"detector.sensor_layers", "3"}};

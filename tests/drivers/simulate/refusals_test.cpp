@@ -71,7 +71,7 @@ TEST(SimulateRefuses, WhatIsMissing) {
   expect_refusal({{"panel.origin_mm", ""}}, "detector.panel: missing");
   expect_refusal({{"panel.origin_mm", ""}, {"detector.panel", "[]"}}, "detector.panel: 0 is too few");
   expect_refusal({{"detector.sensor_thickness_mm", "0.3"}}, "detector.attenuation_length_mm: missing");
-  expect_refusal({{"mosaic.spread_deg", "0.1"}}, "give one of blocks, file");
+  expect_refusal({{"mosaic.blocks", "2"}}, "mosaic.spread_deg: missing");
   expect_refusal({{"diffuse.sigma_A", "0.1"}}, "give one of gamma_A, gamma_cells");
   expect_refusal(rows("h k F\n1 2 3\n"), "r.txt");
   expect_refusal(rows("h k l\n1 2 3\n"), "exactly one of the columns F and I");
