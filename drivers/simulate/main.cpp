@@ -43,6 +43,13 @@ void simulate_one(cli::Run& run, const Options& options) {
   if (has_frames && result_file != nullptr &&
       std::filesystem::weakly_canonical(options.frames) == result_file->destination())
     throw InputError(options.frames + ": two outputs have this name");
+  const diffraction::Sampling sampling = diffraction::sampling_of(given.shot);
+  const std::size_t blocks = given.shot.mosaic ? given.shot.mosaic->blocks.size() : 1;
+  run.say(fmt::format("Sampling: {0} x {0} subpixels, {1} spindle steps, {2} mosaic blocks.", sampling.oversample,
+                      sampling.steps(), blocks));
+  run.add_figure("oversample", sampling.oversample);
+  run.add_figure("spindle_steps", sampling.steps());
+  run.add_figure("mosaic_blocks", static_cast<double>(blocks));
   if (needs_result && given.frames() > 1)
     run.say(fmt::format("-o and --png show the first of the {} frames; --frames writes all.", given.frames()));
 

@@ -11,9 +11,9 @@ namespace ewald::diffraction {
 namespace {
 
 /// The same numbers with every standard library, which its distributions do not promise.
-class Dice {
+class SeededRandom {
  public:
-  explicit Dice(unsigned seed) : generator_(seed) {}
+  explicit SeededRandom(unsigned seed) : generator_(seed) {}
   double between(double low, double high) { return low + (high - low) * (generator_() / 4294967296.0); }
   int up_to(int most) { return static_cast<int>(generator_() % (most + 1)); }
   bool chance(double share) { return between(0, 1) < share; }
@@ -23,13 +23,13 @@ class Dice {
   std::mt19937 generator_;
 };
 
-void list_reflections(Recipe& recipe, Dice& dice, double share) {
+void list_reflections(Recipe& recipe, SeededRandom& random, double share) {
   recipe.rows.indices.clear();
   recipe.values.values.clear();
   std::set<Miller> reached;
   for (int i = 0; i < 15 * 15 * 15; ++i) {
     const Miller index{i / 225 - 7, i / 15 % 15 - 7, i % 15 - 7};
-    if (reached.contains(index) || index == Miller{} || !dice.chance(share)) continue;
+    if (reached.contains(index) || index == Miller{} || !random.chance(share)) continue;
     for (const Mat3& operation : recipe.rows.operations) {
       const Vec3 image = operation * Vec3{1.0 * index[0], 1.0 * index[1], 1.0 * index[2]};
       for (const double sign : {1.0, recipe.rows.friedel ? -1.0 : 1.0}) {
@@ -38,114 +38,115 @@ void list_reflections(Recipe& recipe, Dice& dice, double share) {
       }
     }
     recipe.rows.indices.push_back(index);
-    recipe.values.values.push_back(recipe.values.are_intensities ? dice.between(-2e3, 9e4) : dice.between(5, 300));
+    recipe.values.values.push_back(recipe.values.are_intensities ? random.between(-2e3, 9e4) : random.between(5, 300));
   }
 }
 
-void mix_beam(Beam& beam, Dice& dice) {
-  const double bandwidth = dice.chance(0.3) ? 0.1 : 0.006;
-  const bool diverges = dice.chance(0.4);
-  const int channels = dice.chance(0.5) ? 1 : 2;
-  beam.direction = Vec3{0, 0, -1} + dice.vector(-0.03, 0.03);
-  beam.sources.resize(1 + dice.up_to(9));
+void mix_beam(Beam& beam, SeededRandom& random) {
+  const double bandwidth = random.chance(0.3) ? 0.1 : 0.006;
+  const bool diverges = random.chance(0.4);
+  const int channels = random.chance(0.5) ? 1 : 2;
+  beam.direction = Vec3{0, 0, -1} + random.vector(-0.03, 0.03);
+  beam.sources.resize(1 + random.up_to(9));
   for (Source& source : beam.sources) {
     const auto pair = [&] {
-      const Vec3 parts = dice.vector(-6, 6);
+      const Vec3 parts = random.vector(-6, 6);
       return std::complex(parts.x, parts.y);
     };
-    source = {1.2 * (1 + dice.between(0, bandwidth)),
-              dice.between(0.1, 5),
+    source = {1.2 * (1 + random.between(0, bandwidth)),
+              random.between(0.1, 5),
               {},
-              dice.up_to(channels - 1),
+              random.up_to(channels - 1),
               pair(),
               {pair(), pair()}};
-    if (diverges) source.direction = beam.direction + dice.vector(-2e-3, 2e-3);
+    if (diverges) source.direction = beam.direction + random.vector(-2e-3, 2e-3);
   }
-  beam.polarization = dice.chance(0.8);
-  beam.polarization_fraction = dice.between(-1, 1);
-  beam.polarization_axis = Vec3{1, 0, 0} + dice.vector(-0.4, 0.4);
-  if (dice.chance(0.5)) {
-    beam.wavelength_offset = dice.between(-0.05, 0.05);
-    beam.wavelength_scale = dice.between(0.95, 1.05);
+  beam.polarization = random.chance(0.8);
+  beam.polarization_fraction = random.between(-1, 1);
+  beam.polarization_axis = Vec3{1, 0, 0} + random.vector(-0.4, 0.4);
+  if (random.chance(0.5)) {
+    beam.wavelength_offset = random.between(-0.05, 0.05);
+    beam.wavelength_scale = random.between(0.95, 1.05);
   }
 }
 
-void mix_crystal(Shot& shot, Dice& dice, bool gaussian) {
+void mix_crystal(Shot& shot, SeededRandom& random, bool gaussian) {
   Crystal& crystal = shot.crystal;
-  for (int i = 0; i < 6; ++i) crystal.unit_cell[i] = i < 3 ? dice.between(22, 34) : dice.between(80, 105);
-  crystal.orientation = rotation_xyz(dice.vector(-180, 180));
-  crystal.misset_deg = dice.vector(-2, 2);
-  if (dice.chance(0.3)) crystal.basis_change = from_rows({0.5, -0.5, 0}, {0.5, 0.5, 0}, {0, 0, 1});
-  crystal.shape = static_cast<Shape>(dice.up_to(gaussian ? 1 : 2));
-  crystal.ncells = dice.chance(0.5) ? dice.vector(2, 6) : dice.vector(9, 14);
+  for (int i = 0; i < 6; ++i) crystal.unit_cell[i] = i < 3 ? random.between(22, 34) : random.between(80, 105);
+  crystal.orientation = rotation_xyz(random.vector(-180, 180));
+  crystal.misset_deg = random.vector(-2, 2);
+  if (random.chance(0.3)) crystal.basis_change = from_rows({0.5, -0.5, 0}, {0.5, 0.5, 0}, {0, 0, 1});
+  crystal.shape = static_cast<Shape>(random.up_to(gaussian ? 1 : 2));
+  crystal.ncells = random.chance(0.5) ? random.vector(2, 6) : random.vector(9, 14);
   if (crystal.shape == Shape::square) crystal.ncells = rounded(crystal.ncells);
-  if (crystal.shape == Shape::gauss && dice.chance(0.5)) crystal.ncells_def = dice.vector(-0.8, 0.8);
-  crystal.ncells_prefactor = dice.chance(0.7);
-  crystal.sharpness = dice.between(0.8, 1.2);
+  if (crystal.shape == Shape::gauss && random.chance(0.5)) crystal.ncells_def = random.vector(-0.8, 0.8);
+  crystal.ncells_prefactor = random.chance(0.7);
+  crystal.sharpness = random.between(0.8, 1.2);
   if (!crystal.ncells_prefactor && crystal.shape != Shape::square) crystal.scale *= 1e5;
-  if (dice.chance(0.3)) crystal.d_min = dice.between(3.4, 3.9);
-  if (dice.chance(0.6)) {
-    shot.mosaic = {dice.vector(0.05, 0.5), generated_blocks(2)};
-    if (dice.chance(0.5)) shot.mosaic->blocks.push_back({dice.vector(-1, 1), dice.between(-2, 2)});
+  if (random.chance(0.3)) crystal.d_min = random.between(3.4, 3.9);
+  if (random.chance(0.6)) {
+    shot.mosaic = {random.vector(0.05, 0.5), generated_blocks(2)};
+    if (random.chance(0.5)) shot.mosaic->blocks.push_back({random.vector(-1, 1), random.between(-2, 2)});
   }
-  if (dice.chance(0.3)) shot.rotation = {dice.vector(-1, 1), dice.between(-90, 90), dice.between(0, 6), 2};
+  if (random.chance(0.3)) shot.rotation = {random.vector(-1, 1), random.between(-90, 90), random.between(0, 6), 2};
 }
 
-void mix_detector(Recipe& recipe, Dice& dice) {
+void mix_detector(Recipe& recipe, SeededRandom& random) {
   Detector& detector = recipe.shot.detector;
   detector.pixel_size_mm = 0.9;
-  detector.oversample = 1 + dice.up_to(1);
-  detector.solid_angle = static_cast<SolidAngle>(dice.up_to(2));
+  detector.oversample = 1 + random.up_to(1);
+  detector.solid_angle = static_cast<SolidAngle>(random.up_to(2));
   if (detector.solid_angle == SolidAngle::inverse_square) recipe.shot.crystal.scale *= 1e-6;
-  if (dice.chance(0.4)) {
-    detector.sensor_thickness_mm = dice.between(0.1, 1);
-    detector.attenuation_length_mm = dice.between(0.1, 2);
-    detector.sensor_layers = 1 + dice.up_to(1);
+  if (random.chance(0.4)) {
+    detector.sensor_thickness_mm = random.between(0.1, 1);
+    detector.attenuation_length_mm = random.between(0.1, 2);
+    detector.sensor_layers = 1 + random.up_to(1);
   }
-  detector.panels.resize(1 + dice.up_to(1));
+  detector.panels.resize(1 + random.up_to(1));
   for (Panel& panel : detector.panels) {
-    panel = {.origin_mm = Vec3{6, 12, -60} + dice.vector(-3, 3),
-             .slow_axis = {0, dice.chance(0.5) ? 1.0 : -1.0, 0},
-             .rotation_deg = dice.vector(-8, 8),
-             .shift_mm = dice.vector(-1, 1)};
-    if (dice.chance(0.5)) panel.pivot_mm = Vec3{0, 0, -60} + dice.vector(-5, 5);
+    panel = {.origin_mm = Vec3{6, 12, -60} + random.vector(-3, 3),
+             .slow_axis = {0, random.chance(0.5) ? 1.0 : -1.0, 0},
+             .rotation_deg = random.vector(-8, 8),
+             .shift_mm = random.vector(-1, 1)};
+    if (random.chance(0.5)) panel.pivot_mm = Vec3{0, 0, -60} + random.vector(-5, 5);
   }
-  if (dice.chance(0.5)) return;
-  const bool single = dice.chance(0.5);
+  if (random.chance(0.5)) return;
+  const bool single = random.chance(0.5);
   for (int i = 0; i < (single ? 45 : 4); ++i) {
-    const int width = single ? 1 : 3 + dice.up_to(2);
-    const int height = single ? 1 : 2 + dice.up_to(2);
-    recipe.boxes.push_back({dice.up_to(static_cast<int>(detector.panels.size()) - 1),
-                            dice.up_to(detector.panel_width - width), dice.up_to(detector.panel_height - height), width,
-                            height});
+    const int width = single ? 1 : 3 + random.up_to(2);
+    const int height = single ? 1 : 2 + random.up_to(2);
+    recipe.boxes.push_back({random.up_to(static_cast<int>(detector.panels.size()) - 1),
+                            random.up_to(detector.panel_width - width), random.up_to(detector.panel_height - height),
+                            width, height});
   }
 }
 
-void mix_reflections(Recipe& recipe, Dice& dice, bool gaussian) {
-  const bool has_phases = dice.chance(gaussian ? 0.1 : 0.35);
-  recipe.values.are_intensities = !has_phases && dice.chance(0.3);
-  recipe.values.default_value = dice.chance(0.7) ? dice.between(10, 100) : 0;
+void mix_reflections(Recipe& recipe, SeededRandom& random, bool gaussian) {
+  const bool has_phases = random.chance(gaussian ? 0.1 : 0.35);
+  recipe.values.are_intensities = !has_phases && random.chance(0.3);
+  recipe.values.default_value = random.chance(0.7) ? random.between(10, 100) : 0;
   const std::vector<std::string_view> groups = point_group_names();
-  if (!has_phases) recipe.rows = {{}, point_group(groups[dice.up_to(13)]), dice.chance(0.5)};
-  list_reflections(recipe, dice, 0.8);
+  if (!has_phases) recipe.rows = {{}, point_group(groups[random.up_to(13)]), random.chance(0.5)};
+  list_reflections(recipe, random, 0.8);
   const std::size_t rows = recipe.rows.indices.size();
-  for (std::size_t row = 0; has_phases && row < rows; ++row) recipe.values.phases_deg.push_back(dice.between(0, 360));
+  for (std::size_t row = 0; has_phases && row < rows; ++row) recipe.values.phases_deg.push_back(random.between(0, 360));
   for (int j = 0; has_phases && !gaussian && j < 2; ++j) {
-    recipe.values.heavy_atoms.push_back({dice.vector(0, 1), dice.between(5, 40), dice.between(0.5, 1)});
+    recipe.values.heavy_atoms.push_back({random.vector(0, 1), random.between(5, 40), random.between(0.5, 1)});
   }
-  if (dice.chance(0.5)) recipe.scale_factors.resize(rows * recipe.shot.beam.channels());
-  for (double& factor : recipe.scale_factors) factor = dice.chance(0.05) ? 0 : dice.between(0.5, 1.5);
+  if (random.chance(0.5)) recipe.scale_factors.resize(rows * recipe.shot.beam.channels());
+  for (double& factor : recipe.scale_factors) factor = random.chance(0.05) ? 0 : random.between(0.5, 1.5);
 
-  if (gaussian || !dice.chance(0.6)) return;
+  if (gaussian || !random.chance(0.6)) return;
   Diffuse& diffuse = recipe.shot.diffuse.emplace();
-  diffuse.gamma_in_cells = dice.chance(0.4);
-  diffuse.gamma = diffuse.gamma_in_cells ? dice.vector(0.7, 2) : dice.vector(20, 60);
-  diffuse.sigma = dice.vector(0.2, 0.6);
-  if (dice.chance(0.6)) diffuse.principal_axes = rotation_xyz(dice.vector(-90, 90));
-  if (dice.chance(0.7) || recipe.rows.operations.size() > 6) diffuse.operations = point_group(groups[dice.up_to(5)]);
-  diffuse.stencil = has_phases || recipe.values.are_intensities ? 0 : dice.up_to(2);
+  diffuse.gamma_in_cells = random.chance(0.4);
+  diffuse.gamma = diffuse.gamma_in_cells ? random.vector(0.7, 2) : random.vector(20, 60);
+  diffuse.sigma = random.vector(0.2, 0.6);
+  if (random.chance(0.6)) diffuse.principal_axes = rotation_xyz(random.vector(-90, 90));
+  if (random.chance(0.7) || recipe.rows.operations.size() > 6)
+    diffuse.operations = point_group(groups[random.up_to(5)]);
+  diffuse.stencil = has_phases || recipe.values.are_intensities ? 0 : random.up_to(2);
   diffuse.scale = recipe.shot.crystal.ncells_prefactor ? 0.01 : 1e-7;
-  diffuse.bragg = dice.chance(0.7);
+  diffuse.bragg = random.chance(0.7);
   if (diffuse.stencil == 0) return;
   // The reference takes long over each halo.
   recipe.shot.beam.sources.resize(1);
@@ -196,10 +197,10 @@ std::vector<Shoebox> Recipe::pixels() const {
 }
 
 void Recipe::observe(unsigned seed) {
-  Dice dice(seed);
+  SeededRandom random(seed);
   observations.resize(pixels().size());
   for (Observation& pixel : observations) {
-    pixel = {dice.between(0, 40), dice.between(5, 10), dice.chance(0.9), 1 + dice.up_to(2)};
+    pixel = {random.between(0, 40), random.between(5, 10), random.chance(0.9), 1 + random.up_to(2)};
   }
   request.scale_gradient = true;
   request.scale_hessian = true;
@@ -217,30 +218,30 @@ Recipe plain_recipe(int panel_width, int panel_height) {
                           .panel_height = panel_height,
                           .oversample = 1,
                           .panels = {{.origin_mm = {2, 14, -60}}}};
-  Dice dice(0);
-  list_reflections(recipe, dice, 1);
+  SeededRandom random(0);
+  list_reflections(recipe, random, 1);
   return recipe;
 }
 
 Recipe random_recipe(unsigned seed, bool gaussian) {
-  Dice dice(2 * seed + (gaussian ? 1 : 0));
+  SeededRandom random(2 * seed + (gaussian ? 1 : 0));
   Recipe recipe = plain_recipe(9, 5);
-  mix_beam(recipe.shot.beam, dice);
-  mix_crystal(recipe.shot, dice, gaussian);
-  mix_detector(recipe, dice);
-  mix_reflections(recipe, dice, gaussian);
-  if (dice.chance(0.6)) name_boxes(recipe, testing::shared_engine());
+  mix_beam(recipe.shot.beam, random);
+  mix_crystal(recipe.shot, random, gaussian);
+  mix_detector(recipe, random);
+  mix_reflections(recipe, random, gaussian);
+  if (random.chance(0.6)) name_boxes(recipe, testing::shared_engine());
 
   const std::vector<Parameter> allowed = allowed_parameters(recipe);
   for (const Parameter parameter : allowed) {
     const bool is_rare = parameter >= Parameter::amplitude;
-    if (dice.chance(is_rare ? 0.5 : 0.12)) recipe.request.parameters.push_back(parameter);
+    if (random.chance(is_rare ? 0.5 : 0.12)) recipe.request.parameters.push_back(parameter);
   }
-  recipe.request.curvatures = dice.chance(0.5);
-  recipe.request.means = dice.chance(0.4);
+  recipe.request.curvatures = random.chance(0.5);
+  recipe.request.means = random.chance(0.4);
   recipe.request.mean_floor_photons = 1e-5;
-  recipe.request.solid_angle_polarization = dice.chance(0.4);
-  if (!recipe.values.are_intensities && dice.chance(0.6)) recipe.observe(seed);
+  recipe.request.solid_angle_polarization = random.chance(0.4);
+  if (!recipe.values.are_intensities && random.chance(0.6)) recipe.observe(seed);
   return recipe;
 }
 
