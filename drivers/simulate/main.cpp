@@ -26,6 +26,16 @@ bool names_folder(const std::string& path) {
   return path.ends_with('/') || std::filesystem::is_directory(path, missing);
 }
 
+void report_sampling(cli::Run& run, const diffraction::Shot& shot) {
+  const diffraction::Sampling sampling = diffraction::sampling_of(shot);
+  const std::size_t blocks = shot.mosaic ? shot.mosaic->blocks.size() : 1;
+  run.say(fmt::format("Sampling: {0} x {0} subpixels, {1} spindle steps, {2} mosaic blocks.", sampling.oversample,
+                      sampling.steps(), blocks));
+  run.add_figure("oversample", sampling.oversample);
+  run.add_figure("spindle_steps", sampling.steps());
+  run.add_figure("mosaic_blocks", static_cast<double>(blocks));
+}
+
 void simulate_one(cli::Run& run, const Options& options) {
   const std::optional<PixelName> pixel =
       options.explain.empty() ? std::nullopt : std::optional(parse_pixel_name(options.explain));
@@ -43,13 +53,6 @@ void simulate_one(cli::Run& run, const Options& options) {
   if (has_frames && result_file != nullptr &&
       std::filesystem::weakly_canonical(options.frames) == result_file->destination())
     throw InputError(options.frames + ": two outputs have this name");
-  const diffraction::Sampling sampling = diffraction::sampling_of(given.shot);
-  const std::size_t blocks = given.shot.mosaic ? given.shot.mosaic->blocks.size() : 1;
-  run.say(fmt::format("Sampling: {0} x {0} subpixels, {1} spindle steps, {2} mosaic blocks.", sampling.oversample,
-                      sampling.steps(), blocks));
-  run.add_figure("oversample", sampling.oversample);
-  run.add_figure("spindle_steps", sampling.steps());
-  run.add_figure("mosaic_blocks", static_cast<double>(blocks));
   if (needs_result && given.frames() > 1)
     run.say(fmt::format("-o and --png show the first of the {} frames; --frames writes all.", given.frames()));
 
@@ -66,6 +69,7 @@ void simulate_one(cli::Run& run, const Options& options) {
   });
   if (result_file != nullptr) write_result(*result_file, given, result);
   if (picture_file != nullptr) io::write_png(*picture_file, draw(given.shot, result.image.span()));
+  report_sampling(run, given.shot);
 }
 
 void simulate_many(cli::Run& run, const OutputFolders& folders) {

@@ -43,6 +43,18 @@ inline std::filesystem::path write_case(const testing::TemporaryFolder& folder, 
   return folder.write(name, text);
 }
 
+/// Leaves to an experiment everything that it can give.
+inline Changes from_experiment(const std::string& file, Changes changes) {
+  changes.insert({{"experiment.file", "'" + file + "'"},
+                  {"beam.wavelength_A", ""},
+                  {"crystal.unit_cell", ""},
+                  {"crystal.orientation_deg", ""},
+                  {"detector.pixel_size_mm", ""},
+                  {"detector.panel_size_px", ""},
+                  {"panel.origin_mm", ""}});
+  return changes;
+}
+
 /// Reads and computes a case in this process.
 inline diffraction::Datasets compute(const std::filesystem::path& file) {
   SideFiles side_files(testing::shared_engine);

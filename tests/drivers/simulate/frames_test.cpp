@@ -195,14 +195,7 @@ model::Experiment sweep_with_panels(int count) {
 }
 
 Changes of_experiment(const model::Experiment& experiment, const Changes& changes) {
-  return with(changes, {{"experiment.file", "'e.expt'"},
-                        {"@e.expt", io::format_expt({experiment})},
-                        {"beam.wavelength_A", ""},
-                        {"crystal.unit_cell", ""},
-                        {"crystal.orientation_deg", ""},
-                        {"detector.pixel_size_mm", ""},
-                        {"detector.panel_size_px", ""},
-                        {"panel.origin_mm", ""}});
+  return from_experiment("e.expt", with(changes, {{"@e.expt", io::format_expt({experiment})}}));
 }
 
 TEST(SimulateFrames, AnExperimentGivesItsScanMountDriftAndMosaic) {
@@ -327,8 +320,10 @@ TEST(SimulateFrames, DialsImportsThemAndFindsTheTrueLattice) {
     int panels, width;
     bool is_sweep;
   };
-  for (const Form& form :
-       {Form{"a.nxs", 1, 400, true}, {"a.nxs", 2, 400, false}, {"a_###.cbf", 1, 487, true}, {"a_1.cbf", 1, 400, false}}) {
+  for (const Form& form : {Form{"a.nxs", 1, 400, true},
+                           {"a.nxs", 2, 400, false},
+                           {"a_###.cbf", 1, 487, true},
+                           {"a_1.cbf", 1, 400, false}}) {
     const TemporaryFolder folder;
     model::Experiment truth = sweep_with_panels(form.panels);
     model::Detector detector = *truth.detector;

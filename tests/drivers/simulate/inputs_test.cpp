@@ -342,18 +342,6 @@ TEST(SimulateReads, AnMtzFileThatDialsWrote) {
   EXPECT_NEAR(list.unit_cell[2], 12.1457, 1e-4);
 }
 
-/// Leaves to an experiment everything that it can give.
-Changes from_experiment(const std::string& file, Changes changes) {
-  changes.insert({{"experiment.file", "'" + file + "'"},
-                  {"beam.wavelength_A", ""},
-                  {"crystal.unit_cell", ""},
-                  {"crystal.orientation_deg", ""},
-                  {"detector.pixel_size_mm", ""},
-                  {"detector.panel_size_px", ""},
-                  {"panel.origin_mm", ""}});
-  return changes;
-}
-
 TEST(SimulateReads, BeamCrystalAndDetectorFromAnExperiment) {
   const model::UnitCell cell{24, 27, 30, 85, 100, 95};
   model::Detector detector{{{.origin = {2, 14, -60},
