@@ -15,13 +15,6 @@ using diffraction::Parameter;
 
 /// Numbers for each shot, or one row for all.
 struct Rows {
-  Rows(nb::handle value, const std::string& name, std::size_t shots) {
-    const Borrowed array = Borrowed::on_host<double>(value, name, {any, any});
-    shape = array.shape();
-    if (shape[0] != 1) array.with_shape({static_cast<std::int64_t>(shots), any});
-    values = to_vector<double>(value, name, shape);
-  }
-
   std::span<double> of(std::size_t shot) {
     return std::span(values).subspan(shape[0] == 1 ? 0 : shot * shape[1], shape[1]);
   }
@@ -63,17 +56,32 @@ void set_amplitudes(Engine& engine, std::vector<simulate::Case>& cases, Rows& am
   }
 }
 
-Batch make_batch(const nb::list& shots, nb::handle names, const nb::list& steps, nb::handle amplitudes) {
+Rows rows_of(const Argument& given, const Shape& shape, std::span<const double> values, std::size_t shots) {
+  given.require(shape[0] == 1 || std::cmp_equal(shape[0], shots), "its shape must have one row, or one for each shot");
+  given.require(std::cmp_less_equal(shape[0] * shape[1], values.size()), "it has too few values");
+  return {shape, {values.begin(), values.begin() + shape[0] * shape[1]}};
+}
+
+/// `steps` has the parameters' rows one after another, since each array costs a call and on a GPU a copy.
+Batch make_batch(const nb::list& shots, nb::handle names, nb::handle shapes, nb::handle steps, nb::handle amplitudes) {
   Batch batch{.parameters = parameters_from({names, "shifts"})};
   for (const nb::handle shot : shots) {
     batch.cases.push_back(nb::cast<const Case&>(shot).given);
     batch.cases.back().shot.observations = {};
     batch.first_pixel.push_back(batch.first_pixel.back() + batch.cases.back().shot.pixel_count());
   }
-  for (const Parameter parameter : batch.parameters) {
-    batch.inputs.emplace_back(steps[batch.inputs.size()], std::string(name_of(parameter)), shots.size());
+  const Borrowed all_steps = Borrowed::on_host<double>(steps, "shifts", {any});
+  std::span<const double> left = all_steps.span<const double>();
+  for (const Argument& shape : Argument(shapes, "shifts").items(batch.parameters.size())) {
+    const auto [rows, columns] = as<std::array<std::uint32_t, 2>>(shape);
+    batch.inputs.push_back(rows_of(shape, {rows, columns}, left, shots.size()));
+    left = left.subspan(batch.inputs.back().values.size());
   }
-  if (!amplitudes.is_none()) batch.inputs.emplace_back(amplitudes, "amplitudes", shots.size());
+  if (!amplitudes.is_none()) {
+    const Borrowed given = Borrowed::on_host<double>(amplitudes, "amplitudes", {any, any});
+    batch.inputs.push_back(
+        rows_of({amplitudes, "amplitudes"}, given.shape(), given.span<const double>(), shots.size()));
+  }
   without_gil([&, &running = engine()] {
     if (batch.inputs.size() > batch.parameters.size()) set_amplitudes(running, batch.cases, batch.inputs.back());
     for (std::size_t i = 0; i < batch.cases.size(); ++i) {
@@ -135,8 +143,8 @@ void forward(const Batch& batch, nb::handle out) {
       });
 }
 
-/// A gradient for each of the batch's inputs that is wanted, and None for the others.
-nb::list backward(const Batch& batch, nb::handle weights, nb::handle wanted) {
+/// The gradients by the steps and by the amplitudes, as make_batch takes those. Steps that are not wanted get 0.
+nb::tuple backward(const Batch& batch, nb::handle weights, nb::handle wanted) {
   std::vector<bool> wants;
   for (const Argument& each : Argument(wanted, "wanted").items(batch.inputs.size())) wants.push_back(as<bool>(each));
   const Borrowed given =
@@ -158,13 +166,15 @@ nb::list backward(const Batch& batch, nb::handle weights, nb::handle wanted) {
         for (std::size_t p = 0; p < gradient.parameters.size(); ++p) sums[p].add(i, gradient.parameters[p]);
         if (request.values) sums.back().add(i, gradient.values);
       });
-  nb::list gradients;
+  std::vector<double> by_steps;
   auto next = sums.begin();
-  for (std::size_t i = 0; i < batch.inputs.size(); ++i) {
-    gradients.append(wants[i] ? to_numpy(std::move(next->values), next->shape) : nb::none());
-    if (wants[i]) ++next;
+  for (std::size_t p = 0; p < batch.parameters.size(); ++p) {
+    const std::size_t first = by_steps.size();
+    by_steps.resize(first + batch.inputs[p].values.size());
+    if (wants[p]) std::ranges::copy(next++->values, by_steps.data() + first);
   }
-  return gradients;
+  return nb::make_tuple(to_numpy(std::move(by_steps)),
+                        request.values ? to_numpy(std::move(next->values), next->shape) : nb::none());
 }
 
 nb::tuple reflections_of(const Case& shot) {

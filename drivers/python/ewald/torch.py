@@ -29,7 +29,7 @@ def _real(value: Any, name: str) -> torch.Tensor:
     tensor = value if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(as_numpy(value, name)))
     if tensor.is_complex():
         raise TypeError(f"{name}: it holds {tensor.dtype}, but must hold real numbers")
-    return tensor.to(torch.float64)
+    return tensor if tensor.dtype == torch.float64 else tensor.to(torch.float64)
 
 
 def _device_of(*values: Any) -> torch.device:
@@ -48,35 +48,56 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().resolve_neg().contiguous()
 
 
+class _Shift(NamedTuple):
+    name: str
+    shape: tuple[int, int]  #: A row for each shot or one for all, with a column for each panel or one for all.
+    needs_gradient: bool
+
+
 class _Images(torch.autograd.Function):
-    """All shots' pixels in a row, from each parameter's steps and then the amplitudes, as rows on the host."""
+    """All shots' pixels in a row, from all shifts' steps in a row and from rows of amplitudes, both on the host."""
 
     @staticmethod
-    def forward(ctx: Any, shots: list[Shot], names: list[str], device: torch.device, *rows: torch.Tensor) -> Any:
-        inputs = [_numpy(values) for values in rows]
-        amplitudes = inputs.pop() if len(inputs) > len(names) else None
-        ctx.batch = _ewald.make_batch([shot._case for shot in shots], names, inputs, amplitudes)
-        pixels = torch.empty(sum(math.prod(shot._case.shape) for shot in shots), dtype=torch.float64, device=device)
+    def forward(
+        ctx: Any,
+        shots: list[Shot],
+        shifts: list[_Shift],
+        device: torch.device,
+        steps: torch.Tensor,
+        amplitudes: torch.Tensor | None,
+    ) -> Any:
+        names, shapes = [shift.name for shift in shifts], [shift.shape for shift in shifts]
+        values = None if amplitudes is None else _numpy(amplitudes)
+        ctx.batch = _ewald.make_batch([shot._case for shot in shots], names, shapes, _numpy(steps), values)
+        ctx.wanted = [shift.needs_gradient for shift in shifts] + ([] if values is None else [ctx.needs_input_grad[4]])
+        pixels = torch.empty(sum(math.prod(shot.shape) for shot in shots), dtype=torch.float64, device=device)
         _ewald.batch_forward(ctx.batch, pixels)
         return pixels
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, weights: torch.Tensor) -> Any:
-        gradients = _ewald.batch_backward(ctx.batch, _plain(weights), ctx.needs_input_grad[3:])
+        gradients = _ewald.batch_backward(ctx.batch, _plain(weights), ctx.wanted)
         return None, None, None, *(None if values is None else torch.from_numpy(values) for values in gradients)
 
 
-def _rows_of_steps(value: Any, name: str, shots: int | None) -> torch.Tensor:
-    """A row for each shot or one for all, with a column for each panel or one for all."""
-    steps = _real(value, name).cpu()
-    if shots is None:
-        steps = steps[None]
-    if steps.ndim > (2 if name.startswith("panel_") else 1) or (steps.ndim > 0 and len(steps) not in (1, shots)):
+def _shift_of(name: str, steps: torch.Tensor, shots: int | None) -> _Shift:
+    shape = (1, *steps.shape) if shots is None else tuple(steps.shape)
+    if len(shape) > (2 if name.startswith("panel_") else 1) or (shape and shape[0] not in (1, shots)):
         wanted = "one number" + ("" if shots is None else f", or one for each of the {shots} shots")
         panels = ", with an optional last dimension for the panels" if name.startswith("panel_") else ""
-        raise InputError(f"{name}: its shape is {tuple(np.shape(value))}, but it takes {wanted}{panels}")
-    return steps if steps.ndim == 2 else steps.reshape(-1, 1)
+        raise InputError(f"{name}: its shape is {tuple(steps.shape)}, but it takes {wanted}{panels}")
+    rows, columns = (*shape, 1, 1)[:2]
+    return _Shift(name, (rows, columns), steps.requires_grad)
+
+
+def _joined_on_host(tensors: list[torch.Tensor]) -> torch.Tensor:
+    """Those of one GPU come over in one copy."""
+    if len({tensor.device for tensor in tensors}) > 1:
+        tensors = [tensor.cpu() for tensor in tensors]
+    return (
+        torch.cat([tensor.reshape(-1) for tensor in tensors]).cpu() if tensors else torch.zeros(0, dtype=torch.float64)
+    )
 
 
 @overload
@@ -104,14 +125,12 @@ def simulate(
     batch = list(shots) if isinstance(shots, Sequence) else [shots]
     if not batch or not all(isinstance(shot, Shot) for shot in batch):
         raise TypeError("shots: expected an ewald.Shot, or a list of at least one")
-    rows = [
-        _rows_of_steps(steps, name, None if isinstance(shots, Shot) else len(batch)) for name, steps in shifts.items()
-    ]
-    if amplitudes is not None:
-        rows.append(torch.atleast_2d(_real(amplitudes, "amplitudes").cpu()))
+    steps = {name: _real(value, name) for name, value in shifts.items()}
+    listed = [_shift_of(name, steps[name], None if isinstance(shots, Shot) else len(batch)) for name in steps]
+    rows = None if amplitudes is None else torch.atleast_2d(_real(amplitudes, "amplitudes").cpu())
     target = _device_of(amplitudes, *shifts.values()) if device is None else torch.device(device)
-    pixels = _Images.apply(batch, list(shifts), target, *rows)
-    shapes = [shot._case.shape for shot in batch]
+    pixels = _Images.apply(batch, listed, target, _joined_on_host(list(steps.values())), rows)
+    shapes = [shot.shape for shot in batch]
     if isinstance(shots, Shot):
         return pixels.view(shapes[0])
     if len(set(shapes)) == 1:

@@ -116,6 +116,17 @@ def test_the_image_is_that_of_the_changed_case(torch):
     assert turn.grad.item() == pytest.approx(expected.derivatives["misset_y"].sum(), rel=1e-6)
 
 
+def test_only_some_inputs_need_a_gradient(torch):
+    shot = ewald.Shot(case(10))
+    turn = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    amplitudes = ewald.torch.reflections(shot).values
+    assert gradcheck(
+        torch, lambda x: ewald.torch.simulate(shot, amplitudes, panel_x=[0, 1], misset_z=x, cell_a=0.1), [turn]
+    )
+    assert gradcheck(torch, lambda x: ewald.torch.simulate(shot, x), [amplitudes.clone().requires_grad_()])
+    np.testing.assert_array_equal(ewald.torch.simulate([shot, shot])[1], ewald.simulate(shot).image)
+
+
 def few_atoms():
     random = np.random.default_rng(7)
     u = np.full((4, 3, 3), np.nan)
