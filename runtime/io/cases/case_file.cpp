@@ -85,7 +85,8 @@ void Case::naming_files(const std::function<void()>& call) const {
     } catch (const RowError& error) {
       const auto origin = origins.find(error.list());
       if (origin != origins.end()) origin->second->fail(error);
-      throw InputError(fmt::format("{}: {}", error.list() == RowError::List::sources ? "beam" : "mosaic", error.cause()));
+      throw InputError(
+          fmt::format("{}: {}", error.list() == RowError::List::sources ? "beam" : "mosaic", error.cause()));
     }
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", file.string(), error.what()));
