@@ -71,7 +71,12 @@ Borrowed::Borrowed(nb::handle value, std::string name, bool is_written)
 }
 
 Borrowed Borrowed::converted(nb::handle value, std::string name, nb::dlpack::dtype type, const Shape& shape) {
-  const nb::object array = helper("on_host")(value, name.c_str(), name_of(type).c_str());
+  nb::ndarray<nb::ro, nb::c_contig> plain;
+  const bool is_as_wanted = std::string_view(Py_TYPE(value.ptr())->tp_name) == "numpy.ndarray" &&
+                            nb::try_cast(value, plain, false) && plain.dtype() == type &&
+                            reinterpret_cast<std::uintptr_t>(plain.data()) % plain.itemsize() == 0;
+  const nb::object array =
+      is_as_wanted ? nb::borrow(value) : helper("on_host")(value, name.c_str(), name_of(type).c_str());
   return Borrowed(array, std::move(name), false).with_shape(shape);
 }
 

@@ -27,8 +27,8 @@ class Borrowed {
   /// On the host and contiguous. Whatever has another layout or type, a list too, is converted if no value changes
   /// but for the rounding of reals.
   template <class T>
-  static Borrowed on_host(nb::handle value, std::string name, const Shape& shape) {
-    return converted(value, std::move(name), nb::dtype<T>(), shape);
+  static Borrowed on_host(nb::handle value, const std::string& name, const Shape& shape) {
+    return converted(value, name, nb::dtype<T>(), shape);
   }
   /// Where it lies, on the host or on one of the engine's GPUs. The work that its stream had queued has ended.
   static Borrowed to_read(nb::handle value, std::string name) { return {value, std::move(name), false}; }
@@ -79,15 +79,15 @@ Array<std::uint8_t> for_tasks(Engine& engine, const Array<std::uint8_t>& bytes, 
 
 /// The same for what Borrowed::on_host takes.
 template <class T>
-Array<T> to_array(nb::handle value, std::string name, const Shape& shape) {
-  const Array<std::uint8_t> bytes = for_tasks(engine(), Borrowed::on_host<T>(value, std::move(name), shape).bytes());
+Array<T> to_array(nb::handle value, const std::string& name, const Shape& shape) {
+  const Array<std::uint8_t> bytes = for_tasks(engine(), Borrowed::on_host<T>(value, name, shape).bytes());
   return {bytes.owner(), reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
 }
 
 /// A copy of what Borrowed::on_host takes.
 template <class T>
-std::vector<T> to_vector(nb::handle value, std::string name, const Shape& shape = {any}) {
-  const Borrowed array = Borrowed::on_host<T>(value, std::move(name), shape);
+std::vector<T> to_vector(nb::handle value, const std::string& name, const Shape& shape = {any}) {
+  const Borrowed array = Borrowed::on_host<T>(value, name, shape);
   const std::span<const T> values = array.span<const T>();
   return {values.begin(), values.end()};
 }

@@ -32,7 +32,7 @@ Frames open_frames(nb::handle paths, const nb::dict& keywords) {
 Frames hold_frames(nb::handle given, nb::handle experiment) {
   FrameConverter convert;
   const auto frames = std::make_shared<std::vector<bragg::Frame>>();
-  for (const Argument& each : Argument(given, "frames").items()) frames->push_back(convert(each));
+  for (const nb::handle each : given) frames->push_back(convert({each, fmt::format("frames[{}]", frames->size())}));
   if (frames->empty()) throw InputError("frames: there are none");
   const auto read = [frames, &running = engine()](std::size_t index) {
     bragg::Frame frame = frames->at(index);
@@ -56,6 +56,16 @@ nb::list series_of(const Frames& frames) {
   for (const workflow::FrameSeries& series : frames.series)
     all.append(nb::make_tuple(series.source.count.value_or(0), to_python(series.known.sweep), series.has_axis));
   return all;
+}
+
+nb::object numbers_of(const Frames& frames) {
+  std::vector<std::int64_t> numbers;
+  for (const workflow::FrameSeries& series : frames.series) {
+    for (std::size_t i = 0; i < series.source.count; ++i)
+      numbers.push_back(series.name ? series.name(i).number
+                                    : series.known.sweep.first_frame + static_cast<std::int64_t>(i));
+  }
+  return to_numpy(std::move(numbers));
 }
 
 /// The image in photons, with the frame's beam, detector and crystals.
@@ -143,6 +153,7 @@ void FrameConverter::add_mask(const Argument& given, bragg::Frame& frame) {
 void bind_frames(nb::module_& module) {
   nb::class_<Frames>(module, "Frames")
       .def("series", series_of)
+      .def("numbers", numbers_of)
       .def("decode", decode)
       .def("part", [](const Frames& own, std::size_t series) {
         return Frames{{own.series.at(series)}, own.files, own.has_given_geometry};

@@ -31,5 +31,6 @@ void bind_frames(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_steps(nb::module_& module);
 void bind_jobs(nb::module_& module);
+void bind_refinement(nb::module_& module);
 
 }  // namespace ewald::python

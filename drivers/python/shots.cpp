@@ -1,5 +1,7 @@
 #include "drivers/python/shots.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "drivers/python/arrays.hpp"
@@ -9,6 +11,7 @@
 #include "runtime/io/cases/shot_picture.hpp"
 #include "runtime/io/text/spelling.hpp"
 #include "runtime/io/text/table_in_memory.hpp"
+#include "runtime/workflow/simulation/frames.hpp"
 
 namespace ewald::python {
 namespace {
@@ -36,7 +39,7 @@ Table make_table(nb::handle label, const nb::dict& given) {
   std::vector<TableInMemory::Column> columns;
   for (const auto& [key, values] : given) {
     const auto column = as<std::string>({key, name + ": a column's name"});
-    columns.push_back({column, to_vector<double>(values, name + "['" + column + "']")});
+    columns.push_back({column, to_vector<double>(values, fmt::format("{}['{}']", name, column))});
   }
   return {TableInMemory::make(name, std::move(columns))};
 }
@@ -148,6 +151,35 @@ nb::list experiment_of(const Case& shot, nb::handle space_group) {
   return to_python(std::vector{diffraction::experiment_of(shot.given.shot, group)});
 }
 
+using simulate::FrameSimulator;
+
+FrameSimulator record(const Case& shot) {
+  Engine& running = engine();
+  return without_gil([&] { return FrameSimulator(running, shot.given); });
+}
+
+nb::tuple parts_of(const FrameSimulator& frames) {
+  const simulate::Recording& own = frames.given().recording;
+  return nb::make_tuple(frames.given().frames(),
+                        to_python(std::vector<model::Experiment>{{own.beam, own.detector, own.sweep}}));
+}
+
+template <class T>
+nb::object as_image(const FrameSimulator& frames, const Array<T>& pixels) {
+  const model::Detector& detector = *frames.given().recording.detector;
+  return to_numpy(pixels, {detector.image_height(), detector.image_width()});
+}
+
+nb::object pixels_of(const FrameSimulator& frames, std::size_t frame) {
+  return as_image(frames, without_gil([&] { return result_of(frames.pixels(frame)); }));
+}
+
+void write_frames(const FrameSimulator& frames, nb::handle path) {
+  const auto name = as<std::filesystem::path>({path, "path"});
+  Engine& running = engine();
+  without_gil([&] { simulate::write_frames(running, frames.given(), name); });
+}
+
 }  // namespace
 
 std::vector<Parameter> parameters_from(const Argument& names) {
@@ -196,6 +228,12 @@ void bind_shots(nb::module_& module) {
              return values.empty() ? nb::none() : to_numpy(values, shape_of(own.given.shot));
            })
       .def("likelihood", likelihood_of);
+  nb::class_<FrameSimulator>(module, "Recording")
+      .def("parts", parts_of)
+      .def("pixels", pixels_of)
+      .def("background", [](const FrameSimulator& own) { return as_image(own, own.background()); });
+  define(module, "record", record);
+  define(module, "write_frames", write_frames);
   define(module, "make_table", make_table);
   define(module, "read_case", read_case);
   define(module, "submit", submit);

@@ -21,6 +21,7 @@ from ewald._models import (
     read_experiments,
     write_experiments,
 )
+from ewald._recording import Recording
 from ewald._shots import Likelihood, Shot, Simulation, simulate, simulate_each, simulate_into
 from ewald._steps import (
     GeometryFit,
@@ -73,6 +74,7 @@ __all__ = [
     "OverwriteError",
     "Panel",
     "Profile",
+    "Recording",
     "SATURATED",
     "Scan",
     "Shoeboxes",

@@ -46,7 +46,7 @@ def as_numpy(value: Any, name: str) -> NDArray[Any]:
     """An array of numbers on the host, without a copy if it is one."""
     if is_on_gpu(value):
         raise InputError(f"{name}: it is on a GPU, but this argument is read on the host")
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray) and np.any(value.mask):
         raise InputError(f"{name}: it has masked values; fill them")
     try:
         has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")

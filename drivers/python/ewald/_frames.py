@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ewald import _ewald
-from ewald._arrays import Tensor, is_on_gpu
+from ewald._arrays import Tensor, as_numpy, is_on_gpu
 from ewald._engine import Path, workers
 from ewald._errors import InputError
 from ewald._models import (
@@ -49,7 +50,7 @@ class Frame:
     mask: Tensor | None = None  #: Masks the pixels where it is not 0. It is read on the host.
 
     def __post_init__(self) -> None:
-        shape = getattr(self.pixels, "shape", ())
+        shape: Sequence[int] = getattr(self.pixels, "shape", ())
         if len(shape) == 3 and isinstance(self.detector, Detector):
             layout = [(own.image_x, own.image_y, own.height, own.width) for own in self.detector.panels]
             if layout == [(0, i * shape[1], shape[1], shape[2]) for i in range(shape[0])]:
@@ -74,7 +75,7 @@ def experiments_of(geometry: Geometry | None) -> Sequence[Experiment]:
     for own in experiments:
         if not isinstance(own, Experiment):
             raise TypeError(f"experiment: expected an Experiment, a list of them or a path, not {type(own).__name__}")
-    return experiments  # type: ignore[return-value]
+    return experiments
 
 
 def _each_frame(images: Any, experiments: Sequence[Experiment], mask: Tensor | None) -> Iterator[Frame]:
@@ -103,11 +104,15 @@ def _each_frame(images: Any, experiments: Sequence[Experiment], mask: Tensor | N
         raise InputError(f"experiment: there are {len(experiments)}, but {count} frames")
 
 
+def _copy_of(array: Tensor, name: str) -> Tensor:
+    if is_on_gpu(array):
+        return array.clone() if hasattr(array, "clone") else array.copy()
+    return as_numpy(array, name).copy()
+
+
 def _kept(frame: Frame) -> Frame:
     """An iterator may fill the same array again."""
-    copy = getattr(frame.pixels, "clone", None) or (frame.pixels.copy if is_on_gpu(frame.pixels) else None)
-    pixels = copy() if copy else np.array(frame.pixels, subok=True)
-    return replace(frame, pixels=pixels)
+    return replace(frame, pixels=_copy_of(frame.pixels, "frames"))
 
 
 def _in_photons(panel: Panel) -> Panel:
@@ -145,16 +150,30 @@ class Frames:
                     experiment = path
                 self._native = _ewald.open_frames(paths, {"experiment": experiment, "mask": mask, **options})
             return
+        if experiment is None:
+            experiment = getattr(frames, "experiment", None)  # Of a Recording, whose frames lack their scan.
         if options:
             raise TypeError(f"the option {next(iter(options))!r} is for files; for arrays, change the experiment")
         experiments = experiments_of(experiment)
         each = _each_frame(frames, experiments, mask)
         stays = isinstance(frames, list | tuple | Frame) or hasattr(frames, "shape")
         sweep = experiments[0] if experiments and experiments[0].scan is not None else None
-        self._native = _ewald.hold_frames(list(each if stays else map(_kept, each)), sweep)
+        self._native = _ewald.hold_frames(each if stays else map(_kept, each), sweep)
 
     def __len__(self) -> int:
         return sum(count for count, _, _ in self._native.series())
+
+    @property
+    def numbers(self) -> NDArray[np.int64]:
+        """What a table's column `frame` calls each: as its file does, or from 1, or from its scan's first."""
+        return self._native.numbers()
+
+    def places_of(self, numbers: ArrayLike) -> NDArray[np.intp]:
+        """The index of the still that has each of these numbers."""
+        own, wanted = self.numbers, np.asarray(numbers)
+        if (absent := ~np.isin(wanted, own)).any():
+            raise InputError(f"frames: none has the number {wanted[absent][0]}")
+        return np.searchsorted(own, wanted)
 
     @property
     def scans(self) -> list[Scan]:
@@ -231,13 +250,17 @@ def stream(
         raise TypeError("mask: give it to Frames")
     if paths_of(frames) is not None:
         frames, experiment = Frames(frames, experiment, mask=mask), None
+    experiments = experiments_of(experiment)
+    is_sweep = frames.scans if isinstance(frames, Frames) else any(own.scan is not None for own in experiments)
+    if is_sweep and options.get("cell") is not None:
+        raise InputError("frames: they are a sweep, and a stream indexes only stills; use integrate")
     if isinstance(frames, Frames):
         return _results(_ewald.Stream(dict(options), as_frames(frames, experiment)._native), iter(()), 0)
     cpus, gpus = workers()
     limit = 2 * cpus + 64 * gpus if ahead is None else operator.index(ahead)
     if limit < 0:
         raise InputError(f"ahead: it is {limit}, but must not be negative")
-    source = _each_frame(frames, experiments_of(experiment), mask)
+    source = _each_frame(frames, experiments, mask)
     return _results(_ewald.Stream(dict(options), None), source, limit)
 
 

@@ -1,9 +1,11 @@
 """Diffraction: pixels, their derivatives and their likelihood. docs/simulate.md has the model and the case's keys."""
 
 import os
+import pathlib
 import tomllib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -20,12 +22,13 @@ from ewald._models import Experiment, SpaceGroupLike
 
 #: Of these keys a table takes only one, so a new one replaces the others.
 _ALTERNATIVES = {
-    "beam": [{"wavelength_A", "energy_eV", "spectrum"}],
-    "crystal": [{"orientation", "orientation_deg"}],
+    "beam": [{"wavelength_A", "energy_eV", "spectrum"}, {"fluence_per_um2", "flux_per_s", "photons"}],
+    "crystal": [{"orientation", "orientation_deg"}, {"ncells", "domain_size_A"}],
     "mosaic": [{"blocks", "file"}],
-    "structure_factors": [{"point_group", "space_group"}],
+    "structure_factors": [{"point_group", "space_group"}, {"file", "model"}],
     "diffuse": [{"gamma_A", "gamma_cells"}],
     "pixels": [{"list", "shoeboxes"}],
+    "likelihood": [{"file", "frame"}],
 }
 
 
@@ -43,6 +46,7 @@ class Shot:
         elif isinstance(case, str | os.PathLike):
             self._case = _ewald.read_case(case, None, None)
             self._name = os.path.abspath(case)
+            self._text = pathlib.Path(case).read_bytes() if os.path.isfile(case) else None
         else:
             raise TypeError(f"case: expected a path, a dict or a Shot, not {type(case).__name__}")
 
@@ -52,11 +56,10 @@ class Shot:
 
     @cached_property
     def _keys(self) -> dict[str, Any]:
-        try:
-            with open(self._name, encoding="utf-8-sig") as file:
-                return tomllib.loads(file.read())
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self._name}: it cannot be read again as plain UTF-8 TOML: {error}") from error
+        if self._text is not None:
+            with suppress(ValueError):
+                return tomllib.loads(self._text.decode("utf-8-sig"))
+        raise InputError(f"{self._name}: only a plain file in UTF-8 gives its keys back")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,17 +73,19 @@ class Shot:
     def replace(self, **tables: Any) -> "Shot":
         """A shot with some keys changed, as in `shot.replace(crystal={"ncells": 20})`. None removes a key or a table.
 
-        It shares the side files that stay, so those are neither read nor sent again.
+        Unless it names a file, it shares the side files that stay, which are then neither read nor sent again.
         """
-        keys = dict(self._keys)
+        keys, folder, names_file = dict(self._keys), os.path.dirname(self._name), False
         for name, changes in normalized(tables).items():
+            texts = [own for own in changes.values() if isinstance(own, str)] if isinstance(changes, dict) else []
+            names_file |= any(os.path.isfile(os.path.join(folder, own)) for own in texts)  # It may have been rewritten.
             old = keys.get(name)
             if isinstance(old, dict) and isinstance(changes, dict) and isinstance(tables[name], Mapping):
                 given = {key for key, value in changes.items() if value is not None}
                 outdated = {key for group in _ALTERNATIVES.get(name, ()) if group & given for key in group}
                 changes = {key: value for key, value in old.items() if key not in outdated} | changes
             keys[name] = changes
-        return _shot_of(self._name, keys, self._case)
+        return _shot_of(self._name, keys, None if names_file else self._case)
 
     def experiment(self, space_group: SpaceGroupLike = "P 1") -> Experiment:
         """Its beam, detector and crystal, as the processing of a still takes them."""

@@ -20,6 +20,13 @@ from ewald._tables import Dataset, Table, TableLike, columns_of, packed
 from ewald._verdicts import Failed, judged
 
 
+def _numbered(dataset: Dataset, frames: Frames) -> Dataset:
+    """The library's steps count stills from 1, but the jobs and the files have their own numbers."""
+    if not frames.scans:
+        dataset.table = {**dataset.table, "frame": frames.numbers[dataset.table["frame"] - 1]}
+    return dataset
+
+
 def find_spots(frames: Any, experiment: Geometry | None = None, **options: Unpack[FrameOptions]) -> Dataset:
     """The spots of each frame: panel, x, y, intensity and pixels, and z in a sweep. Each still is an experiment.
 
@@ -28,9 +35,12 @@ def find_spots(frames: Any, experiment: Geometry | None = None, **options: Unpac
     """
     own = as_frames(frames, experiment)
     spots = _ewald.find_spots(own._native, dict(options))
+    table: Any = spots.table
+    for key in ("panel", "x", "y", "intensity", "pixels"):  # The library lists no column of an empty table.
+        table.setdefault(key, np.zeros(0))
     if own.scans:
         spots.experiments = [replace(spots.experiments[0], scan=own.scans[0])]
-    return spots
+    return _numbered(spots, own)
 
 
 def _has_axis(experiments: Sequence[Experiment]) -> bool:
@@ -155,10 +165,16 @@ def integrate_indexed(
 
     The result is what `merge` takes.
     """
-    own = _packed_spots(indexed, "indexed")
-    if experiment is None and hasattr(frames, "shape") and own[0]:
-        experiment = own[0][0]  # Each frame gets its own from the dataset.
-    return _ewald.integrate_indexed(as_frames(frames, experiment)._native, own, {"sweep_flux": sweep_flux, **options})
+    experiments, entries, columns = _packed_spots(indexed, "indexed")
+    if experiment is None and hasattr(frames, "shape") and experiments:
+        experiment = experiments[0]  # Each frame gets its own from the dataset.
+    own = as_frames(frames, experiment)
+    if experiments and bool(own.scans) != (experiments[0].scan is not None):
+        raise InputError("frames: they and the dataset must both be stills, or both a sweep")
+    if not own.scans:
+        entries["frame"] = own.places_of(entries["frame"]) + 1
+    keywords = {"sweep_flux": sweep_flux, **options}
+    return _numbered(_ewald.integrate_indexed(own._native, (experiments, entries, columns), keywords), own)
 
 
 @lru_cache(maxsize=1)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ewald._arrays import as_numpy, on_host
 from ewald._errors import InputError
-from ewald._models import Experiment
+from ewald._models import Experiment, Scan
 
 #: Columns of one length, which share the library's memory. `pandas.DataFrame(table, copy=False)` does too.
 Table: TypeAlias = dict[str, NDArray[Any]]
@@ -53,7 +53,8 @@ def columns_of(table: TableLike, name: str) -> Table:
     if not is_table(table):
         raise TypeError(f"{name}: expected a mapping of columns or a data frame, not {type(table).__name__}")
     columns = {}
-    for key in _field_names(table) or getattr(table, "columns", table):
+    keys: Any = _field_names(table) or (table.columns if hasattr(table, "columns") else table)
+    for key in keys:
         values = table[key]
         if len(np.shape(values)) == 1 and len(values) > 0 and isinstance(next(iter(values)), str):
             continue
@@ -119,9 +120,11 @@ def packed(dataset: Dataset, name: str) -> Packed:
     """The reverse of `unpacked`. The columns are copied only if their rows are out of order."""
     if not isinstance(dataset, Dataset):
         raise TypeError(f"{name}: expected a Dataset, not {type(dataset).__name__}")
-    experiments = [dataset.experiments] if isinstance(dataset.experiments, Experiment) else list(dataset.experiments)
+    if not isinstance(dataset.experiments, Sequence):
+        raise TypeError(f"{name}.experiments: expected a list, not {type(dataset.experiments).__name__}")
+    experiments = dataset.experiments
     columns = columns_of(dataset.table, "table")
-    has_scan = any(getattr(own, "scan", None) for own in experiments)
+    has_scan = any(isinstance(getattr(own, "scan", None), Scan) for own in experiments)
     is_sweep = has_scan or "phi" in columns
     keys = _keys_of(columns, experiments, is_sweep)
     experiment, frame, crystal = range(3)

@@ -115,7 +115,8 @@ def test_the_interpreter_ends_while_a_stream_and_a_thread_still_work():
         still = ewald.Experiment(ewald.Beam(1.0), ewald.Detector.flat((64, 64), 0.1, 100, (32, 32)))
         results = ewald.stream(itertools.repeat(numpy.ones((64, 64), "uint16")), still)
         shot = ewald.Shot({small_case()})
-        threading.Thread(target=lambda: any(ewald.simulate(shot) is None for _ in itertools.count()), daemon=True).start()
+        endless = map(ewald.simulate, itertools.repeat(shot))
+        threading.Thread(target=all, args=[endless], daemon=True).start()
         print(next(results).index)
     """)
     assert printed.split() == ["0"]

@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import sys
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -239,10 +240,8 @@ def test_no_odd_model_gets_past_the_checks():
         for key, model in models.items():
             odd += [replace(whole, **{key: replace(model, **{own.name: value})}) for own in fields(model)]
         for own in fields(panel := FLAT.detector.panels[0]):
-            if np.iterable(value) or own.name not in ("origin", "fast", "slow", "mask"):
-                survives(
-                    lambda: odd.append(replace(whole, detector=ewald.Detector([replace(panel, **{own.name: value})])))
-                )  # noqa: B023
+            with suppress(TypeError):
+                odd.append(replace(whole, detector=ewald.Detector([replace(panel, **{own.name: value})])))
         for experiment in odd:
             survives(ewald.predict, experiment, 8)
             survives(ewald.predict, replace(experiment, scan=None), 8)

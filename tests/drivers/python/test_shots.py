@@ -135,3 +135,26 @@ def test_tensors_on_a_gpu_are_used_in_the_order_of_their_stream():
         counts = (out * (1000 / out.max())).to(torch.int32)
         spots = ewald.find_spots([counts], shot.experiment())
         assert len(spots) == len(ewald.find_spots([counts.cpu()], shot.experiment())) > 0
+
+
+def test_a_file_that_is_named_again_is_read_again(tmp_path):
+    (path := tmp_path / "spectrum.txt").write_text("wavelength_A\n1.0\n")
+    shot = ewald.Shot(small_case(beam={"spectrum": path}))
+    path.write_text("wavelength_A\n1.3\n")
+    image = ewald.simulate(shot.replace(beam={"spectrum": path})).image
+    np.testing.assert_allclose(image, ewald.simulate(small_case()).image, atol=1e-9 * image.max())
+
+
+def test_a_recording_has_poisson_noise_about_the_image_and_its_background(tmp_path):
+    case = small_case(100, background={"water_um": 100}, rotation={"range_deg": 0.1, "frames": 3})
+    case["beam"] |= {"flux_per_s": 1e12, "exposure_s": 1, "size_um": [50, 50]}
+    case["crystal"]["size_um"] = 2
+    recording = ewald.Recording(case)
+    mean = ewald.simulate(case).image[0] + recording.background
+    deviates = (recording[0].pixels - mean) / np.sqrt(mean)
+    assert recording.background.min() > 5
+    assert (deviates.mean(), deviates.std()) == pytest.approx((0, 1), abs=0.05)
+    recording.write(tmp_path / "x_#.cbf")
+    read = ewald.Frames(tmp_path)
+    assert all((ours.pixels == theirs.pixels).all() for ours, theirs in zip(recording, read, strict=True))
+    assert ewald.Frames(recording).scans[0].step == pytest.approx(read.scans[0].step)
