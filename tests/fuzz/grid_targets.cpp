@@ -30,7 +30,11 @@ EWALD_FUZZ_TARGET(grid_task) { use(read_task_file(as_file(bytes)).input(false));
 
 EWALD_FUZZ_TARGET(grid_input) { use(read_input(as_hdf5_file(bytes), true)); }
 
-EWALD_FUZZ_TARGET(grid_dump) { write_input(OutputFile("/dev/null"), read_dump(as_file(bytes))); }
+EWALD_FUZZ_TARGET(grid_dump) {
+  const std::vector<Record> records = read_dump(as_file(bytes));
+  write_input(OutputFile("/dev/null"), records);
+  use(input_of(records, "dump", true));
+}
 
 }  // namespace
 }  // namespace ewald::fuzz
