@@ -31,10 +31,10 @@ Case CaseReader::read() && {
   read_structure_factors();
   if (!has_cell_) root_.fail("crystal.unit_cell", "missing");
   read_what_needs_cell();
-  apply_b_factor();
   if (root_.has("diffuse")) read_diffuse();
   if (root_.has("pixels")) read_pixels();
   read_frame_models();
+  apply_b_factor();
   if (root_.has("likelihood")) read_likelihood();
   case_.naming_files([&] { validate(case_.shot, case_.request); });
   return std::move(case_);

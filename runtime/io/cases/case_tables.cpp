@@ -207,7 +207,13 @@ void CaseReader::read_likelihood() {
 
 FrameChoice CaseReader::choose_frame(const TomlTable& table, const std::filesystem::path& file) const {
   FrameChoice choice{file};
+  if (reads_scan_) choice.number = case_.recording.sweep.first_frame;
   if (experiment_ != nullptr && !experiment_->images.empty() && are_of_one_series(experiment_->images[0].file, file)) {
+    if (const std::filesystem::path& listed = experiment_->images[0].file;
+        !experiment_->is_sweep() && unpacked_name(listed) != unpacked_name(file)) {
+      table.fail("frame", fmt::format("experiment {} is on {}; give that frame, or this one's experiment.index",
+                                      experiment_index_, listed.filename().string()));
+    }
     choice.experiment = experiment_table().path("file");
     const int later = reads_scan_ ? case_.recording.sweep.first_frame - experiment_->sweep.first_frame : 0;
     if (const std::optional<std::size_t> index = experiment_->images[0].index) choice.index = *index + later;

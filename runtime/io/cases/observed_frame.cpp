@@ -21,11 +21,6 @@ constexpr int background_margin = 3;  // Pixels around a box.
 constexpr std::size_t min_background_pixels = 10;
 constexpr double outlier_sigmas = 5;
 
-std::filesystem::path unpacked_name(const std::filesystem::path& file) {
-  const std::filesystem::path name = folded(file.filename().string());
-  return name.extension() == ".gz" || name.extension() == ".bz2" ? name.stem() : name;
-}
-
 std::size_t id_in(const io::ReflTable& table, const ReflRowFilter& filter) {
   if (filter.identifier.empty() || table.identifiers().empty()) return filter.experiment;
   for (const auto& [id, identifier] : table.identifiers()) {
@@ -39,6 +34,11 @@ bragg::Frame read_frame(Engine& engine, const FrameChoice& choice) {
   io::FrameList frames({choice.file.string()}, {.experiment = choice.experiment, .are_stills = true});
   if (choice.index.value_or(0) >= frames.size() || (!choice.index && frames.size() > 1))
     throw InputError(fmt::format("it has {} frames; give a likelihood.frame_number from 1 to that", frames.size()));
+  if (const io::FrameName name = frames.name(0); !name.image.index && choice.number && name.number != *choice.number) {
+    throw InputError(
+        fmt::format("this is frame {0}, but the case simulates frame {1}; give experiment.image_range = [{0}, {0}]",
+                    name.number, *choice.number));
+  }
   frames.inspect(engine);
   return frames.read(engine, choice.index.value_or(0));
 }
@@ -55,6 +55,11 @@ std::vector<std::int32_t> decode(Engine& engine, bragg::Frame frame) {
 }
 
 }  // namespace
+
+std::filesystem::path unpacked_name(const std::filesystem::path& file) {
+  const std::filesystem::path name = folded(file.filename().string());
+  return name.extension() == ".gz" || name.extension() == ".bz2" ? name.stem() : name;
+}
 
 bool names_refl(const std::filesystem::path& file) {
   const std::filesystem::path extension = unpacked_name(file).extension();

@@ -13,6 +13,8 @@ namespace ewald::simulate {
 
 /// By its extension, before any .gz or .bz2.
 bool names_refl(const std::filesystem::path& file);
+/// In lower case, without the folder and any .gz or .bz2.
+std::filesystem::path unpacked_name(const std::filesystem::path& file);
 /// Whether the names differ only in their digits and their compression.
 bool are_of_one_series(const std::filesystem::path& a, const std::filesystem::path& b);
 
@@ -31,6 +33,7 @@ struct FrameChoice {
   std::filesystem::path file;
   std::optional<std::size_t> index{};  // From 0. A file of several frames needs it.
   std::filesystem::path experiment{};  // A list that describes this frame, for its gain, masks and trusted range.
+  std::optional<int> number{};         // That the name of a file of one frame must end in.
 };
 
 /// A frame's photons, panel after panel.

@@ -310,6 +310,21 @@ TEST(SimulateFrames, ShoeboxesComeFromAReflectionTableAndTheirBackgroundFromArou
   EXPECT_NEAR(compute(unknown)["likelihood/target"][0], target, 0.03 * target);
 }
 
+TEST(SimulateFrames, TheLikelihoodRefusesAnotherFrameThanTheOneThatIsSimulated) {
+  const TemporaryFolder folder;
+  model::Experiment experiment = sweep_with_panels(1);
+  write_frames(shared_engine(), read(folder, of_experiment(experiment, {})), folder / "a_##.cbf");
+  const Changes fit{{"likelihood.frame", "'a_12.cbf'"},
+                    {"likelihood.readout_sigma_photons", "1"},
+                    {"likelihood.background_photons", "0"}};
+  EXPECT_THAT([&] { read(folder, of_experiment(experiment, fit)); },
+              ThrowsMessage<InputError>(HasSubstr("image_range = [12, 12]")));
+  experiment.sweep = {};
+  experiment.images = {{folder / "a_11.cbf", {}}};
+  EXPECT_THAT([&] { read(folder, of_experiment(experiment, fit)); },
+              ThrowsMessage<InputError>(HasSubstr("experiment 0 is on a_11.cbf")));
+}
+
 TEST(SimulateFrames, DialsImportsThemAndFindsTheTrueLattice) {
   EWALD_SKIP_UNLESS_FULL();
   const testing::Outcome installed = testing::run_program({testing::source_path("scripts/install-dials")});
