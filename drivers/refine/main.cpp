@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::size_t most_complaints = 20;
+constexpr std::size_t max_complaints = 20;
 
 void complain(const std::string& line) { fmt::print(stderr, "ewald-refine: {}\n", line); }
 
@@ -123,33 +123,31 @@ void refine(cli::Run& run, Command command, Problem problem, const std::vector<s
   results.refine(run.engine(), command, problem, groups, run.ranks());
 }
 
-/// Names what did not converge, and returns the exit status. Throws InputError if no shot has a result.
-int judge(const Results& results, const Options& options) {
+/// Names the shots that did not converge. Throws InputError if none has a result.
+void name_failures(const Results& results, const Options& options) {
   const std::vector<ShotFit>& fits = results.outcome.fits;
   const Verdict joint = results.outcome.verdict.value_or(Verdict::converged);
   std::size_t failures = 0;
   for (std::size_t shot = 0; shot < fits.size(); ++shot) {
     const Verdict verdict = fits[shot].verdict;
-    if (verdict == joint || verdict == Verdict::damaged || ++failures > most_complaints) continue;
-    complain(fmt::format("{}: not converged: {}", results.shots.describe(shot), explanation_of(verdict)));
+    if (verdict == joint || verdict == Verdict::damaged || ++failures > max_complaints) continue;
+    const std::string what =
+        verdict == Verdict::poor_fit ? fmt::format("poor fit, χ² {:.3g}", fits[shot].chi2) : "not converged";
+    complain(fmt::format("{}: {}: {}", results.shots.describe(shot), what, explanation_of(verdict)));
   }
-  if (failures > most_complaints)
-    complain(fmt::format("{} more shots did not converge; --csv lists all", failures - most_complaints));
+  if (failures > max_complaints)
+    complain(fmt::format("{} more shots did not converge or fit; --csv lists all", failures - max_complaints));
   if (std::ranges::none_of(fits, &ShotFit::has_model)) {
     throw InputError(fmt::format("none of the {} shots of {} could be refined against {}", fits.size(),
                                  options.experiment, options.reference));
   }
-  if (joint != Verdict::converged)
-    complain(fmt::format("the fit over all shots has not converged: {}", explanation_of(joint)));
-  const auto damaged = std::ranges::count(fits, Verdict::damaged, &ShotFit::verdict);
-  if (damaged > 0) complain(fmt::format("{} of {} shots damaged; the others are refined", damaged, fits.size()));
-  return damaged > 0 ? 1 : 0;
 }
 
 int run_refinement(cli::Run& run, const Options& options) {
   const Command command = options.command(run.arguments());
   Settings settings = options.settings(command);
   if (!options.spectrum.empty()) settings.spectrum = read_spectrum(options.spectrum);
+  settings.validate();
   ShotList shots({run.arguments().begin() + 1, run.arguments().end()}, options.input());
   const Reference reference = read_reference(options.reference_file(), command, shots);
   if (settings.cell) reference.options().space_group.require_compatible(*settings.cell);
@@ -188,7 +186,7 @@ int run_refinement(cli::Run& run, const Options& options) {
   run.measure([&] { refine(run, command, problem, groups, results); });
   if (run.ranks().rank() > 0) return 0;
 
-  const int status = judge(results, options);
+  name_failures(results, options);
   if (command == Command::amplitudes && results.intensities.empty())
     throw InputError(options.experiment + ": its shots determine no intensity");
   for (const Output& output : outputs) output.file->write([&](std::ostream& out) { output.write(out, results); });
@@ -200,7 +198,7 @@ int run_refinement(cli::Run& run, const Options& options) {
   if (!results.shells.empty()) run.say(report::plain_table(table_of_errors(results)));
   if (options.output.empty()) run.say("The result was not written; -o names a file for it.");
   run.remove_after_outputs(checkpoints.file());
-  return status;
+  return run.conclude(results.verdict());
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "drivers/cli/crystal_options.hpp"
@@ -14,7 +15,7 @@ namespace {
 using cli::positive;
 using Words = std::vector<std::string>;
 
-constexpr int galleries_in_report = 4;
+constexpr int example_shots_in_report = 4;
 /// Nothing else tells a turn of all panels about the beam from the same turn of all crystals.
 constexpr double orientation_sigma_of_geometry = 0.05;
 
@@ -47,11 +48,39 @@ std::size_t place_among(const Words& names, const std::string& word, std::string
   throw InputError(fmt::format("{} '{}' is none of {}{}", what, word, fmt::join(names, ", "), suggestion(word, names)));
 }
 
-Part part_named(std::string_view option, const std::string& word, Command command) {
-  Words names{"orientation", "cell", "domain", "mosaic", "bandwidth"};
-  if (command == Command::geometry) names.insert(names.end(), {"shift", "distance", "twist", "tilt"});
-  return static_cast<Part>(static_cast<int>(Part::orientation) +
-                           place_among(names, word, fmt::format("--{}:", option)));
+struct NamedPart {
+  const char* name;
+  Part part;
+  bool is_relative = false, moves_panels = false;
+};
+
+constexpr std::array<NamedPart, 13> named_parts{{{"orientation", Part::orientation},
+                                                 {"cell", Part::cell, true},
+                                                 {"domain", Part::domain, true},
+                                                 {"domain_shape", Part::domain_shape, true},
+                                                 {"mosaic", Part::mosaic, true},
+                                                 {"mosaic_shape", Part::mosaic_shape, true},
+                                                 {"bandwidth", Part::bandwidth, true},
+                                                 {"divergence", Part::divergence, true},
+                                                 {"b_factor", Part::b_factor},
+                                                 {"shift", Part::shift, false, true},
+                                                 {"distance", Part::distance, false, true},
+                                                 {"twist", Part::twist, false, true},
+                                                 {"tilt", Part::tilt, false, true}}};
+
+NamedPart part_named(std::string_view option, const std::string& word, Command command) {
+  Words names;
+  for (const NamedPart& own : named_parts) {
+    if (!own.moves_panels || command == Command::geometry) names.emplace_back(own.name);
+  }
+  return named_parts.at(place_among(names, word, fmt::format("--{}:", option)));
+}
+
+std::array<double, 2> divergence_of(const std::string& text) {
+  const Words angles = split(text, ", ");
+  if (angles.empty() || angles.size() > 2)
+    throw InputError(fmt::format("--divergence: '{}' is not one or two angles, like 0.5,0.2", text));
+  return {positive("divergence", angles.front()), positive("divergence", angles.back())};
 }
 
 Restraints restraints_of(const Options& options, Command command) {
@@ -61,18 +90,18 @@ Restraints restraints_of(const Options& options, Command command) {
     for (const std::string& entry : split(list, ",;")) {
       Words sides = split(entry, "=:");
       if (sides.size() != 2) throw InputError(fmt::format("--restrain: '{}' is not like cell=0.1%", entry));
-      const Part part = part_named("restrain", sides[0], command);
-      const bool is_relative = part >= Part::cell && part <= Part::bandwidth;
+      const NamedPart named = part_named("restrain", sides[0], command);
+      const bool is_relative = named.is_relative;
       if (is_relative != sides[1].ends_with('%')) {
         throw InputError(fmt::format("--restrain: '{}' needs {}", entry,
-                                     is_relative ? "a per cent sign" : "a plain number of degrees or mm"));
+                                     is_relative ? "a per cent sign" : "a plain number of degrees, mm or Å²"));
       }
       if (is_relative) sides[1].pop_back();
-      restraints[part] = positive("restrain " + sides[0], sides[1]) / (is_relative ? 100 : 1);
+      restraints[named.part] = positive("restrain " + sides[0], sides[1]) / (is_relative ? 100 : 1);
     }
   }
   for (const std::string& list : options.fixed) {
-    for (const std::string& word : split(list, ",; ")) restraints[part_named("fix", word, command)] = 0;
+    for (const std::string& word : split(list, ",; ")) restraints[part_named("fix", word, command).part] = 0;
   }
   return restraints;
 }
@@ -99,14 +128,19 @@ structure factors. FRAMES are by default those that the experiments name. docs/r
   add("html", text(html, "FILE"), "write a report with observed, modelled and residual shoeboxes");
   add("d-min", text(d_min, "Å"), "resolution limit (default: the reference's)");
   add("d-max", text(d_max, "Å"), "low-resolution limit");
-  add("fix", text(fixed, "A,B"), "hold orientation, cell, domain, mosaic, bandwidth; shift, distance, twist, tilt");
+  add("fix", text(fixed, "A,B"),
+      "hold orientation, cell, domain, domain-shape, mosaic, mosaic-shape, bandwidth, divergence, b-factor; shift, "
+      "distance, twist, tilt");
   add("restrain", text(restrained, "A=S"), "one of those to its start, as in cell=0.1% or orientation=0.02");
   add("cell", text(cell, "a,b,c,al,be,ga"), "fix or restrain the cell to this");
   add("domain-size", text(domain_size, "Å"), "to start from (default: each crystal's)");
   add("mosaic-spread", text(mosaic_spread, "DEG"), "to start from (default: each crystal's)");
   add("bandwidth", text(bandwidth, "B"), "relative r.m.s. width of the spectrum to start from (default 5e-4)");
-  add("energies", text(energies, "N"), "lines of that spectrum (default 7)");
-  add("spectrum", text(spectrum, "FILE"), "a measured spectrum in its place");
+  add("divergence", text(divergence, "H[,V]"),
+      "the beam's, r.m.s. in mrad, to start from (default: left to the domains)");
+  add("energies", text(energies, "N"),
+      "this or any of the next four chooses the sampled model: its spectral lines (7)");
+  add("spectrum", text(spectrum, "FILE"), "a measured spectrum in their place");
   add("mosaic-blocks", text(mosaic_blocks, "N"), "an even number (default 12)");
   add("oversample", text(oversample, "N"), "subpixels along an edge (default: from the peaks' width)");
   add("sensor-layers", text(sensor_layers, "N"), "(default 1)");
@@ -151,7 +185,7 @@ Command Options::command(const std::vector<std::string>& arguments) const {
 
 Settings Options::settings(Command command) const {
   Settings settings{.restraints = restraints_of(*this, command), .masks = masks()};
-  const auto count = [](const char* option, const std::string& text, int& target) {
+  const auto count = [](const char* option, const std::string& text, auto& target) {
     if (!text.empty()) target = whole(option, text);
   };
   count("box-size", box_size, settings.box_size);
@@ -163,13 +197,14 @@ Settings Options::settings(Command command) const {
   if (!domain_size.empty()) settings.domain_size = positive("domain-size", domain_size);
   if (!mosaic_spread.empty()) settings.mosaic_spread_deg = positive("mosaic-spread", mosaic_spread);
   if (!bandwidth.empty()) settings.bandwidth = positive("bandwidth", bandwidth);
+  if (!divergence.empty()) settings.divergence_mrad = divergence_of(divergence);
   if (!read_noise.empty()) settings.read_noise = positive("read-noise", read_noise);
   if (!cell.empty()) settings.cell = cli::parse_cell(cell);
   if (!free.empty()) settings.free_share = number("free", free);
   if (!spectrum.empty() && !(bandwidth + energies).empty())
     throw InputError("--spectrum takes the place of --bandwidth and --energies");
   settings.assesses = command == Command::shots && !(free + csv + html).empty();
-  settings.galleries = html.empty() ? 0 : galleries_in_report;
+  settings.example_shots = html.empty() ? 0 : example_shots_in_report;
   settings.validate();
   return settings;
 }
@@ -222,7 +257,7 @@ std::uint64_t Options::fingerprint(Command command, const std::vector<std::files
                                  fmt::join(fixed, ";"), fmt::join(restrained, ";"));
   for (const std::string& value :
        {columns, d_min, d_max, box_size, oversample, sensor_layers, mosaic_blocks, energies, read_noise, domain_size,
-        mosaic_spread, bandwidth, cell, max_evaluations, free, groups})
+        mosaic_spread, bandwidth, divergence, cell, max_evaluations, free, groups})
     text += '|' + value;
   return fingerprint_with(text + (no_auto_mask ? "|no-auto-mask" : ""), files);
 }

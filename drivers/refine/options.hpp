@@ -25,7 +25,7 @@ struct Options : cli::FrameOptions {
 
   std::string reference, columns, spectrum, d_min, d_max;
   std::string box_size, oversample, sensor_layers, mosaic_blocks, energies, read_noise;
-  std::string domain_size, mosaic_spread, bandwidth, cell;
+  std::string domain_size, mosaic_spread, bandwidth, divergence, cell;
   std::vector<std::string> fixed, restrained;
   std::string max_evaluations, free, groups, checkpoint_every;
   bool anomalous = false, resume = false, no_auto_mask = false;

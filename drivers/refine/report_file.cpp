@@ -17,19 +17,19 @@ constexpr std::size_t most_points = 3000, most_listed = 200;
 
 std::size_t stride_for(std::size_t points) { return points / most_points + 1; }
 
-void add_galleries(report::Page& page, const Results& results) {
-  if (results.outcome.galleries.empty()) return;
+void add_examples(report::Page& page, const Results& results) {
+  if (results.outcome.examples.empty()) return;
   page.heading("Shoeboxes")
       .paragraph(
           "From the shot that agrees best with the reference to the worst, and from each one's strongest spot to weak "
           "ones. Top: observed. Middle: modelled, on the same square-root scale. Bottom: the residual, from blue at −5 "
           "standard deviations to red at 5. Yellow pixels are masked or a neighbour's.");
-  for (const Gallery& gallery : results.outcome.galleries) {
+  for (const ExampleShot& example : results.outcome.examples) {
     std::vector<std::string> names;
-    for (const Gallery::Exhibit& own : gallery.exhibits) names.push_back(fmt::format("({})", fmt::join(own.hkl, " ")));
-    const io::FrameName frame = results.shots.frame_name(gallery.shot);
+    for (const ExampleBox& own : example.boxes) names.push_back(fmt::format("({})", fmt::join(own.hkl, " ")));
+    const io::FrameName frame = results.shots.frame_name(example.shot);
     page.add(report::picture(
-        io::encode_png(draw_shoeboxes(gallery)),
+        io::encode_png(draw_shoeboxes(example)),
         fmt::format("{}, frame {}: {}", frame.image.file.filename().string(), frame.number, fmt::join(names, " "))));
   }
 }
@@ -43,7 +43,7 @@ void add_unconverged(report::Page& page, const Results& results) {
       rows.push_back({results.shots.describe(shot), std::string(explanation_of(verdict))});
   }
   if (count == 0) return;
-  page.heading("Shots that did not converge").add(report::table(rows));
+  page.heading("Shots that did not converge or fit").add(report::table(rows));
   if (count > most_listed) page.paragraph(fmt::format("There are {} more; --csv lists all.", count - most_listed));
 }
 
@@ -69,6 +69,10 @@ void add_shots(report::Page& page, const Results& results) {
   plot("Turn from the start", {"Scale", true}, {.label = "Turn (°)", .from_zero = true}, false, [](const ShotFit& fit) {
     return std::pair{fit.crystal.scale, fit.crystal.turn_deg};
   });
+  plot("Fit", {"Reduced χ²", true}, {.label = "Misfit of the strongest spots", .from_zero = true}, false,
+       [](const ShotFit& fit) {
+         return std::pair{fit.chi2, fit.misfit};
+       });
   if (!results.settings.assesses) return;
   plot("Distance between observed and modelled centroids", {"Before (pixels)"}, {"After (pixels)"}, true,
        [](const ShotFit& fit) {
@@ -84,7 +88,7 @@ void add_descent(report::Page& page, const std::vector<double>& targets) {
     curve.x.push_back(static_cast<double>(curve.x.size() + 1));
     curve.y.push_back(target - least);
   }
-  page.add(report::xy_chart({"The fit over all shots", {"Evaluation"}, {"Target above its least", true}, {curve}}));
+  page.add(report::xy_chart({"The fit over all shots", {"Round"}, {"Target above its least", true}, {curve}}));
 }
 
 void add_intensities(report::Page& page, const Results& results) {
@@ -133,7 +137,7 @@ void write_report(std::ostream& out, const std::string& command, const Results& 
   report::Table figures{{"Figure", "Value"}};
   for (const Figure& figure : figures_of(results)) figures.push_back({figure.label, format_figure(figure.value)});
   page.add(report::table(figures));
-  add_galleries(page, results);
+  add_examples(page, results);
   if (!results.moves.empty()) page.heading("Panels").add(report::table(table_of_moves(results)));
   add_intensities(page, results);
   add_shots(page, results);

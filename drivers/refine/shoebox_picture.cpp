@@ -27,28 +27,27 @@ void set_palette(io::Picture& picture) {
   picture.palette[frame] = {130, 140, 150};
 }
 
-/// Calls `colour` with the place of the exhibit's pixel under each of the tile's.
-void fill_tile(io::Picture& picture, std::size_t column, std::size_t row, const Gallery::Exhibit& exhibit,
-               const auto& colour) {
-  const std::size_t edge = std::max(exhibit.width, exhibit.height);
+/// Calls `colour` with the place of the box's pixel under each of the tile's.
+void fill_tile(io::Picture& picture, std::size_t column, std::size_t row, const ExampleBox& box, const auto& colour) {
+  const std::size_t edge = std::max(box.width, box.height);
   for (std::size_t y = 0; y < tile; ++y) {
     for (std::size_t x = 0; x < tile; ++x) {
       const auto fast = static_cast<int>(x * edge / tile), slow = static_cast<int>(y * edge / tile);
-      if (fast >= exhibit.width || slow >= exhibit.height) continue;
+      if (fast >= box.width || slow >= box.height) continue;
       picture.pixels[(gap + row * (tile + gap) + y) * picture.width + gap + column * (tile + gap) + x] =
-          colour(slow * exhibit.width + fast);
+          colour(slow * box.width + fast);
     }
   }
 }
 
 }  // namespace
 
-io::Picture draw_shoeboxes(const Gallery& gallery) {
-  io::Picture picture{gap + gallery.exhibits.size() * (tile + gap), gap + 3 * (tile + gap)};
+io::Picture draw_shoeboxes(const ExampleShot& example) {
+  io::Picture picture{gap + example.boxes.size() * (tile + gap), gap + 3 * (tile + gap)};
   picture.pixels.assign(picture.width * picture.height, frame);
   set_palette(picture);
-  for (std::size_t column = 0; column < gallery.exhibits.size(); ++column) {
-    const Gallery::Exhibit& own = gallery.exhibits[column];
+  for (std::size_t column = 0; column < example.boxes.size(); ++column) {
+    const ExampleBox& own = example.boxes[column];
     double top = 1;
     for (std::size_t i = 0; i < own.observed.size(); ++i)
       top = std::fmax(top, std::fmax(own.observed[i], own.modelled[i]));

@@ -8,6 +8,7 @@
 
 #include "runtime/diffraction/diffraction.hpp"
 #include "runtime/diffraction/plan.hpp"
+#include "runtime/diffraction/spot_model.hpp"
 #include "runtime/model/experiment.hpp"
 
 namespace ewald::diffraction {
@@ -46,6 +47,10 @@ Shot shot_of(const model::Experiment& experiment, int mosaic_blocks) {
   Shot shot{.beam = beam_of(experiment.beam), .detector = detector_of(*experiment.detector)};
   if (!experiment.crystal) return shot;
   shot.crystal = crystal_of(*experiment.crystal);
+  if (experiment.spot_model) {
+    apply_spot_model(experiment, *experiment.spot_model, shot);
+    return shot;
+  }
   const double spread = experiment.crystal->mosaic.value_or(model::Mosaic{}).spread_deg();
   if (mosaic_blocks > 0 && spread > 0) shot.mosaic = {spread * Vec3{1, 1, 1}, generated_blocks(mosaic_blocks)};
   return shot;
@@ -110,6 +115,20 @@ Detector detector_of(const model::Detector& detector) {
     converted.panels.push_back({.origin_mm = panel.origin, .fast_axis = panel.fast, .slow_axis = panel.slow});
   }
   return converted;
+}
+
+Detector layered_detector(const model::Detector& detector, int layers) {
+  Detector result = detector_of(detector);
+  const model::Panel& first = detector.panels[0];
+  const bool has_depth = first.parallax && result.sensor_thickness_mm > 0;
+  result.sensor_layers = has_depth ? layers : 1;
+  const double depth = has_depth ? mean_depth(first.mu, first.thickness / layers) : 0;
+  for (Panel& panel : result.panels) {
+    const Vec3 normal = unit(cross(panel.fast_axis, panel.slow_axis));
+    if (std::abs(dot(panel.fast_axis, panel.slow_axis)) < 1e-3) panel.slow_axis = cross(normal, panel.fast_axis);
+    panel.origin_mm = panel.origin_mm + std::copysign(depth, dot(normal, panel.origin_mm)) * normal;
+  }
+  return result;
 }
 
 double mean_depth(double mu, double thickness) { return 1 / mu - thickness / std::expm1(mu * thickness); }

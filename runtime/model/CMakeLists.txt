@@ -1,1 +1,1 @@
-ewald_library(ewald_model SOURCES detector.cpp symmetry.cpp PRIVATE gemmi::headers)
+ewald_library(ewald_model SOURCES detector.cpp principal_axes.cpp symmetry.cpp PRIVATE Eigen3::Eigen gemmi::headers)

@@ -8,6 +8,12 @@
 namespace ewald::refine {
 namespace {
 
+/// A shot that tells less about an intensity is left out of its errors.
+constexpr double min_weight_over_restraint = 1e-3;
+/// An intensity is written if its sigma is below this share of its restraint's, which then has under 4 % of the weight.
+constexpr double max_sigma_over_restraint = 0.2;
+constexpr double min_signal_to_noise_for_scale = 3;
+
 /// It only holds what no shot determines, and the scale that intensities and shots could trade.
 double restraint_of(const Reference::Row& row) { return 5 * (row.shell_mean + row.intensity); }
 
@@ -15,15 +21,16 @@ double restraint_of(const Reference::Row& row) { return 5 * (row.shell_mean + ro
 /// variance, so below zero the intensity bends from its value towards −depth.
 class Intensities : public SharedPart {
  public:
-  Intensities(Workshop& workshop, std::vector<double> depths)
-      : workshop_(workshop), rows_(workshop.problem.reference.rows()), depths_(std::move(depths)) {}
+  Intensities(SharedState& state, std::vector<double> depths)
+      : state_(state), rows_(state.problem.reference.rows()), depths_(std::move(depths)) {}
 
-  std::vector<double> start() const override { return workshop_.problem.reference.intensities(); }
+  std::vector<double> start() const override { return state_.problem.reference.intensities(); }
 
   void apply(std::span<const double> values) override {
     for (std::size_t row = 0; row < values.size(); ++row)
-      workshop_.intensities[row] = values[row] < 0 ? depths_[row] * std::tanh(values[row] / depths_[row]) : values[row];
-    workshop_.table = workshop_.table.with_scale_factors(workshop_.engine, workshop_.intensities);
+      state_.intensities[row] = values[row] < 0 ? depths_[row] * std::tanh(values[row] / depths_[row]) : values[row];
+    if (state_.problem.settings.is_sampled())
+      state_.table = state_.table.with_scale_factors(state_.engine, state_.intensities);
   }
 
   double restrain(std::span<const double> values, std::span<double> slopes) const override {
@@ -44,23 +51,21 @@ class Intensities : public SharedPart {
     return diagonal;
   }
 
-  void ask(diffraction::Request& request) const override { request.scale_gradient = true; }
+  Wanted wanted() const override { return {.intensities = true}; }
 
-  void add_slopes(const diffraction::Likelihood& likelihood, Record& terms) const override {
-    for (std::size_t row = 0; row < rows_.size(); ++row) {
-      if (const double slope = likelihood.scale_gradient[row]; slope != 0)
-        terms.insert(terms.end(), {static_cast<double>(row), slope});
-    }
+  void add_slopes(const ShotLikelihood& likelihood, Record& terms) const override {
+    for (const ShotTerm& term : likelihood.intensities)
+      terms.insert(terms.end(), {static_cast<double>(term.row), term.slope});
   }
 
-  Information::Shot inform(const Subject& subject, const Values& values, Record& terms) const override {
-    return information_of(subject, values, [&](const InformingPeak& own) {
-      terms.insert(terms.end(), {1.0 * own.box.row, own.peak.photons * own.peak.photons / own.variance});
+  Information::Shot inform(const ModelledBoxes& boxes, const Values& values, Record& terms) const override {
+    return information_of(boxes, values, [&](const BoxInformation& own) {
+      terms.insert(terms.end(), {1.0 * boxes.boxes()[own.box].row, own.of_intensity});
     });
   }
 
  private:
-  Workshop& workshop_;
+  SharedState& state_;
   const std::vector<Reference::Row>& rows_;
   std::vector<double> depths_;
 };
@@ -69,12 +74,14 @@ class Intensities : public SharedPart {
 std::vector<double> depths_of(JointFit& fit, const Reference& reference, Ranks& ranks) {
   std::vector<double> depths;
   for (const Reference::Row& row : reference.rows()) depths.push_back(restraint_of(row));
-  const auto of_shot = [](const Subject& subject, const Values& values) {
+  const auto of_shot = [](const ModelledBoxes& boxes, const Values& values) {
     Record terms;
-    information_of(subject, values, [&](const InformingPeak& own) {
-      const double top = own.peak.photons / std::max(2 * pi * own.peak.narrow * own.peak.narrow, 1.0);
-      terms.insert(terms.end(), {1.0 * own.box.row, 0.5 * own.box.noise / top});
-    });
+    const Peaks peaks(boxes.model, values, boxes.detector());
+    const double narrowest_area = std::max(2 * pi * std::pow(peaks.narrowest(), 2), 1.0);
+    for (const Box& box : boxes.boxes()) {
+      const double top = peaks.on_panel(box.hkl, box.place.panel).photons / narrowest_area;
+      terms.insert(terms.end(), {1.0 * box.row, 0.5 * box.noise / top});
+    }
     return terms;
   };
   fit.visit(of_shot, [&](std::size_t /*shot*/, const Record& terms) {
@@ -86,37 +93,54 @@ std::vector<double> depths_of(JointFit& fit, const Reference& reference, Ranks& 
   return share_from_first_rank(ranks, std::move(depths));
 }
 
-std::vector<ShotTerm> shot_terms(JointFit& fit, const Reference& reference) {
-  const auto of_shot = [&](const Subject& subject, const Values& values) {
-    const std::optional<diffraction::Likelihood> likelihood =
-        subject.likelihood(values, {.image = false, .scale_gradient = true, .scale_hessian = true});
+std::vector<ShotTerm> terms_of(const ModelledBoxes& boxes, const Values& values) {
+  std::vector<ShotTerm> terms =
+      boxes.likelihood(values, {.intensities = true, .hessians = true}).value_or(ShotLikelihood{}).intensities;
+  std::erase_if(terms, [&](const ShotTerm& term) {
+    const double restraint = restraint_of(boxes.shared().problem.reference.rows()[term.row]);
+    return !(std::abs(term.hessian) * restraint * restraint > min_weight_over_restraint);
+  });
+  return terms;
+}
+
+/// For each row, over all shots. Every rank gets them.
+std::vector<double> hessians_of(JointFit& fit, const Reference& reference, Ranks& ranks) {
+  const auto of_shot = [](const ModelledBoxes& boxes, const Values& values) {
     Record record;
-    for (std::size_t row = 0; likelihood && row < reference.rows().size(); ++row) {
-      const double hessian = likelihood->scale_hessian[row];
-      if (std::abs(hessian) * std::pow(restraint_of(reference.rows()[row]), 2) > 1e-3)
-        record.insert(record.end(), {static_cast<double>(row), likelihood->scale_gradient[row], hessian});
-    }
+    for (const ShotTerm& term : terms_of(boxes, values))
+      record.insert(record.end(), {static_cast<double>(term.row), term.hessian});
+    return record;
+  };
+  std::vector<double> hessians(reference.rows().size());
+  fit.visit(of_shot, [&](std::size_t /*shot*/, const Record& record) { add_terms(record, hessians); });
+  return share_from_first_rank(ranks, std::move(hessians));
+}
+
+std::vector<ShotTerm> shot_terms(JointFit& fit, std::span<const double> hessians) {
+  const auto of_shot = [&](const ModelledBoxes& boxes, const Values& values) {
+    std::vector<ShotTerm> terms = terms_of(boxes, values);
+    set_leverages(boxes, values, hessians, terms);
+    Record record;
+    for (const ShotTerm& term : terms)
+      record.insert(record.end(), {static_cast<double>(term.row), term.slope, term.hessian, term.leverage});
     return record;
   };
   std::vector<ShotTerm> terms;
   fit.visit(of_shot, [&](std::size_t /*shot*/, const Record& record) {
-    for (std::size_t i = 0; i < record.size(); i += 3)
-      terms.push_back({static_cast<std::size_t>(record[i]), record[i + 1], record[i + 2]});
+    for (std::size_t i = 0; i < record.size(); i += 4)
+      terms.push_back({static_cast<std::size_t>(record[i]), record[i + 1], record[i + 2], record[i + 3]});
   });
   return terms;
 }
 
 std::vector<RefinedIntensity> determined(const Reference& reference, std::span<const double> intensities,
-                                         std::span<const ShotTerm> terms) {
-  std::vector<double> hessians(intensities.size());
+                                         std::span<const double> hessians, std::span<const ShotTerm> terms) {
   std::vector<int> shots(intensities.size());
-  for (const ShotTerm& term : terms) hessians[term.row] += term.hessian;
-  for (const ShotTerm& term : terms) shots[term.row] += term.hessian > 0.002 * hessians[term.row] ? 1 : 0;
+  for (const ShotTerm& term : terms) shots[term.row] += term.hessian > min_share_of_shot * hessians[term.row] ? 1 : 0;
   std::vector<RefinedIntensity> refined;
   for (std::size_t row = 0; row < intensities.size(); ++row) {
     const double sigma = 1 / std::sqrt(hessians[row]);
-    // The restraint then has under 4 % of the weight.
-    if (sigma < 0.2 * restraint_of(reference.rows()[row]))
+    if (sigma < max_sigma_over_restraint * restraint_of(reference.rows()[row]))
       refined.push_back({row, intensities[row], sigma, sigma, shots[row]});
   }
   return refined;
@@ -126,7 +150,7 @@ std::vector<RefinedIntensity> determined(const Reference& reference, std::span<c
 void rescale(const Reference& reference, AmplitudeOutcome& outcome) {
   double wanted = 0, found = 0;
   for (const RefinedIntensity& own : outcome.intensities) {
-    if (!reference.rows()[own.row].is_known || own.intensity < 3 * own.sigma) continue;
+    if (!reference.rows()[own.row].is_known || own.intensity < min_signal_to_noise_for_scale * own.sigma) continue;
     wanted += reference.rows()[own.row].intensity;
     found += own.intensity;
   }
@@ -142,14 +166,15 @@ void rescale(const Reference& reference, AmplitudeOutcome& outcome) {
 }  // namespace
 
 AmplitudeOutcome refine_amplitudes(Engine& engine, const Problem& problem, Ranks& ranks) {
-  Workshop workshop(engine, problem);
-  JointFit fit(workshop, ranks, true);
-  Intensities intensities(workshop, depths_of(fit, problem.reference, ranks));
+  SharedState state(engine, problem);
+  JointFit fit(state, ranks, true);
+  Intensities intensities(state, depths_of(fit, problem.reference, ranks));
   fit.run(intensities);
-  const std::vector<ShotTerm> terms = shot_terms(fit, problem.reference);
+  const std::vector<double> hessians = hessians_of(fit, problem.reference, ranks);
+  const std::vector<ShotTerm> terms = shot_terms(fit, hessians);
   AmplitudeOutcome outcome;
   fit.finish(outcome);
-  outcome.intensities = determined(problem.reference, workshop.intensities, terms);
+  outcome.intensities = determined(problem.reference, state.intensities, hessians, terms);
   outcome.shells = widen_errors(problem.reference, terms, outcome.intensities);
   rescale(problem.reference, outcome);
   return outcome;

@@ -2,107 +2,115 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "runtime/model/median.hpp"
 
 namespace ewald::refine {
 namespace {
 
-constexpr std::size_t exhibits_of_shot = 8;
+constexpr std::size_t boxes_of_example = 8;
+constexpr double rank_ratio_of_examples = 1.8;  // They are the 1st strongest, the 2nd, 3rd, 7th, 12th and so on.
+constexpr double strong_signal_to_noise = 10;
 
-bool is_strong(const Box& box) { return box.signal > 10 * box.sigma; }
-
-/// Between the centroids of the observed and the modelled photons. NaN if the model leaves the box empty.
-double centroid_distance(const Box& box, const diffraction::Observation* pixels, const double* image) {
+/// Between the centroids of the observed and the modelled photons. Infinite if the model leaves the box empty.
+double centroid_distance(const Box& box, const BoxPixel* pixels, const double* image) {
   Vec3 observed, modelled;
   for (int y = 0; y < box.place.n_slow; ++y) {
     for (int x = 0; x < box.place.n_fast; ++x, ++pixels, ++image) {
-      if (!pixels->trusted) continue;
+      if (!pixels->is_trusted()) continue;
       const Vec3 place{1.0 * x, 1.0 * y, 1};
       observed = observed + (pixels->observed - pixels->background) * place;
       modelled = modelled + *image * place;
     }
   }
-  return modelled.z > 1e-200 ? length(observed / observed.z - modelled / modelled.z) : NAN;
+  return modelled.z > 1e-200 ? length(observed / observed.z - modelled / modelled.z) : HUGE_VAL;
 }
 
-/// Returns the likelihood's target, and adds the strong boxes' distances. A box that the model leaves empty counts as
-/// infinitely far.
-double compare(const CutShot& cut, const Subject& subject, const Values& values, std::vector<double>& distances) {
-  if (subject.boxes().empty()) return NAN;
-  const diffraction::Result result = subject.evaluate(values, {});
-  const double* image = result.image.data();
-  for (const Box& box : subject.boxes()) {
-    if (is_strong(box) && subject.workshop().intensities[box.row] > 0)
-      distances.push_back(std::fmin(centroid_distance(box, &cut.shoeboxes.pixels[box.first_pixel], image), HUGE_VAL));
-    image += box.pixels();
+/// Adds the strong boxes' distances.
+FitQuality compare(ModelledBoxes& boxes, const Values& values, std::vector<double>& distances) {
+  const Shoeboxes& shoeboxes = boxes.shoeboxes();
+  const std::vector<double> image = boxes.image(values);
+  for (const Box& box : shoeboxes.boxes) {
+    if (box.signal > strong_signal_to_noise * box.sigma && boxes.shared().intensities[box.row] > 0)
+      distances.push_back(centroid_distance(box, &shoeboxes.pixels[box.first_pixel], &image[box.first_pixel]));
   }
-  return result.likelihood ? result.likelihood->target : NAN;
+  return quality_of(residuals_of(shoeboxes, image));
 }
 
-Gallery gallery_of(Workshop& workshop, std::size_t shot, const ShotFit& fit) {
-  CutShot cut(workshop, shot);
-  cut.detector.oversample = fit.oversample;
-  std::vector<Box> all = std::exchange(cut.shoeboxes.boxes, {});
+ExampleShot example_of(SharedState& shared, std::size_t shot, const ShotFit& fit) {
+  CutShot cut(shared, shot);
+  if (shared.detector) cut.detector = *shared.detector;
+  Shoeboxes chosen = cut.shoeboxes_at(fit.values);
+  std::vector<Box> all = std::exchange(chosen.boxes, {});
   std::ranges::stable_sort(all, std::greater(), &Box::signal);
-  for (double place = 0; cut.shoeboxes.boxes.size() < exhibits_of_shot && place < all.size(); place = 1.8 * place + 1)
-    cut.shoeboxes.boxes.push_back(all[static_cast<std::size_t>(place)]);
-  const Subject subject(workshop, cut, [](const Box& /*unused*/) { return true; });
-  Gallery gallery{shot};
-  if (subject.boxes().empty()) return gallery;
-  const Array<double> image = subject.evaluate(fit.values, {}).image;
+  for (double rank = 0; chosen.boxes.size() < boxes_of_example && rank < all.size();
+       rank = rank_ratio_of_examples * rank + 1)
+    chosen.boxes.push_back(all[static_cast<std::size_t>(rank)]);
+  cut.detector.oversample = fit.oversample;
+  ModelledBoxes boxes(shared, cut, chosen, [](const Box& /*unused*/) { return true; });
+  const std::vector<double> image = boxes.image(fit.values);
   const double* modelled = image.data();
-  for (const Box& box : subject.boxes()) {
-    Gallery::Exhibit exhibit{box.hkl, workshop.problem.reference.rows()[box.row].d, box.place.n_fast, box.place.n_slow,
-                             cut.shoeboxes.read_noise};
-    for (const diffraction::Observation& pixel :
-         std::span(cut.shoeboxes.pixels).subspan(box.first_pixel, box.pixels())) {
-      exhibit.observed.push_back(pixel.trusted ? pixel.observed : NAN);
-      exhibit.modelled.push_back(*modelled++ + pixel.background);
+  ExampleShot example{shot};
+  for (const Box& box : boxes.boxes()) {
+    ExampleBox own{box.hkl, shared.problem.reference.rows()[box.row].d, box.place.n_fast, box.place.n_slow,
+                   chosen.read_noise};
+    for (const BoxPixel& pixel : boxes.shoeboxes().pixels_of(box)) {
+      own.observed.push_back(pixel.observed);
+      own.modelled.push_back(*modelled++ + pixel.background);
     }
-    gallery.exhibits.push_back(std::move(exhibit));
+    example.boxes.push_back(std::move(own));
   }
-  return gallery;
+  return example;
 }
 
 }  // namespace
 
-void assess(const CutShot& cut, const Subject& work, ShotFit& fit) {
-  Subject free(work.workshop(), cut, &Box::is_free);
-  free.set_oversample(fit.oversample);
-  const auto assessment_at = [&](const Values& values) {
-    Assessment assessment;
-    std::vector<double> distances;
-    assessment.free_target = compare(cut, free, values, distances);
-    assessment.free_centroid_distance = model::median_of(distances);
-    assessment.target = compare(cut, work, values, distances);
-    assessment.centroid_distance = model::median_of(distances);
-    fit.strong_boxes = static_cast<int>(distances.size());
-    return assessment;
+void assess(SharedState& shared, const CutShot& cut, FittedShot& shot) {
+  ShotFit& fit = shot.fit;
+  // The start is not blamed for the spots that it does not predict.
+  std::set<model::Miller> predicted_at_start;
+  for (const Box& box : cut.shoeboxes.boxes) predicted_at_start.insert(box.hkl);
+  const auto boxes_that = [&](bool are_free) {
+    ModelledBoxes boxes(shared, cut, shot.shoeboxes, [&](const Box& box) {
+      return box.is_free == are_free && predicted_at_start.contains(box.hkl) &&
+             shared.problem.reference.rows()[box.row].is_known;
+    });
+    boxes.set_oversample(fit.oversample);
+    return boxes;
   };
-  Subject held = work;
-  held.model = work.model.with_scale_alone();
-  ShotFit start{.values = work.model.start()};
-  held.fit(start, work.workshop().problem.settings.most_evaluations);
-  fit.before = assessment_at(start.values);
+  ModelledBoxes fitted = boxes_that(false), free = boxes_that(true);
+  const auto assessment_at = [&](const Values& values) {
+    std::vector<double> distances;
+    const FitQuality of_free = compare(free, values, distances);
+    const double free_distance = model::median_of(distances);
+    const FitQuality of_fitted = compare(fitted, values, distances);
+    fit.strong_boxes = static_cast<int>(distances.size());
+    return Assessment{of_fitted.target, of_free.target, of_fitted.chi2, of_free.chi2, model::median_of(distances),
+                      free_distance};
+  };
   fit.after = assessment_at(fit.values);
+  fitted.model = fitted.model.with_scale_alone();
+  ShotFit start{.values = fitted.model.start()};
+  fit_boxes(fitted, start, shared.problem.settings.most_evaluations);
+  fit.before = assessment_at(start.values);
   fit.free_boxes = static_cast<int>(free.boxes().size());
-  fit.free_pixels = static_cast<int>(free.pixels());
+  fit.free_pixels = static_cast<int>(free.shoeboxes().pixels.size());
 }
 
-std::vector<Gallery> galleries_of(Workshop& workshop, const std::vector<ShotFit>& fits) {
+std::vector<ExampleShot> examples_of(SharedState& shared, const std::vector<ShotFit>& fits) {
   std::vector<std::size_t> shots;
   for (std::size_t shot = 0; shot < fits.size(); ++shot) {
     if (fits[shot].has_model()) shots.push_back(shot);
   }
   std::ranges::stable_sort(shots, std::greater(), [&](std::size_t shot) { return fits[shot].correlation; });
-  const std::size_t count = std::min<std::size_t>(shots.size(), workshop.problem.settings.galleries);
-  std::vector<Gallery> galleries;
+  const std::size_t count = std::min<std::size_t>(shots.size(), shared.problem.settings.example_shots);
+  std::vector<ExampleShot> examples;
   for (std::size_t i = 0; i < count; ++i) {
     const std::size_t shot = shots[i * (shots.size() - 1) / std::max<std::size_t>(count - 1, 1)];
-    galleries.push_back(gallery_of(workshop, shot, fits[shot]));
+    examples.push_back(example_of(shared, shot, fits[shot]));
   }
-  return galleries;
+  return examples;
 }
 
 }  // namespace ewald::refine

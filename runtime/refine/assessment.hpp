@@ -1,16 +1,16 @@
-// What needs the modelled pixels on the host.
+// What a fit gained over its start, and pictures of its shoeboxes.
 #pragma once
 
 #include <vector>
 
-#include "runtime/refine/subject.hpp"
+#include "runtime/refine/own_fit.hpp"
 
 namespace ewald::refine {
 
-/// Fills in the fit's two assessments, and its counts of free and strong boxes. `work` has the boxes of the fit.
-void assess(const CutShot& cut, const Subject& work, ShotFit& fit);
+/// Fills in the fit's two assessments, and its counts of free and strong boxes.
+void assess(SharedState& shared, const CutShot& cut, FittedShot& shot);
 
 /// Of as many shots as the settings ask for, from the best agreement to the worst. Reads their frames again.
-std::vector<Gallery> galleries_of(Workshop& workshop, const std::vector<ShotFit>& fits);
+std::vector<ExampleShot> examples_of(SharedState& shared, const std::vector<ShotFit>& fits);
 
 }  // namespace ewald::refine

@@ -1,20 +1,21 @@
-// The Hessian counts the pixels' noise as if it were Gaussian, and the model as exact. How far the shots disagree about
-// each reflection tells what it lacks.
+// The Hessian takes the background and the shots' parameters as exact, and the weights as right. How far the shots
+// disagree about each reflection tells what it lacks.
 #pragma once
 
 #include <cstddef>
 #include <span>
 #include <vector>
 
-#include "runtime/refine/refine.hpp"
+#include "runtime/refine/modelled_boxes.hpp"
 
 namespace ewald::refine {
 
-/// One shot's derivatives with respect to one intensity, at the minimum.
-struct ShotTerm {
-  std::size_t row;
-  double slope, hessian;
-};
+/// A shot counts as an observation of an intensity if it has this share of the Hessian.
+inline constexpr double min_share_of_shot = 0.002;
+
+/// Sets the leverages of one shot's terms. `hessians` has those of all shots together, for each row. Waits.
+void set_leverages(const ModelledBoxes& boxes, const Values& values, std::span<const double> hessians,
+                   std::span<ShotTerm> terms);
 
 /// Gives each intensity its `sigma`, and returns the factors of each shell.
 std::vector<ErrorShell> widen_errors(const Reference& reference, std::span<const ShotTerm> terms,

@@ -9,28 +9,17 @@
 namespace ewald::refine {
 namespace {
 
-using diffraction::Parameter;
-
-constexpr std::size_t most_groups = 512;
+constexpr std::size_t max_groups = 512;
 /// A group's values: three shifts in mm, then three turns in degrees, each for the fast axis, the slow and the normal.
 constexpr std::size_t freedoms = 6;
 constexpr std::array parts{Part::shift, Part::shift, Part::distance, Part::tilt, Part::tilt, Part::twist};
-constexpr std::array panel_parameters{Parameter::panel_x,        Parameter::panel_y,
-                                      Parameter::panel_z,        Parameter::panel_rot_fast,
-                                      Parameter::panel_rot_slow, Parameter::panel_rot_normal};
-
-/// Its rows are the fast axis, the slow axis and the normal that points away from the crystal.
-Mat3 axes_of(Vec3 origin, Vec3 fast, Vec3 slow) {
-  const Vec3 normal = unit(cross(fast, slow));
-  return from_rows(fast, cross(normal, fast), dot(normal, origin) < 0 ? -normal : normal);
-}
 
 class PanelGroups : public SharedPart {
  public:
-  PanelGroups(Workshop& workshop, const model::Detector& detector, const std::vector<std::vector<int>>& groups)
-      : workshop_(workshop), start_(detector), moved_(detector), group_of_(detector.panels.size(), -1) {
-    if (groups.empty() || groups.size() > most_groups)
-      throw InputError(fmt::format("there are {} groups of panels, but must be 1 to {}", groups.size(), most_groups));
+  PanelGroups(SharedState& state, const model::Detector& detector, const std::vector<std::vector<int>>& groups)
+      : state_(state), start_(detector), moved_(detector), group_of_(detector.panels.size(), -1) {
+    if (groups.empty() || groups.size() > max_groups)
+      throw InputError(fmt::format("there are {} groups of panels, but must be 1 to {}", groups.size(), max_groups));
     for (const std::vector<int>& members : groups) {
       if (members.empty()) throw InputError("a group has no panel");
       Vec3 centre;
@@ -43,7 +32,7 @@ class PanelGroups : public SharedPart {
         centre = centre + panel.position(panel.width / 2.0, panel.height / 2.0) / static_cast<double>(members.size());
       }
       const model::Panel& first = detector.panels[members[0]];
-      groups_.push_back({centre, axes_of(first.origin, first.fast, first.slow)});
+      groups_.push_back({centre, panel_axes(first.origin, first.fast, first.slow)});
     }
   }
 
@@ -59,9 +48,9 @@ class PanelGroups : public SharedPart {
     }
     each_grouped(
         [&](std::size_t p, const Group& group) { moved_.panels[p] = group.motion.move.apply(start_.panels[p]); });
-    placed_ = sampled(moved_, workshop_.problem.settings.sensor_layers);
+    placed_ = diffraction::layered_detector(moved_, state_.problem.settings.layer_count());
     each_grouped([&](std::size_t p, const Group& group) { placed_.panels[p].pivot_mm = group.motion.pivot; });
-    workshop_.detector = placed_;
+    state_.detector = placed_;
   }
 
   double restrain(std::span<const double> values, std::span<double> slopes) const override {
@@ -80,42 +69,35 @@ class PanelGroups : public SharedPart {
     return matrix;
   }
 
-  void ask(diffraction::Request& request) const override {
-    request.parameters.insert(request.parameters.end(), panel_parameters.begin(), panel_parameters.end());
-  }
+  Wanted wanted() const override { return {.panels = true}; }
 
-  void add_slopes(const diffraction::Likelihood& likelihood, Record& terms) const override {
-    const auto by = std::span(likelihood.derivatives).last(freedoms);
-    each_grouped([&](std::size_t p, const Group& group) {
-      const diffraction::Panel& panel = placed_.panels[p];
-      const Vec3 force{by[0][p], by[1][p], by[2][p]};
-      if (force == Vec3{}) return;
-      const Vec3 torque =
-          Vec3{by[3][p], by[4][p], by[5][p]} * axes_of(panel.origin_mm, panel.fast_axis, panel.slow_axis);
+  void add_slopes(const ShotLikelihood& likelihood, Record& terms) const override {
+    for (const auto& [panel, force, torque] : likelihood.panels) {
+      if (group_of_[panel] < 0) continue;
+      const Group& group = groups_[group_of_[panel]];
       for (int i = 0; i < 3; ++i) {
-        const double key = 1.0 * freedoms * group_of_[p] + i;
+        const double key = 1.0 * freedoms * group_of_[panel] + i;
         terms.insert(terms.end(),
                      {key, dot(force, group.axes.row[i]), key + 3, dot(torque, group.motion.turn.spins.row[i])});
       }
-    });
+    }
   }
 
-  Information::Shot inform(const Subject& subject, const Values& values, Record& terms) const override {
+  Information::Shot inform(const ModelledBoxes& boxes, const Values& values, Record& terms) const override {
     struct Sums {
       std::array<std::array<double, freedoms>, freedoms> own{};
       std::array<Values, freedoms> couplings{};
     };
     std::map<int, Sums> by_group;
-    Information::Shot shot = information_of(subject, values, [&](const InformingPeak& informing) {
-      const int g = group_of_[informing.peak.panel];
+    Information::Shot shot = information_of(boxes, values, [&](const BoxInformation& own) {
+      const int g = group_of_[boxes.boxes()[own.box].place.panel];
       if (g < 0) return;
-      const std::array<Vec3, freedoms> motions =
-          motions_of(groups_[g], informing.peak, subject.model.beam().wavelength);
+      const std::array<Quadratic, freedoms> changes = changes_of(groups_[g], boxes.ray(own.box), own.spot);
       Sums& sums = by_group[g];
       for (std::size_t i = 0; i < freedoms; ++i) {
-        const Vec3 weighted = informing.weight * motions[i];
-        for (std::size_t j = 0; j < freedoms; ++j) sums.own[i][j] += dot(weighted, motions[j]);
-        for (int j = 0; j < value::count; ++j) sums.couplings[i][j] += dot(weighted, informing.motions[j]);
+        const Quadratic weighted = own.weighted(changes[i]);
+        for (std::size_t j = 0; j < freedoms; ++j) sums.own[i][j] += sum_of_products(weighted, changes[j]);
+        for (int j = 0; j < value::count; ++j) sums.couplings[i][j] += sum_of_products(weighted, own.changes[j]);
       }
     });
     for (const auto& [g, sums] : by_group) {
@@ -138,7 +120,7 @@ class PanelGroups : public SharedPart {
   };
 
   std::size_t size() const { return freedoms * groups_.size(); }
-  double sigma(std::size_t i) const { return workshop_.problem.settings.restraints[parts[i % freedoms]]; }
+  double sigma(std::size_t i) const { return state_.problem.settings.restraints[parts[i % freedoms]]; }
 
   void each_grouped(const std::function<void(std::size_t panel, const Group&)>& visit) const {
     for (std::size_t p = 0; p < group_of_.size(); ++p) {
@@ -146,17 +128,17 @@ class PanelGroups : public SharedPart {
     }
   }
 
-  /// How each of the group's values moves the scattering vector of the pixels under a peak.
-  std::array<Vec3, freedoms> motions_of(const Group& group, const Peak& peak, double wavelength) const {
-    std::array<Vec3, freedoms> motions{};
+  /// Of a spot's logarithm, by each of its group's values.
+  std::array<Quadratic, freedoms> changes_of(const Group& group, const PixelRay& ray, const GaussianSpot& spot) const {
+    std::array<Quadratic, freedoms> changes{};
     for (std::size_t i = 0; i < freedoms; ++i) {
-      const Vec3 move = (i < 3 ? 1 : degree) * group.motion.velocity(static_cast<int>(i), peak.distance * peak.ray);
-      if (sigma(i) > 0) motions[i] = (move - dot(move, peak.ray) * peak.ray) / (peak.distance * wavelength);
+      const Vec3 move = (i < 3 ? 1 : degree) * group.motion.velocity(static_cast<int>(i), ray.end);
+      if (sigma(i) > 0) changes[i] = spot.change_by(ray.bend(move));
     }
-    return motions;
+    return changes;
   }
 
-  Workshop& workshop_;
+  SharedState& state_;
   model::Detector start_, moved_;
   diffraction::Detector placed_;
   std::vector<int> group_of_;  // −1 for a panel that stays.
@@ -167,9 +149,9 @@ class PanelGroups : public SharedPart {
 
 GeometryOutcome refine_geometry(Engine& engine, const Problem& problem, const model::Detector& detector,
                                 const std::vector<std::vector<int>>& groups, Ranks& ranks) {
-  Workshop workshop(engine, problem);
-  PanelGroups panels(workshop, detector, groups);
-  JointFit fit(workshop, ranks, false);
+  SharedState state(engine, problem);
+  PanelGroups panels(state, detector, groups);
+  JointFit fit(state, ranks, false);
   const std::vector<double> values = fit.run(panels);
   GeometryOutcome outcome;
   fit.finish(outcome);

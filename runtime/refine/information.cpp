@@ -2,90 +2,79 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+
+#include "runtime/engine/host_task.hpp"
 
 namespace ewald::refine {
 namespace {
 
-/// How the matrix A of q = A h changes with each free angle and entry of the cell.
-std::array<Mat3, value::count> lattice_motions(const ShotModel& model, const Values& values) {
-  constexpr double nudge = 1e-6;
-  std::array<Mat3, value::count> motions;
-  motions.fill(zero_matrix);
-  const Mat3 reciprocal = inverse(model.axes(values));
-  for (int i = value::misset; i < value::domain; ++i) {
-    if (model.sigmas()[i] == 0) continue;
-    Values nudged = values;
-    nudged[i] += nudge;
-    motions[i] = (1 / nudge) * (inverse(model.axes(nudged)) - reciprocal);
+struct Inform {
+  static constexpr char name[] = "refine.information";
+  static constexpr double seconds = 3e-3;
+};
+
+BoxInformation information_of_box(const ModelledBoxes& boxes, std::size_t box, const GaussianSpot& spot) {
+  const Shoeboxes& shoeboxes = boxes.shoeboxes();
+  const std::span<const BoxPixel> pixels = shoeboxes.pixels_of(shoeboxes.boxes[box]);
+  const double intensity = boxes.shared().intensities[shoeboxes.boxes[box].row];
+  const double read_variance = shoeboxes.read_noise * shoeboxes.read_noise;
+  std::array<Quadratic, 6> sums{};
+  spot.each_pixel([&](int place, const Quadratic& moments) {
+    if (!pixels[place].is_trusted()) return;
+    const double precision = 1 / (pixels[place].background + read_variance + std::max(intensity * moments[0], 0.0));
+    for (std::size_t i = 0; i < moments.size(); ++i) {
+      for (std::size_t j = 0; j < moments.size(); ++j) sums[i][j] += precision * moments[i] * moments[j];
+    }
+  });
+  const double weight = boxes.weights()[box], of_intensity = weight * sums[0][0];
+  for (Quadratic& row : sums) {
+    for (double& sum : row) sum *= weight * intensity * intensity;
   }
-  return motions;
+  return {box, spot, of_intensity, sums, {}};
 }
 
-/// A photon tells 2 (∂ ln σ)² for each axis of a Gaussian. `share` of that axis's variance is the domains'.
-void add_width(Information::Shot& shot, double photons, double share, int other) {
-  shot.own[value::domain][value::domain] += 2 * photons * share * share;
-  shot.own[other][other] += 2 * photons * (1 - share) * (1 - share);
-  shot.own[other][value::domain] = shot.own[value::domain][other] -= 2 * photons * share * (1 - share);
-}
-
-/// How the logarithm of a peak's photons changes with each value, as the peak moves through the sphere or widens.
-Values brightening(const InformingPeak& own) {
-  const Peak& peak = own.peak;
-  const double variance = peak.rocking_width * peak.rocking_width, slant = std::pow(dot(unit(peak.q), peak.ray), 2);
-  const double by_variance = (peak.excitation * peak.excitation / variance - 1) / variance;
-  Values slopes{1};
-  for (int i = value::misset; i < value::domain; ++i)
-    slopes[i] = peak.excitation / variance * dot(peak.ray, own.motions[i]);
-  slopes[value::domain] = -by_variance * peak.own_variance;
-  slopes[value::mosaic] = by_variance * (peak.across_variance - peak.own_variance) * (1 - slant);
-  slopes[value::bandwidth] = by_variance * (peak.along_variance - peak.own_variance) * slant;
-  return slopes;
-}
-
-/// The inverse of a peak's covariance within the sphere's surface.
-Mat3 precision_of(const Peak& peak) {
-  const Mat3 along = outer(unit(peak.q), unit(peak.q));
-  const double slant = dot(peak.ray, along * peak.ray);
-  return (1 / peak.along_variance) * along + (1 / peak.across_variance) * (Mat3{} - along) -
-         (1 / (slant * peak.along_variance + (1 - slant) * peak.across_variance)) * outer(peak.ray, peak.ray);
+Information::Shot sum_boxes(const ModelledBoxes& boxes, const Values& values,
+                            const std::function<void(const BoxInformation&)>& visit) {
+  const PeakModel peaks = boxes.model.peak_model(values);
+  const std::array<PeakModel, value::count> slopes = boxes.model.peak_model_slopes(values);
+  const Values& sigmas = boxes.model.sigmas();
+  Information::Shot shot;
+  for (std::size_t box = 0; box < boxes.boxes().size(); ++box) {
+    const GaussianSpot spot = boxes.spot(peaks, box);
+    BoxInformation own = information_of_box(boxes, box, spot);
+    for (int i = 0; i < value::count; ++i) {
+      if (sigmas[i] == 0) continue;
+      own.changes[i] = spot.change_by(slopes[i]);
+      const Quadratic weighted = own.weighted(own.changes[i]);
+      for (int j = 0; j <= i; ++j) shot.own[i][j] += sum_of_products(weighted, own.changes[j]);
+    }
+    shot.photons += own.of_logarithm[0][0];
+    if (visit) visit(own);
+  }
+  for (int i = 0; i < value::count; ++i) {
+    for (int j = 0; j < i; ++j) shot.own[j][i] = shot.own[i][j];
+    shot.own[i][i] += sigmas[i] > 0 ? 1 / (sigmas[i] * sigmas[i]) : 1;
+  }
+  return shot;
 }
 
 }  // namespace
 
-Information::Shot information_of(const Subject& subject, const Values& values,
-                                 const std::function<void(const InformingPeak&)>& visit) {
-  const Peaks peaks(subject.model, values, subject.detector());
-  const std::array<Mat3, value::count> lattice = lattice_motions(subject.model, values);
-  Information::Shot shot;
-  for (const Box& box : subject.boxes()) {
-    InformingPeak own{box, peaks.on_panel(box.hkl, box.place.panel)};
-    const Peak& peak = own.peak;
-    const double signal =
-        std::max({peak.photons * subject.workshop().intensities[box.row], box.signal - 3 * box.sigma, 0.0});
-    own.variance = signal + std::max(4 * pi * peak.narrow * peak.wide, 1.0) * box.noise;
-    const double photons = signal * signal / own.variance;
-    own.weight = photons * precision_of(peak);
-    for (int i = value::misset; i < value::domain; ++i) own.motions[i] = -(lattice[i] * model::to_vector(box.hkl));
-    for (int i = value::misset; i < value::domain; ++i) {
-      const Vec3 weighted = own.weight * own.motions[i];
-      for (int j = value::misset; j < value::domain; ++j) shot.own[i][j] += dot(weighted, own.motions[j]);
-    }
-    add_width(shot, photons, peak.own_variance / peak.along_variance, value::bandwidth);
-    add_width(shot, photons, peak.own_variance / peak.across_variance, value::mosaic);
-    const Values slopes = brightening(own);
-    for (int i = 0; i < value::count; ++i) {
-      for (int j = 0; j < value::count; ++j) shot.own[i][j] += photons * slopes[i] * slopes[j];
-    }
-    shot.photons += photons;
-    if (visit) visit(own);
-  }
+double sum_of_products(const Quadratic& a, const Quadratic& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
 
-  const Values& sigmas = subject.model.sigmas();
-  for (int i = 0; i < value::count; ++i) {
-    for (int j = 0; j < value::count && sigmas[i] == 0; ++j) shot.own[i][j] = shot.own[j][i] = 0;
-    shot.own[i][i] += sigmas[i] > 0 ? 1 / (sigmas[i] * sigmas[i]) : 1;
-  }
-  return shot;
+Quadratic BoxInformation::weighted(const Quadratic& change) const {
+  Quadratic result;
+  std::ranges::transform(of_logarithm, result.begin(),
+                         [&](const Quadratic& row) { return sum_of_products(row, change); });
+  return result;
+}
+
+Information::Shot information_of(const ModelledBoxes& boxes, const Values& values,
+                                 const std::function<void(const BoxInformation&)>& visit) {
+  return run_on_host<Inform>(boxes.shared().engine, [&] { return sum_boxes(boxes, values, visit); }).get();
 }
 
 }  // namespace ewald::refine

@@ -1,24 +1,29 @@
-// What a shot's photons tell of its parameters, estimated on the host from its peaks. Only speed depends on it.
+// Fisher's information about a shot's parameters, from its Gaussian spots. It shapes the optimiser's steps in both
+// models, and does not move their minimum.
 #pragma once
 
 #include <array>
 #include <functional>
 
-#include "runtime/refine/subject.hpp"
+#include "runtime/refine/modelled_boxes.hpp"
 
 namespace ewald::refine {
 
-struct InformingPeak {
-  const Box& box;
-  Peak peak;
-  double variance;  // Of the photons that a fitted profile finds there.
-  /// The spot's place tells motionᵀ weight motion, where a motion is that of the pixels' q against the peak's.
-  Mat3 weight;
-  std::array<Vec3, value::count> motions;
+struct BoxInformation {
+  std::size_t box;
+  const GaussianSpot& spot;
+  double of_intensity;
+  std::array<Quadratic, 6> of_logarithm;        // About the coefficients of the spot's logarithm.
+  std::array<Quadratic, value::count> changes;  // Of those, by each value.
+
+  /// The information about a change of the logarithm and another is the sum of the products of this and the other.
+  Quadratic weighted(const Quadratic& change) const;
 };
 
-/// With the restraints. Calls `visit` for each box.
-Information::Shot information_of(const Subject& subject, const Values& values,
-                                 const std::function<void(const InformingPeak&)>& visit = {});
+double sum_of_products(const Quadratic& a, const Quadratic& b);
+
+/// With the restraints. Calls `visit` for each box, on one of the engine's cores, and waits.
+Information::Shot information_of(const ModelledBoxes& boxes, const Values& values,
+                                 const std::function<void(const BoxInformation&)>& visit = {});
 
 }  // namespace ewald::refine

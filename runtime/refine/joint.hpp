@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/refine/information.hpp"
+#include "runtime/refine/own_fit.hpp"
 #include "runtime/refine/records.hpp"
 
 namespace ewald::refine {
@@ -17,27 +18,27 @@ class SharedPart {
   virtual ~SharedPart() = default;
 
   virtual std::vector<double> start() const = 0;
-  /// Makes the workshop's shots use these values.
+  /// Makes the shots use these values.
   virtual void apply(std::span<const double> values) = 0;
   /// Returns the restraints' target, and turns the sums of the shots' terms into the slopes.
   virtual double restrain(std::span<const double> values, std::span<double> slopes) const = 0;
   /// The information of the restraints, in the shape of Information::shared.
   virtual std::vector<double> prior() const = 0;
 
-  /// These three are called for one shot, on any thread. Terms are pairs of a place and a number to add there.
-  virtual void ask(diffraction::Request& request) const = 0;
-  virtual void add_slopes(const diffraction::Likelihood& likelihood, Record& terms) const = 0;
-  virtual Information::Shot inform(const Subject& subject, const Values& values, Record& terms) const = 0;
+  virtual Wanted wanted() const = 0;
+  /// These two are called for one shot, on any thread. Terms are pairs of a place and a number to add there.
+  virtual void add_slopes(const ShotLikelihood& likelihood, Record& terms) const = 0;
+  virtual Information::Shot inform(const ModelledBoxes& boxes, const Values& values, Record& terms) const = 0;
 };
 
 /// Every rank calls every function.
 class JointFit {
  public:
   /// Cuts each shot's boxes, which stay in memory, and takes a few steps with each shot by itself. If the panels may be
-  /// far off, those move only its scale.
-  JointFit(Workshop& workshop, Ranks& ranks, bool trusts_panels);
+  /// far off, the sampled model keeps only the scale from those.
+  JointFit(SharedState& common, Ranks& ranks, bool trusts_panels);
 
-  using Work = std::function<Record(const Subject&, const Values&)>;
+  using Work = std::function<Record(ModelledBoxes&, const Values&)>;
   using Take = std::function<void(std::size_t shot, const Record&)>;
   /// Visits the shots that have a model, at their latest values. Before `run`, those are from their own fits.
   void visit(const Work& work, const Take& take);
@@ -48,15 +49,15 @@ class JointFit {
   void finish(Outcome& outcome);
 
  private:
-  enum class Pass : std::uint8_t { end, target, information };
+  enum class Pass : std::uint8_t { end, target, begin_round };
 
   Pass follow(SharedPart& shared, Pass pass, std::span<const double> point, const Take& take);
   double target(SharedPart& shared, std::span<const double> point, std::span<double> slopes);
-  Information information(SharedPart& shared, std::span<const double> point);
+  Information begin_round(SharedPart& shared, std::span<const double> point);
 
-  Workshop& workshop_;
+  SharedState& common_;
   Ranks& ranks_;
-  std::vector<std::unique_ptr<Subject>> subjects_;  // Null for another rank's shot, or one without a model.
+  std::vector<std::unique_ptr<ModelledBoxes>> shots_;  // Null for another rank's shot, or one without a model.
   Checkpoint state_;
   Record point_;  // It ends with the shots' values.
   Outcome outcome_;

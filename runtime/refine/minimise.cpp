@@ -13,6 +13,34 @@ namespace {
 using Matrix = Eigen::MatrixXd;
 using Vector = Eigen::VectorXd;
 
+/// A round ends once its slopes have fallen by this factor, since new weights then matter more than further steps.
+constexpr double enough_for_a_round = 0.03;
+/// A search has converged if a whole round moves it by no more than so many tolerances.
+constexpr double settled_tolerances = 3;
+
+Matrix matrix_of(std::span<const Values> columns) {
+  Matrix matrix(value::count, std::ssize(columns));
+  for (Eigen::Index k = 0; k < matrix.cols(); ++k) std::ranges::copy(columns[k], matrix.col(k).data());
+  return matrix;
+}
+
+/// Rounding may leave a nearly singular matrix indefinite; its diagonal then has to do.
+Matrix factor_of(const Matrix& matrix) {
+  const Eigen::LLT<Matrix> cholesky(matrix);
+  if (cholesky.info() == Eigen::Success) return cholesky.matrixL();
+  return matrix.diagonal().cwiseAbs().cwiseSqrt().asDiagonal();
+}
+
+Vector forward(const Matrix& factor, Vector vector) {
+  factor.triangularView<Eigen::Lower>().solveInPlace(vector);
+  return vector;
+}
+
+Vector backward(const Matrix& factor, Vector vector) {
+  factor.transpose().triangularView<Eigen::Upper>().solveInPlace(vector);
+  return vector;
+}
+
 /// The Cholesky factor of the information. Each shot's block is eliminated first, so its cost grows only with their
 /// number.
 class Whitening {
@@ -70,26 +98,6 @@ class Whitening {
     std::vector<std::size_t> keys;
   };
 
-  static Matrix matrix_of(std::span<const Values> columns) {
-    Matrix matrix(value::count, std::ssize(columns));
-    for (Eigen::Index k = 0; k < matrix.cols(); ++k) std::ranges::copy(columns[k], matrix.col(k).data());
-    return matrix;
-  }
-  /// Rounding may leave a nearly singular matrix indefinite; its diagonal then has to do.
-  static Matrix factor_of(const Matrix& matrix) {
-    const Eigen::LLT<Matrix> cholesky(matrix);
-    if (cholesky.info() == Eigen::Success) return cholesky.matrixL();
-    return matrix.diagonal().cwiseAbs().cwiseSqrt().asDiagonal();
-  }
-  static Vector forward(const Matrix& factor, Vector vector) {
-    factor.triangularView<Eigen::Lower>().solveInPlace(vector);
-    return vector;
-  }
-  static Vector backward(const Matrix& factor, Vector vector) {
-    factor.transpose().triangularView<Eigen::Upper>().solveInPlace(vector);
-    return vector;
-  }
-
   Eigen::Index shared_;
   bool is_diagonal_;
   Matrix factor_;
@@ -113,8 +121,7 @@ Evaluation evaluate(const Objective& objective, Search& search, std::span<const 
 Information with_curvature_of_slopes(Information information, const Vector& slopes) {
   Eigen::Index first = slopes.size() - value::count * std::ssize(information.shots);
   for (Information::Shot& shot : information.shots) {
-    for (const int i : {value::domain, value::mosaic, value::bandwidth})
-      shot.own[i][i] += 2 * std::abs(slopes[first + i]);
+    for (int i = value::domain; i < value::b_factor; ++i) shot.own[i][i] += 2 * std::abs(slopes[first + i]);
     first += value::count;
   }
   return information;
@@ -140,7 +147,8 @@ class Round {
     unit_ = std::min(first_.slopes.norm(), 0.5 * std::sqrt(photons));
   }
 
-  Minimum run() {
+  /// Unfinished if another round should follow.
+  Verdict run() {
     LBFGSpp::LBFGSParam<double> settings;
     settings.m = 20;
     settings.epsilon = settings.epsilon_rel = 0;
@@ -151,11 +159,12 @@ class Round {
       LBFGSpp::LBFGSSolver<double>(settings).minimize(*this, step, target);
     } catch (const Ended&) {
       if (error_) std::rethrow_exception(error_);
-      return {is_flat_ ? Verdict::converged : Verdict::unfinished, best_};
+      const bool is_settled = 2 * (first_.target - best_) < std::pow(settled_tolerances * tolerance_, 2);
+      return is_flat_ && is_settled ? Verdict::converged : Verdict::unfinished;
     } catch (const std::logic_error&) {    // These two are how its line search gives up.
     } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
     }
-    return {best_ < first_.target - tolerance_ * tolerance_ ? Verdict::unfinished : Verdict::stuck, best_};
+    return best_ < first_.target - tolerance_ * tolerance_ ? Verdict::unfinished : Verdict::stuck;
   }
 
   double operator()(const Vector& step, Vector& slopes) {
@@ -179,7 +188,7 @@ class Round {
     found.slopes = whitening_.whitened(found.slopes);
     if (found.target < best_) {
       best_ = found.target;
-      is_flat_ = found.slopes.norm() < tolerance_;
+      is_flat_ = found.slopes.norm() < std::max(tolerance_, enough_for_a_round * first_.slopes.norm());
       search_.point.assign(point.begin(), point.end());
     }
     return found;
@@ -200,16 +209,25 @@ class Round {
 
 }  // namespace
 
-Minimum minimise(const Objective& objective, Search& search, int most_evaluations,
+std::vector<double> variances_of(std::span<const Values> functions, const Information::Shot& shot) {
+  const Matrix factor = factor_of(matrix_of(shot.own));
+  std::vector<double> variances;
+  for (const Values& function : functions)
+    variances.push_back(forward(factor, Eigen::Map<const Vector>(function.data(), value::count)).squaredNorm());
+  return variances;
+}
+
+Verdict minimise(const Objective& objective, Search& search, int max_evaluations,
                  const std::function<void()>& after_round) {
   for (;;) {
     // The information changes most at first. Later, what the solver has learnt is worth more than a new estimate.
-    const int last = std::min(most_evaluations, search.evaluations + (8 << std::min(search.rounds / 3, 2)));
+    const int last = std::min(max_evaluations, search.evaluations + (8 << std::min(search.rounds / 3, 2)));
+    Information information = objective.begin_round(search.point);
     const Evaluation first = evaluate(objective, search, search.point);
-    if (first.target == HUGE_VAL) return {Verdict::stuck, first.target};
-    const Information information = with_curvature_of_slopes(objective.information(search.point), first.slopes);
-    const Minimum minimum = Round(objective, information, first, search, last).run();
-    if (minimum.verdict != Verdict::unfinished || search.evaluations >= most_evaluations) return minimum;
+    if (first.target == HUGE_VAL) return Verdict::stuck;
+    information = with_curvature_of_slopes(std::move(information), first.slopes);
+    const Verdict verdict = Round(objective, information, first, search, last).run();
+    if (verdict != Verdict::unfinished || search.evaluations >= max_evaluations) return verdict;
     ++search.rounds;
     if (after_round) after_round();
   }

@@ -1,4 +1,5 @@
-// L-BFGS, from LBFGS++, in coordinates in which the expected Hessian is the identity.
+// L-BFGS, from LBFGS++, in coordinates in which the expected Hessian is the identity, within iteratively
+// reweighted rounds.
 #pragma once
 
 #include <cstddef>
@@ -23,10 +24,14 @@ struct Information {
   std::vector<Shot> shots;
 };
 
+/// The variance of each linear function of a shot's values, which have this information.
+std::vector<double> variances_of(std::span<const Values> functions, const Information::Shot& shot);
+
 struct Objective {
   /// Returns the value and sets the slopes, or returns infinity where there is none.
   std::function<double(std::span<const double> point, std::span<double> slopes)> target;
-  std::function<Information(std::span<const double> point)> information;
+  /// Begins each round. It may reweigh the target, as the point alone suggests.
+  std::function<Information(std::span<const double> point)> begin_round;
 };
 
 /// All that a search needs to go on. Each round starts afresh from it, so a resumed search takes the same steps.
@@ -35,13 +40,9 @@ struct Search {
   int rounds = 0, evaluations = 0;
 };
 
-struct Minimum {
-  Verdict verdict;  // Converged, unfinished or stuck.
-  double target;
-};
-
-/// Moves the search to the lowest point that it finds, and calls `after_round` wherever it may be resumed.
-Minimum minimise(const Objective& objective, Search& search, int most_evaluations,
+/// Moves the search to a minimum that reweighing no longer moves, and calls `after_round` wherever it may be resumed.
+/// The verdict is converged, unfinished or stuck.
+Verdict minimise(const Objective& objective, Search& search, int max_evaluations,
                  const std::function<void()>& after_round = {});
 
 }  // namespace ewald::refine

@@ -4,12 +4,14 @@
 #include <cmath>
 #include <utility>
 
+#include "runtime/model/principal_axes.hpp"
+
 namespace ewald::refine {
 namespace {
 
-constexpr double rocking_reach = 3;          // Standard deviations.
-constexpr double doubt = 0.03 * degree;      // In the orientation.
-constexpr std::size_t most_peaks = 200'000;  // On one shot.
+constexpr double rocking_reach = 3;  // Standard deviations.
+constexpr double orientation_error = 0.03 * degree;
+constexpr std::size_t max_peaks = 200'000;  // On one shot.
 
 double squared(double x) { return x * x; }
 
@@ -20,79 +22,99 @@ std::pair<double, double> inside_sphere(Vec3 from, Vec3 step, double radius) {
   return half > 0 && radius > 0 ? std::pair{middle - std::sqrt(half), middle + std::sqrt(half)} : std::pair{1.0, 0.0};
 }
 
-}  // namespace
-
-Peaks::Peaks(const ShotModel& model, const Values& values, const diffraction::Detector& detector)
-    : detector_(detector),
-      axes_(model.axes(values)),
-      reciprocal_(inverse(axes_)),
-      beam_(model.beam()),
-      own_variance_(std::exp(-2 * values[value::domain]) / (2 * 3.8)),
-      mosaic_variance_(squared(model.mosaic_spread_deg(values) * degree) / 3),
-      spectral_variance_(squared(model.bandwidth(values))) {
-  const double thickness = detector.sensor_thickness_mm;
-  const double absorbed = thickness > 0 ? -std::expm1(-thickness / detector.attenuation_length_mm) : 1;
-  strength_ = 1e12 * diffraction::electron_radius_squared * model.peak_scale(values) * absorbed *
-              squared(beam_.wavelength) * 2 * pi * std::pow(own_variance_, 1.5);
+double polarization_of(const model::Beam& beam, Vec3 ray) {
+  const Vec3 electric = unit(cross(beam.direction, beam.polarization_normal));
+  return 1 - std::lerp(squared(dot(ray, cross(beam.direction, electric))), squared(dot(ray, electric)),
+                       beam.polarization_fraction);
 }
 
+}  // namespace
+
+PixelRay::PixelRay(const model::Beam& beam, const diffraction::Detector& detector, int panel, double x, double y) {
+  const diffraction::Panel& own = detector.panels[panel];
+  const double pixel = detector.pixel_size_mm, thickness = detector.sensor_thickness_mm;
+  const Vec3 normal = cross(own.fast_axis, own.slow_axis);
+  end = own.origin_mm + pixel * (x * own.fast_axis + y * own.slow_axis);
+  direction = unit(end);
+  bend_rate = 1 / (length(end) * beam.wavelength);
+  q = (direction - beam.direction) / beam.wavelength;
+  by_x = bend(pixel * own.fast_axis);
+  by_y = bend(pixel * own.slow_axis);
+  const double slant = std::abs(dot(direction, normal));
+  const double absorbed = thickness > 0 ? -std::expm1(-thickness / (detector.attenuation_length_mm * slant)) : 1;
+  acceptance = polarization_of(beam, direction) * squared(pixel) * slant / dot(end, end) * absorbed;
+}
+
+Peaks::Peaks(const ShotModel& model, const Values& values, const diffraction::Detector& detector)
+    : detector_(detector), model_(model.peak_model(values)), beam_(model.beam()) {}
+
 Peak Peaks::in_space(const model::Miller& hkl) const {
-  Peak peak{.hkl = hkl, .q = reciprocal_ * model::to_vector(hkl), .own_variance = own_variance_};
-  peak.along_variance = own_variance_ + spectral_variance_ * dot(peak.q, peak.q);
-  peak.across_variance = own_variance_ + mosaic_variance_ * dot(peak.q, peak.q);
-  const Vec3 scattered = beam_.s0() + peak.q, normal = unit(scattered), along = unit(peak.q);
-  const Vec3 spread =
-      peak.across_variance * normal + (peak.along_variance - peak.across_variance) * dot(along, normal) * along;
+  Peak peak{.hkl = hkl, .q = model_.reciprocal * model::to_vector(hkl)};
+  const Vec3 scattered = beam_.s0() + peak.q, normal = unit(scattered);
+  const Vec3 spread = model_.covariance_at(peak.q) * normal;
   peak.excitation = length(scattered) - 1 / beam_.wavelength;
   peak.rocking_width = std::sqrt(dot(spread, normal));
   peak.ray = unit(scattered - (peak.excitation / dot(spread, normal)) * spread);
-  const double polarization = (1 + squared(dot(peak.ray, beam_.direction))) / 2;
-  peak.photons =
-      strength_ * polarization * std::exp(-squared(peak.excitation / peak.rocking_width) / 2) / peak.rocking_width;
   return peak;
 }
 
 bool Peaks::place(Peak& peak, int panel) const {
   const diffraction::Panel& own = detector_.panels[panel];
   const Vec3 normal = cross(own.fast_axis, own.slow_axis);
-  const double slant = dot(peak.ray, normal);
+  const double distance = dot(own.origin_mm, normal) / dot(peak.ray, normal);
+  const Vec3 place = (distance * peak.ray - own.origin_mm) / detector_.pixel_size_mm;
   peak.panel = panel;
-  peak.distance = dot(own.origin_mm, normal) / slant;
-  const Vec3 place = (peak.distance * peak.ray - own.origin_mm) / detector_.pixel_size_mm;
   peak.x = dot(place, own.fast_axis);
   peak.y = dot(place, own.slow_axis);
-  const double to_pixels = beam_.wavelength * std::abs(peak.distance) / detector_.pixel_size_mm;
-  peak.narrow = to_pixels * std::sqrt(peak.own_variance);
-  peak.wide = to_pixels * std::sqrt(std::max(peak.along_variance / squared(slant), peak.across_variance));
-  return peak.distance > 0 && peak.x >= 0 && peak.x < detector_.panel_width && peak.y >= 0 &&
+  return distance > 0 && peak.x >= 0 && peak.x < detector_.panel_width && peak.y >= 0 &&
          peak.y < detector_.panel_height;
+}
+
+void Peaks::measure(Peak& peak) const {
+  const PixelRay ray(beam_, detector_, peak.panel, peak.x, peak.y);
+  const Mat3 precision = inverse(model_.covariance_at(peak.q));
+  const double xx = dot(ray.by_x, precision * ray.by_x), yy = dot(ray.by_y, precision * ray.by_y);
+  const double sharpness = xx * yy - squared(dot(ray.by_x, precision * ray.by_y));
+  peak.sigma_x = std::sqrt(yy / sharpness);
+  peak.sigma_y = std::sqrt(xx / sharpness);
+  const double mean = (xx + yy) / 2;
+  peak.sigma_max = std::sqrt((mean + std::sqrt(std::max(mean * mean - sharpness, 0.0))) / sharpness);
+  const double exponent = model_.b_factor * dot(peak.q, peak.q) + squared(peak.excitation / peak.rocking_width);
+  peak.photons = std::exp(model_.log_strength - exponent / 2) * ray.acceptance * 2 * pi *
+                 std::sqrt(determinant(precision) / sharpness);
 }
 
 Peak Peaks::on_panel(const model::Miller& hkl, int panel) const {
   Peak peak = in_space(hkl);
   place(peak, panel);
+  measure(peak);
   return peak;
 }
 
 std::vector<Peak> Peaks::predict(double d_min) const {
   const double radius = 1 / beam_.wavelength, q_max = std::min(1 / d_min, 2 * radius);
-  const double shell =
-      rocking_reach *
-      std::sqrt(own_variance_ + (std::max(mosaic_variance_, spectral_variance_) + squared(doubt)) * squared(q_max));
-  const auto most = [&](int axis) { return static_cast<int>(length(axes_.row[axis]) * q_max); };
+  const double angular_variance =
+      std::max(model::principal_axes(model_.mosaic_covariance).values.z, model_.spectral_variance) +
+      squared(orientation_error);
+  const double shell = rocking_reach * std::sqrt(model::principal_axes(model_.peak_covariance).values.z +
+                                                 angular_variance * squared(q_max));
+  const Mat3 axes = inverse(model_.reciprocal);
+  const auto max_index = [&](int axis) { return static_cast<int>(length(axes.row[axis]) * q_max); };
   std::vector<Peak> peaks;
   const auto consider = [&](const model::Miller& hkl) {
     if (hkl == model::Miller{}) return;
     Peak peak = in_space(hkl);
-    const double width = std::hypot(peak.rocking_width, doubt * length(peak.q));
+    const double width = std::hypot(peak.rocking_width, orientation_error * length(peak.q));
     if (length(peak.q) > q_max || std::abs(peak.excitation) > rocking_reach * width) return;
     for (int panel = 0; panel < std::ssize(detector_.panels); ++panel) {
-      if (place(peak, panel)) return peaks.push_back(peak);
+      if (!place(peak, panel)) continue;
+      measure(peak);
+      return peaks.push_back(peak);
     }
   };
-  for (int h = -most(0); h <= most(0); ++h) {
-    for (int k = -most(1); k <= most(1); ++k) {
-      const Vec3 from = reciprocal_ * Vec3{1.0 * h, 1.0 * k, 0}, step = reciprocal_.column(2);
+  for (int h = -max_index(0); h <= max_index(0); ++h) {
+    for (int k = -max_index(1); k <= max_index(1); ++k) {
+      const Vec3 from = model_.reciprocal * Vec3{1.0 * h, 1.0 * k, 0}, step = model_.reciprocal.column(2);
       const auto [first, last] = inside_sphere(from, step, q_max);
       const auto [enters, leaves] = inside_sphere(from + beam_.s0(), step, radius + shell);
       const auto [hollow, solid] = inside_sphere(from + beam_.s0(), step, radius - shell);
@@ -100,7 +122,7 @@ std::vector<Peak> Peaks::predict(double d_min) const {
         if (l <= hollow || l >= solid) consider({h, k, l});
       }
     }
-    if (peaks.size() > most_peaks) throw InputError("its crystal predicts more than 200 000 reflections");
+    if (peaks.size() > max_peaks) throw InputError("its crystal predicts more than 200 000 reflections");
   }
   return peaks;
 }
@@ -109,7 +131,8 @@ double Peaks::narrowest() const {
   double distance = HUGE_VAL;
   for (const diffraction::Panel& panel : detector_.panels)
     distance = std::min(distance, std::abs(dot(panel.origin_mm, cross(panel.fast_axis, panel.slow_axis))));
-  return std::sqrt(own_variance_) * beam_.wavelength * distance / detector_.pixel_size_mm;
+  return std::sqrt(model::principal_axes(model_.peak_covariance).values.x) * beam_.wavelength * distance /
+         detector_.pixel_size_mm;
 }
 
 }  // namespace ewald::refine

@@ -1,5 +1,4 @@
-// Each reflection as one Gaussian in closed form. That places and sizes the shoeboxes and shapes the optimiser's steps,
-// but enters no likelihood.
+// Where each reflection meets the detector, how wide it is there, and how bright.
 #pragma once
 
 #include <vector>
@@ -8,20 +7,31 @@
 
 namespace ewald::refine {
 
+/// The ray to a point of a panel, and how its scattering vector changes near that point.
+struct PixelRay {
+  PixelRay(const model::Beam& beam, const diffraction::Detector& detector, int panel, double x, double y);
+
+  /// How q changes as the ray's end moves, in mm. The map is symmetric, so it also takes a slope by q to one by that.
+  Vec3 bend(Vec3 move) const { return bend_rate * (move - dot(move, direction) * direction); }
+
+  Vec3 end, direction;
+  double bend_rate;
+  Vec3 q;
+  Vec3 by_x, by_y;    // For a pixel along each axis.
+  double acceptance;  // Polarisation × solid angle × absorbed share.
+};
+
 struct Peak {
   model::Miller hkl;
   Vec3 q;
-  /// Variances in 1/Å²: from the domains alone, and with the spectrum along q and the mosaic across it.
-  double own_variance, along_variance, across_variance;
   double excitation;     // From the Ewald sphere, in 1/Å.
   double rocking_width;  // Its standard deviation that way.
   Vec3 ray;
-  double photons;  // For an intensity of 1.
 
   int panel = -1;
-  double x = 0, y = 0;          // Pixels on the panel.
-  double distance = 0;          // From the crystal, in mm.
-  double narrow = 0, wide = 0;  // Its least and greatest standard deviation there, in pixels.
+  double x = 0, y = 0;                             // Pixels on the panel.
+  double sigma_x = 0, sigma_y = 0, sigma_max = 0;  // In pixels, the last along the spot.
+  double photons = 0;                              // For an intensity of 1.
 };
 
 /// The detector must outlive it.
@@ -40,12 +50,11 @@ class Peaks {
   Peak in_space(const model::Miller& hkl) const;
   /// Returns whether the ray hits the panel.
   bool place(Peak& peak, int panel) const;
+  void measure(Peak& peak) const;
 
   const diffraction::Detector& detector_;
-  Mat3 axes_, reciprocal_;
+  PeakModel model_;
   model::Beam beam_;
-  double own_variance_, mosaic_variance_, spectral_variance_;
-  double strength_;
 };
 
 }  // namespace ewald::refine

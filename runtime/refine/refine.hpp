@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/engine/ranks.hpp"
+#include "runtime/model/experiment.hpp"
 #include "runtime/refine/minimise.hpp"
 #include "runtime/refine/reference.hpp"
 #include "runtime/refine/settings.hpp"
@@ -21,6 +22,7 @@ namespace ewald::refine {
 struct ShotFrame {
   bragg::Frame frame;
   std::size_t crystal = 0;
+  std::optional<model::SpotModel> spot_model{};  // From a former refinement, to start from.
 };
 
 /// How far a refinement has come. One that is resumed from this ends as if it had never stopped.
@@ -50,32 +52,38 @@ struct Problem {
   std::function<void(const Checkpoint&)> on_checkpoint{};
 };
 
-/// Some shoeboxes of one shot, from the strongest to the weak. Pixels are photons, row by row, and NaN if not trusted.
-struct Gallery {
-  struct Exhibit {
-    model::Miller hkl;
-    double d;
-    int width, height;
-    double read_noise;
-    std::vector<double> observed, modelled;
-  };
+/// Pixels are photons, row by row, and NaN if not trusted.
+struct ExampleBox {
+  model::Miller hkl;
+  double d;
+  int width, height;
+  double read_noise;
+  std::vector<double> observed, modelled;
+};
+
+/// Some shoeboxes of one shot, from the strongest to the weak.
+struct ExampleShot {
   std::size_t shot;
-  std::vector<Exhibit> exhibits;
+  std::vector<ExampleBox> boxes;
 };
 
 /// Only the first rank's has content.
 struct Outcome {
   std::vector<ShotFit> fits;
-  std::vector<Gallery> galleries;
+  std::vector<ExampleShot> examples;
   std::size_t evaluations = 0;  // Of one shot's likelihood and gradient.
 
   /// Of the fit over all shots, if there was one.
   std::optional<Verdict> verdict;
-  std::vector<double> targets;  // At each of its evaluations since it began or was resumed.
+  std::vector<double>
+      targets;  // Negative log-likelihoods, before each round since it began or was resumed and at last.
 };
 
-/// Each shot's scale, orientation, cell, domain size, mosaic spread and bandwidth, by itself. Memory holds only the
-/// shots under way. These three functions wait, every rank calls them, and they throw InputError.
+/// What an .expt file keeps of a fit with these settings.
+model::SpotModel spot_model_of(const ShotFit& fit, const Settings& settings);
+
+/// Each shot's scale, orientation, cell, widths and B factor, by itself. Memory holds only the shots under way.
+/// These three functions wait, every rank calls them, and they throw InputError.
 Outcome refine_shots(Engine& engine, const Problem& problem, Ranks& ranks = Ranks::alone());
 
 struct GroupMove {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
+#include <utility>
 
 #include "codelets/refine/cut.hpp"
 #include "runtime/model/median.hpp"
@@ -12,15 +12,21 @@ namespace {
 
 static_assert(Cut::untrusted == bragg::masked_pixel && INT32_MAX == bragg::saturated_pixel);
 
-constexpr int ring_width = 3, least_ring_pixels = 20;
-constexpr std::size_t most_pixels = std::size_t{1} << 26;
-/// With less, the Gaussian likelihood takes a single photon on an empty background for a grave misfit.
-constexpr double least_read_noise = 0.2;
+constexpr int ring_width = 3, min_ring_pixels = 20;
+constexpr std::size_t max_pixels = std::size_t{1} << 26;
+/// With less, the likelihood takes a single photon on an empty background for a grave misfit.
+constexpr double min_read_noise = 0.2;
+/// Tails alone would tell the intensity only if the model of the peak were exact.
+constexpr double min_trusted_share = 0.75;
+constexpr double min_spot_sigma = 0.7;  // In pixels, for that share, since the prediction is no better.
 
-/// Three standard deviations, and room for the prediction to be a pixel and a half off.
-int edge_for(const Peak& peak, const Settings& settings) {
+/// Three standard deviations each way, and room for the prediction to be a pixel and a half off.
+/// The sampled model cannot cut its boxes again when the start was too narrow, so it takes the longest axis for both.
+int edge_for(const Peak& peak, double sigma, const Settings& settings) {
+  constexpr double min_edge = 7, max_edge = 41;
   if (settings.box_size > 0) return settings.box_size;
-  return static_cast<int>(std::clamp(std::ceil(6 * peak.wide + 3), 7.0, 41.0));
+  if (settings.is_sampled()) sigma = peak.sigma_max;
+  return static_cast<int>(std::fmin(std::fmax(std::ceil(6 * sigma + 3), min_edge), max_edge));
 }
 
 struct Layout {
@@ -41,8 +47,10 @@ Layout lay_out(const model::Detector& detector, std::span<const Peak> own, std::
   for (const std::span<const Peak> list : {own, others}) {
     for (const Peak& peak : list) {
       const model::Panel& panel = detector.panels[peak.panel];
-      entries.push_back(
-          {peak.panel, {panel.image_x + peak.x, panel.image_y + peak.y, edge_for(peak, settings) / 2.0}, &peak});
+      entries.push_back({peak.panel,
+                         {panel.image_x + peak.x, panel.image_y + peak.y,
+                          edge_for(peak, std::sqrt(peak.sigma_x * peak.sigma_y), settings) / 2.0},
+                         &peak});
       largest = std::max(largest, entries.back().disc.radius);
     }
   }
@@ -52,13 +60,15 @@ Layout lay_out(const model::Detector& detector, std::span<const Peak> own, std::
   Layout layout;
   for (const Peak& peak : own) {
     const model::Panel& panel = detector.panels[peak.panel];
-    const int edge = edge_for(peak, settings);
+    const int width = edge_for(peak, peak.sigma_x, settings), height = edge_for(peak, peak.sigma_y, settings);
+    const int edge = std::max(width, height);
     const double x = panel.image_x + peak.x, y = panel.image_y + peak.y;
-    const auto x0 = static_cast<int>(std::lround(x - edge / 2.0)), y0 = static_cast<int>(std::lround(y - edge / 2.0));
+    const auto x0 = static_cast<int>(std::lround(x - width / 2.0)),
+               y0 = static_cast<int>(std::lround(y - height / 2.0));
     const auto grown = [&](int by) {
       return Window{std::max(x0 - by, panel.image_x), std::max(y0 - by, panel.image_y),
-                    std::min(x0 + edge + by, panel.image_x + panel.width),
-                    std::min(y0 + edge + by, panel.image_y + panel.height)};
+                    std::min(x0 + width + by, panel.image_x + panel.width),
+                    std::min(y0 + height + by, panel.image_y + panel.height)};
     };
     const std::size_t first = layout.neighbours.size();
     const double reach = std::max(edge / 2.0 + ring_width + largest, 1.25 * edge) + 1;
@@ -71,7 +81,7 @@ Layout lay_out(const model::Detector& detector, std::span<const Peak> own, std::
                             static_cast<std::uint32_t>(first),
                             static_cast<std::uint32_t>(layout.neighbours.size() - first)});
     layout.pixels += static_cast<std::size_t>(inner.x1 - inner.x0) * (inner.y1 - inner.y0);
-    if (std::max(layout.pixels, layout.neighbours.size()) > most_pixels)
+    if (std::max(layout.pixels, layout.neighbours.size()) > max_pixels)
       throw InputError("its shoeboxes are too many and too large");
   }
   return layout;
@@ -80,9 +90,9 @@ Layout lay_out(const model::Detector& detector, std::span<const Peak> own, std::
 double read_noise_of(const Array<Background>& backgrounds) {
   std::vector<double> excesses;
   for (const Background& background : backgrounds) {
-    if (background.pixels >= least_ring_pixels) excesses.push_back(background.excess);
+    if (background.pixels >= min_ring_pixels) excesses.push_back(background.excess);
   }
-  return std::sqrt(std::fmax(model::median_of(std::move(excesses)), least_read_noise * least_read_noise));
+  return std::sqrt(std::fmax(model::median_of(std::move(excesses)), min_read_noise * min_read_noise));
 }
 
 void add_box(Shoeboxes& all, const Peak& peak, const model::Panel& panel, const CutBox& cut,
@@ -96,52 +106,51 @@ void add_box(Shoeboxes& all, const Peak& peak, const model::Panel& panel, const 
           .y = peak.y,
           .noise = std::max(background.level, 0.0) + all.read_noise * all.read_noise};
   double trusted = 0, whole_peak = 0, trusted_peak = 0;
-  const double variance = std::pow(std::max(peak.wide, 0.7), 2);
+  const double sigma_x = std::max(peak.sigma_x, min_spot_sigma), sigma_y = std::max(peak.sigma_y, min_spot_sigma);
   for (int y = window.y0; y < window.y1; ++y) {
     for (int x = window.x0; x < window.x1; ++x, ++counts) {
       const double level = std::max(
           0.0, background.level + background.slope_x * (x + 0.5 - cut.x) + background.slope_y * (y + 0.5 - cut.y));
       const bool is_trusted = *counts != Cut::untrusted;
-      all.pixels.push_back({is_trusted ? *counts : 0.0, level, is_trusted});
+      all.pixels.push_back({is_trusted ? static_cast<float>(*counts) : NAN, static_cast<float>(level)});
       box.signal += is_trusted ? *counts - level : 0;
       trusted += is_trusted ? 1 : 0;
-      const double share = std::exp(-(std::pow(x + 0.5 - cut.x, 2) + std::pow(y + 0.5 - cut.y, 2)) / (2 * variance));
+      const double share =
+          std::exp(-(std::pow((x + 0.5 - cut.x) / sigma_x, 2) + std::pow((y + 0.5 - cut.y) / sigma_y, 2)) / 2);
       whole_peak += share;
       trusted_peak += is_trusted ? share : 0;
       if (*counts == bragg::saturated_pixel) return;
     }
   }
   box.sigma = std::sqrt(trusted * box.noise * (1 + trusted / background.pixels) + std::max(box.signal, 0.0));
-  // Tails alone would tell the intensity only if the model of the peak were exact.
-  if (trusted_peak > 0.75 * whole_peak) all.boxes.push_back(box);
+  if (trusted_peak > min_trusted_share * whole_peak) all.boxes.push_back(box);
 }
 
 }  // namespace
 
-Shoeboxes cut_shoeboxes(Engine& engine, const bragg::Integrator& decoder, bragg::Frame frame, std::span<const Peak> own,
-                        std::span<const Peak> others, const Settings& settings) {
+Shoeboxes FrameCutter::cut(std::span<const Peak> own, std::span<const Peak> others, const Settings& settings) {
   if (own.empty()) return {};
-  const std::shared_ptr<const model::Detector> detector = frame.detector;
-  const Layout layout = lay_out(*detector, own, others, settings);
+  Engine& engine = *engine_;
+  const Layout layout = lay_out(*detector_, own, others, settings);
   const Array<std::int32_t> counts = engine.array<std::int32_t>(layout.pixels);
   const Array<Background> backgrounds = engine.array<Background>(own.size());
   Future<void> cut;
   {
     Item item(engine);
-    const bragg::Integrator::Photons photons = decoder.add_photons(item, std::move(frame));
-    item.set_priority(1);  // It frees the frame.
-    item.submit<Cut>({detector->image_width()}, photons.pixels, item.copy_in<CutBox>(layout.boxes, "shoebox_places"),
+    if (photons_.pixels.empty()) photons_ = decoder_->add_photons(item, std::exchange(frame_, {}));
+    item.set_priority(1);  // The frame is held until the last cut.
+    item.submit<Cut>({detector_->image_width()}, photons_.pixels, item.copy_in<CutBox>(layout.boxes, "shoebox_places"),
                      item.copy_in<Disc>(layout.neighbours, "shoebox_places"), item.output(counts, "shoeboxes"),
                      item.output(backgrounds, "shoeboxes"));
-    cut = item.finish(photons.check);
+    cut = item.finish(photons_.check);
   }
   cut.get();
 
   Shoeboxes all{.read_noise = settings.read_noise.value_or(read_noise_of(backgrounds))};
   all.pixels.reserve(layout.pixels);
   for (std::size_t i = 0; i < own.size(); ++i) {
-    if (backgrounds[i].pixels < least_ring_pixels) continue;
-    add_box(all, own[i], detector->panels[own[i].panel], layout.boxes[i], backgrounds[i],
+    if (backgrounds[i].pixels < min_ring_pixels) continue;
+    add_box(all, own[i], detector_->panels[own[i].panel], layout.boxes[i], backgrounds[i],
             &counts[layout.boxes[i].first_pixel]);
   }
   return all;

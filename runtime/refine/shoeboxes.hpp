@@ -1,12 +1,22 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "runtime/refine/peaks.hpp"
 
 namespace ewald::refine {
+
+/// In photons.
+struct BoxPixel {
+  float observed;  // NaN if it is not trusted.
+  float background;
+
+  bool is_trusted() const { return !std::isnan(observed); }
+};
 
 struct Box {
   model::Miller hkl;
@@ -24,14 +34,42 @@ struct Box {
 /// Of one crystal on one frame. No pixel is trusted in two boxes.
 struct Shoeboxes {
   std::vector<Box> boxes;
-  std::vector<diffraction::Observation> pixels;
+  std::vector<BoxPixel> pixels;
   double read_noise = 0;
+
+  std::span<const BoxPixel> pixels_of(const Box& box) const {
+    return std::span(pixels).subspan(box.first_pixel, box.pixels());
+  }
+  /// A copy of the boxes that `keeps`, with only their pixels.
+  Shoeboxes selected(const auto& keeps) const {
+    Shoeboxes kept{.read_noise = read_noise};
+    for (const Box& box : boxes) {
+      if (!keeps(box)) continue;
+      const std::span<const BoxPixel> own = pixels_of(box);
+      kept.boxes.emplace_back(box).first_pixel = kept.pixels.size();
+      kept.pixels.insert(kept.pixels.end(), own.begin(), own.end());
+    }
+    kept.pixels.shrink_to_fit();
+    return kept;
+  }
 };
 
-/// Decodes the frame and cuts a box around each of `own`, unless it has too little background, a saturated pixel or
-/// under three quarters of its peak on trusted ones.
-/// `others` only keep their pixels to themselves. Waits. Throws InputError.
-Shoeboxes cut_shoeboxes(Engine& engine, const bragg::Integrator& decoder, bragg::Frame frame, std::span<const Peak> own,
-                        std::span<const Peak> others, const Settings& settings);
+/// Holds a frame, which it decodes for its first cut.
+class FrameCutter {
+ public:
+  FrameCutter(Engine& engine, const bragg::Integrator& decoder, bragg::Frame frame)
+      : engine_(&engine), decoder_(&decoder), detector_(frame.detector), frame_(std::move(frame)) {}
+
+  /// Cuts a box around each of `own`, unless it has too little background, a saturated pixel or under three quarters of
+  /// its peak on trusted ones. `others` only keep their pixels to themselves. Waits. Throws InputError.
+  Shoeboxes cut(std::span<const Peak> own, std::span<const Peak> others, const Settings& settings);
+
+ private:
+  Engine* engine_;
+  const bragg::Integrator* decoder_;
+  std::shared_ptr<const model::Detector> detector_;
+  bragg::Frame frame_;
+  bragg::Integrator::Photons photons_;
+};
 
 }  // namespace ewald::refine

@@ -9,11 +9,12 @@
 namespace ewald::refine {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 7> verdicts{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 8> verdicts{
     {{"converged", "it converged"},
      {"unfinished", "it needs more evaluations"},
      {"stuck", "no step lowers its likelihood's target, although that has a slope"},
      {"strayed", "its spots moved to the edges of their shoeboxes; refine the result again"},
+     {"poor_fit", "it converged, but its strong spots differ from the modelled ones; --html shows how"},
      {"no_signal", "its shoeboxes do not show the spots of this crystal and reference"},
      {"too_few_boxes", "it has under 10 usable shoeboxes"},
      {"damaged", "its frame or its model is unusable"}}};
@@ -21,13 +22,17 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> verdicts{
 void each_field(auto& fit, const auto& visit) {
   const auto all = [&](auto&... fields) { (visit(fields), ...); };
   all(fit.verdict, fit.evaluations, fit.boxes, fit.pixels, fit.free_boxes, fit.free_pixels, fit.strong_boxes,
-      fit.oversample, fit.is_reindexed, fit.read_noise, fit.correlation);
+      fit.oversample, fit.is_reindexed, fit.read_noise, fit.correlation, fit.target, fit.chi2, fit.misfit);
   auto& crystal = fit.crystal;
-  all(crystal.scale, crystal.domain_size, crystal.mosaic_spread_deg, crystal.bandwidth, crystal.turn_deg);
+  all(crystal.scale, crystal.domain_size, crystal.mosaic_spread_deg, crystal.bandwidth, crystal.turn_deg,
+      crystal.b_factor, crystal.divergence_mrad[0], crystal.divergence_mrad[1]);
   for (auto& number : fit.values) visit(number);
-  for (auto& row : crystal.axes.row) all(row.x, row.y, row.z);
+  for (auto* matrix : {&crystal.axes, &crystal.domain_covariance, &crystal.mosaic_covariance}) {
+    for (auto& row : matrix->row) all(row.x, row.y, row.z);
+  }
   for (auto* part : {&fit.before, &fit.after})
-    all(part->target, part->free_target, part->centroid_distance, part->free_centroid_distance);
+    all(part->target, part->free_target, part->chi2, part->free_chi2, part->centroid_distance,
+        part->free_centroid_distance);
 }
 
 }  // namespace

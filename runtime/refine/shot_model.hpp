@@ -1,22 +1,41 @@
-// Between a shot's parameters and the diffraction model.
+// From a shot's parameters to the two models of its pixels.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "runtime/model/experiment.hpp"
 #include "runtime/refine/settings.hpp"
 #include "runtime/refine/shot_fit.hpp"
 
 namespace ewald::refine {
 
-/// The detector as the model samples it: each layer of the sensor at the mean depth at which it absorbs. Throws
-/// InputError if the panels differ.
-diffraction::Detector sampled(const model::Detector& detector, int layers);
+/// Every reflection as one Gaussian in reciprocal space. The type also holds derivatives of and by its members.
+struct PeakModel {
+  Mat3 reciprocal = zero_matrix;         // q = reciprocal × hkl
+  Mat3 peak_covariance = zero_matrix;    // From the domains and the divergence, in 1/Å².
+  Mat3 mosaic_covariance = zero_matrix;  // In radians².
+  double spectral_variance = 0;          // Relative.
+  double log_strength = 0;               // Of a peak's height times √det of its covariance, for an intensity of 1.
+  double b_factor = 0;
 
-/// Round Gaussian peaks, mosaic blocks and a spectrum. The settings must outlive it.
+  Mat3 covariance_at(Vec3 q) const;
+};
+
+/// The sum of the products of corresponding numbers.
+double dot(const PeakModel& a, const PeakModel& b);
+using ewald::dot;
+
+/// The matrix of the product q × v.
+inline Mat3 cross_matrix(Vec3 q) { return from_rows({0, -q.z, q.y}, {q.z, 0, -q.x}, {-q.y, q.x, 0}); }
+
+/// The settings must outlive it.
 class ShotModel {
  public:
-  ShotModel(const model::Beam& beam, const model::Crystal& crystal, const Settings& settings);
+  /// `earlier` is from a former refinement of this shot, and gives starting values.
+  ShotModel(const model::Beam& beam, const model::Crystal& crystal, const Settings& settings,
+            const std::optional<model::SpotModel>& earlier = {});
 
   const model::Beam& beam() const { return beam_; }
   const Values& start() const { return start_; }
@@ -26,21 +45,21 @@ class ShotModel {
   const Values& sigmas() const { return sigmas_; }
   /// Whether the values are near enough to the start for the model to be computed.
   bool admits(const Values& values) const;
+  /// Returns the restraints' target and adds their slopes. A held value is left without a slope.
+  double restrain(const Values& values, Values& slopes) const;
 
   /// As in model::Crystal.
   Mat3 axes(const Values& values) const;
-  /// These two are 0 for a model without them.
-  double mosaic_spread_deg(const Values& values) const;
-  double bandwidth(const Values& values) const;
-  /// What the crystal scatters on a peak's top, over one unit cell in a fluence of a photon per µm².
-  double peak_scale(const Values& values) const;
 
-  /// Sets the beam, the crystal and the mosaic.
+  PeakModel peak_model(const Values& values) const;
+  /// By each value. They are zero for one that is held.
+  std::array<PeakModel, value::count> peak_model_slopes(const Values& values) const;
+
+  /// For the sampled model: sets the beam, the crystal and the mosaic.
   void describe(const Values& values, diffraction::Shot& shot) const;
-  /// For the likelihood and the derivatives that `target` needs. Further parameters may be appended.
+  /// For the likelihood and the derivatives that `slopes_of` needs. Further parameters may be appended.
   diffraction::Request request() const;
-  /// The likelihood's target plus the restraints, and its slopes.
-  double target(const Values& values, const diffraction::Likelihood& likelihood, Values& slopes) const;
+  Values slopes_of(const Values& values, const diffraction::Likelihood& likelihood) const;
 
   CrystalFit summary(const Values& values) const;
   /// The same model with only its scale free.
@@ -49,8 +68,16 @@ class ShotModel {
  private:
   std::array<double, 6> cell(const Values& values) const;
   double cells_across(const Values& values) const;
+  /// These four are 0 for a model without them.
+  Mat3 mosaic_covariance(const Values& values) const;
+  double bandwidth(const Values& values) const;
+  std::array<double, 2> divergence_mrad(const Values& values) const;
+  Mat3 divergence_covariance(const Values& values) const;
+
   void tie_cell();
-  void set_spectrum();
+  void start_widths(const model::Crystal& crystal);
+  void start_spectrum(const std::optional<model::SpotModel>& earlier);
+  void start_gaussian_model(const std::optional<model::SpotModel>& earlier);
 
   const Settings* settings_;
   model::Beam beam_;
@@ -60,6 +87,7 @@ class ShotModel {
   std::array<int, 6> ties_{};  // For each entry of the cell, the first that the lattice moves with it, or −1.
   std::vector<diffraction::MosaicBlock> blocks_;
   std::vector<diffraction::Source> lines_;  // Their wavelengths are deviations from the mean, in bandwidths.
+  bool has_divergence_ = false;
   Values start_{}, centres_{}, sigmas_{};
 };
 

@@ -4,19 +4,17 @@
 namespace ewald::refine {
 
 Outcome refine_shots(Engine& engine, const Problem& problem, Ranks& ranks) {
-  Workshop workshop(engine, problem);
+  SharedState shared(engine, problem);
   const auto work = [&](std::size_t shot) {
-    const CutShot cut(workshop, shot);
-    Subject subject(workshop, cut,
-                    [&](const Box& box) { return !box.is_free && problem.reference.rows()[box.row].is_known; });
-    ShotFit fit = fit_shot(cut, subject, problem.settings.most_evaluations);
-    if (problem.settings.assesses && fit.has_model()) assess(cut, subject, fit);
-    return fit;
+    CutShot cut(shared, shot);
+    FittedShot fitted = fit_shot(shared, cut, problem.settings.most_evaluations);
+    if (problem.settings.assesses && fitted.fit.has_model()) assess(shared, cut, fitted);
+    return fitted.fit;
   };
-  Outcome outcome{fit_each_shot(workshop, ranks, false, work).fits};
+  Outcome outcome{fit_each_shot(shared, ranks, false, work).fits};
   if (ranks.rank() > 0) return {};
   for (const ShotFit& fit : outcome.fits) outcome.evaluations += fit.evaluations;
-  outcome.galleries = galleries_of(workshop, outcome.fits);
+  outcome.examples = examples_of(shared, outcome.fits);
   return outcome;
 }
 

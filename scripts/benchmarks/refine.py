@@ -13,7 +13,11 @@ from .harness import Baseline, Bench, Failure, execute
 MODEL = Path(__file__).parents[2] / "docs/examples/helices.pdb"
 SHOTS = {"core": 3, "cores": 16, "gpu": 300, "all": 300}
 PIXELS = 600 * 13 * 13
-SAMPLING = ["--box-size", "13", "--energies", "50", "--mosaic-blocks", "12", "--oversample", "2"]
+MODELS = {
+    "refine shots, for each evaluation": ["--energies", "50", "--mosaic-blocks", "12", "--oversample", "2"],
+    # The default model, with all of its parameters. It runs on cores in every setup.
+    "refine Gaussian spots, for each evaluation": ["--divergence", "0.05"],
+}
 EXPERIMENT = """
 d_min_A = 1.35
 [crystals]
@@ -65,12 +69,12 @@ def shots_in(bench: Bench, shots: int) -> Path:
     return folder
 
 
-def seconds_for_each_evaluation(bench: Bench, setup: str) -> float:
+def seconds_for_each_evaluation(bench: Bench, setup: str, model: list[str]) -> float:
     shots = SHOTS[setup]
     folder = shots_in(bench, shots)
     files = ["--experiment", folder / "start.expt", "--reference", folder / "truth.mtz", "-o", folder / "refined.expt"]
     start = time.perf_counter()
-    run = bench.drive(setup, 1, "ewald-refine", "shots", *map(str, files), *SAMPLING)
+    run = bench.drive(setup, 1, "ewald-refine", "shots", *map(str, files), "--box-size", "13", *model)
     whole = time.perf_counter() - start
     turn, cell = median_errors(folder)
     if run["converged"] < 0.98 * shots or turn > 0.005 or cell > 0.03:
@@ -86,8 +90,8 @@ def seconds_for_each_evaluation(bench: Bench, setup: str) -> float:
 
 
 def run(bench: Bench) -> None:
-    name = "refine shots, for each evaluation"
-    if bench.wants(name):
-        for setup in bench.setups:
-            baseline = Baseline("diffBragg, recorded on an H100", 56.9e-3) if setup in ("gpu", "all") else None
-            bench.time(name, setup, partial(seconds_for_each_evaluation, bench, setup), baseline)
+    baseline = Baseline("diffBragg, recorded on an H100", 56.9e-3)
+    for name, model in MODELS.items():
+        for setup in bench.setups if bench.wants(name) else []:
+            timed = partial(seconds_for_each_evaluation, bench, setup, model)
+            bench.time(name, setup, timed, baseline if setup in ("gpu", "all") or "Gaussian" in name else None)

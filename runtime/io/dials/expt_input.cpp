@@ -10,6 +10,7 @@
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/still_step.hpp"
 #include "runtime/io/text/spelling.hpp"
+#include "runtime/model/principal_axes.hpp"
 
 namespace ewald::io {
 namespace {
@@ -134,6 +135,34 @@ model::Crystal read_crystal(const Node& node, bool holds_spread) {
     if (size > 0 && holds_spread) crystal.mosaic = model::Mosaic::of_spread(size, half_mosaicity);
   }
   return crystal;
+}
+
+model::SpotModel read_spot_model(const Node& node) {
+  const auto within = [](const Node& own, double least, double most) {
+    if (!(own.number() >= least && own.number() <= most)) own.fail("expected a number in range");
+    return own.number();
+  };
+  const auto covariance = [&](const char* key, double least) {
+    const Mat3 matrix = node[key].matrix(), skew = matrix - transposed(matrix);
+    const Vec3 variances = model::principal_axes(matrix).values;
+    if (!(dot(skew, skew) <= 1e-12 * dot(matrix, matrix) && variances.x >= least && variances.z < 1))
+      node[key].fail("expected a symmetric matrix with eigenvalues between 0 and 1");
+    return matrix;
+  };
+  model::SpotModel spots{
+      .scale = within(node["scale"], 0, 1e100),
+      .b_factor = within(node["b_factor"], -1000, 1000),
+      .domain_covariance = covariance("domain_covariance", 1e-20),
+      .mosaic_covariance = covariance("mosaic_covariance", -1e-20),
+      .divergence_mrad = {within(node["divergence_mrad"].at(0), 0, 100), within(node["divergence_mrad"].at(1), 0, 100)},
+      .bandwidth = within(node["bandwidth"], 0, 0.1)};
+  if (!node.has("lines")) return spots;
+  for (std::size_t i = 0; i < node["lines"].size(); ++i)
+    spots.lines.push_back({node["lines"].at(i).at(0).number(), node["lines"].at(i).at(1).number()});
+  spots.mosaic_blocks = node["mosaic_blocks"].integer();
+  spots.oversample = node["oversample"].integer(1);
+  spots.sensor_layers = node["sensor_layers"].integer(1);
+  return spots;
 }
 
 model::Panel read_panel(const Node& node) {
@@ -323,6 +352,8 @@ std::vector<model::Experiment> read_list(const Node& root, const std::filesystem
     if (entry.has("scan")) std::tie(experiment.sweep.start, experiment.sweep.step) = read_oscillation(model("scan"));
     experiment.sweep.step = step_or_zero(experiment.sweep.step);
     if (entry.has("crystal")) experiment.crystal = read_crystal(model("crystal"), holds_spread(root, experiment));
+    if (entry.has("crystal") && model("crystal").has("ewald_spot_model"))
+      experiment.spot_model = read_spot_model(model("crystal")["ewald_spot_model"]);
     if (experiment.is_sweep()) read_sweep(entry, model, experiment);
     if (!entry.has("imageset")) continue;
     const Node imageset = model("imageset");

@@ -89,6 +89,21 @@ Json to_json(const Mat3& matrix) {
   return json;
 }
 
+Json to_json(const model::SpotModel& spots) {
+  Json json{{"scale", spots.scale},
+            {"b_factor", spots.b_factor},
+            {"domain_covariance", to_json(spots.domain_covariance)},
+            {"mosaic_covariance", to_json(spots.mosaic_covariance)},
+            {"divergence_mrad", spots.divergence_mrad},
+            {"bandwidth", spots.bandwidth}};
+  if (spots.lines.empty()) return json;
+  for (const model::SpotModel::Line& line : spots.lines) json["lines"].push_back({line.wavelength, line.weight});
+  json["mosaic_blocks"] = spots.mosaic_blocks;
+  json["oversample"] = spots.oversample;
+  json["sensor_layers"] = spots.sensor_layers;
+  return json;
+}
+
 /// Adds a sweep's own models, after its crystal and its imageset.
 void add_sweep(Json& root, Json& entry, const model::Experiment& experiment) {
   const model::Sweep& sweep = experiment.sweep;
@@ -160,6 +175,8 @@ std::string format_expt(const std::vector<model::Experiment>& experiments) {
     refer("beam", previous != nullptr && previous->beam == experiment.beam, experiment.beam);
     refer("detector", previous != nullptr && *previous->detector == *experiment.detector, *experiment.detector);
     if (experiment.crystal) refer("crystal", false, *experiment.crystal);
+    if (experiment.crystal && experiment.spot_model)
+      root["crystal"].back()["ewald_spot_model"] = to_json(*experiment.spot_model);
     if (!experiment.images.empty()) refer("imageset", false, experiment.images.front());
     if (experiment.is_sweep()) add_sweep(root, entry, experiment);
     root["experiment"].push_back(std::move(entry));

@@ -13,7 +13,7 @@ namespace ewald::refine {
 namespace {
 
 constexpr char format_name[] = "ewald-refine-checkpoint";
-constexpr int version = 1;
+constexpr int version = 2;
 
 /// HDF5 does not notice a changed number.
 std::string checksum_of(std::span<const double> fits, std::span<const double> search) {

@@ -63,7 +63,7 @@ ShotFrame ShotList::read(Engine& engine, std::size_t shot) const {
   const std::size_t index = shots_[shot].frame;
   bragg::Frame frame = masked_.read ? masked_.read(index) : frames_.read(engine, index);
   frame.image.check();
-  return {std::move(frame), shots_[shot].place};
+  return {std::move(frame), shots_[shot].place, experiment(shot).spot_model};
 }
 
 const model::Detector& ShotList::common_detector() const {

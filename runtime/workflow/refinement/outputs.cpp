@@ -8,8 +8,23 @@
 
 #include "runtime/io/reflections/merged_output.hpp"
 #include "runtime/model/median.hpp"
+#include "runtime/model/principal_axes.hpp"
 
 namespace ewald::refine {
+namespace {
+
+/// Those of the CSV file from `chi2` on.
+std::vector<double> shape_columns(const ShotFit& fit) {
+  const CrystalFit& own = fit.crystal;
+  std::vector<double> numbers{fit.chi2, fit.misfit, own.b_factor, own.divergence_mrad[0], own.divergence_mrad[1]};
+  const Vec3 domain = model::principal_axes(own.domain_covariance).values;
+  const Vec3 mosaic = model::principal_axes(own.mosaic_covariance).values;
+  for (int i = 2; i >= 0; --i) numbers.push_back(1 / std::sqrt(diffraction::round_peak_precision * domain[i]));
+  for (int i = 0; i < 3; ++i) numbers.push_back(std::sqrt(mosaic[i]) / degree);
+  return numbers;
+}
+
+}  // namespace
 
 void Results::refine(Engine& engine, Command command, const Problem& problem,
                      const std::vector<std::vector<int>>& groups, Ranks& ranks) {
@@ -33,6 +48,28 @@ model::Crystal Results::crystal(std::size_t shot) const {
   if (!fit.has_model()) return shots.crystal(shot);
   return {fit.crystal.axes, shots.crystal(shot).space_group,
           model::Mosaic::of_spread(fit.crystal.domain_size, fit.crystal.mosaic_spread_deg)};
+}
+
+model::Verdict Results::verdict() const {
+  model::Verdict found;
+  const auto report = [&](Verdict verdict, model::Grade grade, std::string_view what) {
+    const auto count = std::ranges::count(outcome.fits, verdict, &ShotFit::verdict);
+    if (count > 0)
+      found.findings.push_back({grade, fmt::format("{} of {} shots {}", count, outcome.fits.size(), what)});
+  };
+  if (outcome.verdict.value_or(Verdict::converged) != Verdict::converged) {
+    found.fail(fmt::format("the fit over all shots has not converged: {}", explanation_of(*outcome.verdict)));
+  } else {
+    report(Verdict::unfinished, model::Grade::failed, "need more evaluations (unfinished)");
+    report(Verdict::stuck, model::Grade::failed, "found no minimum (stuck)");
+  }
+  report(Verdict::strayed, model::Grade::failed, "have left their shoeboxes (strayed)");
+  report(Verdict::poor_fit, model::Grade::failed, "are not fitted by their model (poor_fit)");
+  report(Verdict::damaged, model::Grade::failed, "damaged; the others are refined");
+  report(Verdict::no_signal, model::Grade::doubtful, "show no signal, and keep their start (no_signal)");
+  report(Verdict::too_few_boxes, model::Grade::doubtful,
+         "have too few shoeboxes, and keep their start (too_few_boxes)");
+  return found;
 }
 
 std::vector<Figure> figures_of(const Results& results) {
@@ -65,6 +102,11 @@ std::vector<Figure> figures_of(const Results& results) {
   add("mosaic_spread_deg", "Median mosaic spread (°)",
       median([](const ShotFit& fit) { return fit.crystal.mosaic_spread_deg; }));
   add("bandwidth", "Median bandwidth", median([](const ShotFit& fit) { return fit.crystal.bandwidth; }));
+  if (!results.settings.is_sampled())
+    add("b_factor_A2", "Median B factor over the reference's (Å²)",
+        median([](const ShotFit& fit) { return fit.crystal.b_factor; }));
+  add("chi2", "Median reduced χ² of all shoeboxes in the fit", median(&ShotFit::chi2));
+  add("misfit", "Median misfit of the strongest spots", median(&ShotFit::misfit));
   add("read_noise_photons", "Median read noise (photons)", median(&ShotFit::read_noise));
   const auto add_pair = [&](const std::string& key, const std::string& label, double Assessment::*of,
                             const auto& over) {
@@ -73,11 +115,13 @@ std::vector<Figure> figures_of(const Results& results) {
   };
   add_pair("target", "Negative log-likelihood", &Assessment::target, sum);
   add_pair("free_target", "The same of the free shoeboxes", &Assessment::free_target, sum);
+  add_pair("chi2", "Median reduced χ²", &Assessment::chi2, median);
+  add_pair("free_chi2", "The same of the free shoeboxes", &Assessment::free_chi2, median);
   add_pair("centroid_distance", "Median distance of centroids (pixels)", &Assessment::centroid_distance, median);
   add_pair("free_centroid_distance", "The same in the free shoeboxes", &Assessment::free_centroid_distance, median);
   if (!outcome.targets.empty()) {
     add("target_before", "Negative log-likelihood of the joint fit, before", outcome.targets.front());
-    add("target_after", "Negative log-likelihood of the joint fit, after", std::ranges::min(outcome.targets));
+    add("target_after", "Negative log-likelihood of the joint fit, after", outcome.targets.back());
     add("joint_converged", "Whether that converged", outcome.verdict == Verdict::converged ? 1 : 0);
   }
   if (!results.intensities.empty()) add("reflections", "Refined intensities", results.intensities.size());
@@ -100,6 +144,8 @@ std::string format_experiments(const Results& results) {
                            .crystal = results.crystal(shot),
                            .identifier = given.identifier,
                            .images = {{std::filesystem::absolute(image.file), image.index}}});
+    const ShotFit& fit = results.outcome.fits[shot];
+    experiments.back().spot_model = fit.has_model() ? spot_model_of(fit, results.settings) : given.spot_model;
   }
   return io::format_expt(experiments);
 }
@@ -110,7 +156,9 @@ std::string format_shots_csv(const Results& results) {
       "reindexed,read_noise,correlation,scale,turn_deg,a,b,c,alpha,beta,gamma,domain_size_A,mosaic_spread_deg,"
       "bandwidth,"
       "target_before,target_after,free_target_before,free_target_after,centroid_distance_before,"
-      "centroid_distance_after,free_centroid_distance_before,free_centroid_distance_after\n";
+      "centroid_distance_after,free_centroid_distance_before,free_centroid_distance_after,"
+      "chi2_before,chi2_after,free_chi2_before,free_chi2_after,chi2,misfit,b_factor_A2,divergence_h_mrad,"
+      "divergence_v_mrad,domain_min_A,domain_mid_A,domain_max_A,mosaic_min_deg,mosaic_mid_deg,mosaic_max_deg\n";
   for (std::size_t shot = 0; shot < results.shots.size(); ++shot) {
     const ShotFit& fit = results.outcome.fits[shot];
     const CrystalFit& own = fit.crystal;
@@ -120,9 +168,10 @@ std::string format_shots_csv(const Results& results) {
                                 own.bandwidth};
     if (!fit.has_model()) std::ranges::fill(numbers, NAN);
     for (double Assessment::*of : {&Assessment::target, &Assessment::free_target, &Assessment::centroid_distance,
-                                   &Assessment::free_centroid_distance}) {
+                                   &Assessment::free_centroid_distance, &Assessment::chi2, &Assessment::free_chi2}) {
       numbers.insert(numbers.end(), {fit.before.*of, fit.after.*of});
     }
+    for (const double number : shape_columns(fit)) numbers.push_back(fit.has_model() ? number : NAN);
     text += fmt::format("{},{},{},{},{},{},{},{},{},{},{:d},{:.4f},{:.4f},{:.9g}\n",
                         results.shots.frame_name(shot).number, results.shots.crystal_number(shot), name_of(fit.verdict),
                         fit.evaluations, fit.boxes, fit.free_boxes, fit.strong_boxes, fit.pixels, fit.free_pixels,

@@ -24,6 +24,8 @@ struct Results {
               Ranks& ranks = Ranks::alone());
   /// The refined one, or else the start.
   model::Crystal crystal(std::size_t shot) const;
+  /// Failed if any model that is written has not converged or is a poor fit.
+  model::Verdict verdict() const;
 };
 
 struct Figure {

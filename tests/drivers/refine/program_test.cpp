@@ -98,6 +98,52 @@ TEST_F(Refine, ShotsWritesEveryOutputAndNamesWhatDidNotConverge) {
   EXPECT_THAT(read_text(at("out.html")), ::testing::AllOf(HasSubstr("data:image/png"), HasSubstr("did not converge")));
 }
 
+TEST_F(Refine, AFitThatIsUnfinishedOrPoorHasTheStatus1AndItsOutputs) {
+  const std::string start = shots().displaced();
+  for (const char* what : {"shots", "geometry", "amplitudes"}) {
+    for (const auto& [options, verdict] :
+         {std::pair{Words{"--max-evaluations", "2"}, ",unfinished,"},
+          {{"--fix", "domain,mosaic,bandwidth", "--domain-size", "130"}, ",poor_fit,"}}) {
+      const Outcome run =
+          run_driver(Words{"ewald-refine", what, "--experiment", start, "--reference", shots() / "truth.mtz", "--csv",
+                           at("out.csv"), "--quiet", "--image-range", "1,3"} +
+                     options);
+      EXPECT_EQ(run.status, 1) << what << verdict << run.err;
+      EXPECT_NE(run.err, "");
+      EXPECT_THAT(read_text(at("out.csv")), HasSubstr(verdict)) << what;
+    }
+    EXPECT_GT(model::median_of(read_columns(at("out.csv")).at("chi2")), 2) << what;
+  }
+}
+
+TEST_F(Refine, GeometryGivesTheWidthsStraightFromIntegrationAndItsResultIsAStart) {
+  const Shots made(8, {{"d_min_A", "2.5"},
+                       {"size_px", "[560, 560]"},
+                       {"fluence_per_um2", "2e11"},
+                       {"domain_size_A", "900"},
+                       {"mosaic_spread_deg", "0.08"},
+                       {"mosaic_blocks", "40"},
+                       {"detector.oversample", "3"},
+                       {"saturation_photons", "1000000"}});
+  const Outcome integrated = run_driver({"ewald-integrate", made / "frames.nxs", "--cell", "35.2,39.6,44.8,90,90,90",
+                                         "--space-group", "P212121", "--expt", at("integrated.expt")});
+  ASSERT_EQ(integrated.status, 0) << integrated.err;
+  const Words known{"--reference", made / "truth.mtz", "--csv", at("out.csv")};
+  const Outcome run = run_driver(
+      Words{"ewald-refine", "geometry", "--experiment", at("integrated.expt"), "-o", at("out.expt")} + known);
+  ASSERT_EQ(run.status, 0) << run.err;
+  auto first = read_columns(at("out.csv"));
+  EXPECT_NEAR(model::median_of(first["domain_size_A"]) / 900, 1, 0.1);
+  EXPECT_NEAR(model::median_of(first["mosaic_spread_deg"]) / 0.08, 1, 0.15);
+
+  const Words held{"--fix", "domain,mosaic,bandwidth,b-factor"};
+  ASSERT_EQ(run_driver(Words{"ewald-refine", "shots", "--experiment", at("out.expt")} + known + held).status, 0);
+  auto second = read_columns(at("out.csv"));
+  for (const char* name :
+       {"domain_min_A", "domain_max_A", "mosaic_min_deg", "mosaic_max_deg", "bandwidth", "b_factor_A2"})
+    EXPECT_NEAR(second[name].at(3) / first[name].at(3), 1, 1e-6) << name;
+}
+
 TEST_F(Refine, MasksHotPixelsAndGeometryFindsWidthsFarFromItsStart) {
   const Shots made(6, {{"d_min_A", "3"},
                        {"size_px", "[440, 440]"},
@@ -183,6 +229,7 @@ TEST_F(Refine, RefusesBadInputAndWritesNothing) {
   const std::string apart = with("apart.expt", [](auto& own, auto&, auto i) {
     if (i == 2) own.detector = std::make_shared<const model::Detector>(quartered(*own.detector, 0));
   });
+  const std::string flat = with("flat.expt", [](auto& own, auto&, auto) { own.spot_model.emplace(); });
   const std::vector<std::pair<Words, const char*>> cases{
       {command("shot", truth), "did you mean 'shots'"},
       {{"ewald-refine", "shots", "--experiment", truth}, "--reference"},
@@ -193,6 +240,9 @@ TEST_F(Refine, RefusesBadInputAndWritesNothing) {
       {command("shots", truth) + Words{"--anomalous"}, "only for ewald-refine amplitudes"},
       {command("shots", truth) + Words{"--fix", "tilt"}, "'tilt' is none of"},
       {command("shots", truth) + Words{"--restrain", "cell=0.1"}, "needs a per cent sign"},
+      {command("shots", truth) + Words{"--divergence", "0.5"}, "the sampled model has no divergence"},
+      {command("shots", truth) + Words{"--divergence", "1,2,3"}, "not one or two angles"},
+      {command("shots", flat), "ewald_spot_model.domain_covariance: expected a symmetric matrix"},
       {command("shots", truth) + Words{"--box-size", "1000"}, "must be from 3 to 99"},
       {command("shots", truth) + Words{"--d-min", "90"}, "no positive value within the limits"},
       {command("shots", truth) + Words{"--columns", "FP"}, "no column 'FP'"},

@@ -1,5 +1,5 @@
 // The studies of docs/refine.md, whose figures they print. They run on whatever workers there are.
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <cmath>
@@ -16,6 +16,7 @@ namespace {
 
 using Numbers = std::vector<double>;
 
+constexpr double outer_d_max = 2.15;
 const Words fitted_model{"--mosaic-blocks", "4", "--oversample", "1"};
 
 void run(const Words& command) {
@@ -58,35 +59,35 @@ struct Comparison {
   Comparison(const Shots& shots, double d_max) {
     const auto all_true = intensities_in(shots / "truth.mtz"), all_merged = intensities_in(shots / "merged.mtz");
     auto columns = read_columns(shots / "refined.csv");
-    std::vector<std::array<double, 5>> rows;
+    std::vector<std::array<double, 4>> rows;
     for (std::size_t i = 0; i < columns["h"].size(); ++i) {
       const model::Miller hkl{static_cast<int>(columns["h"][i]), static_cast<int>(columns["k"][i]),
                               static_cast<int>(columns["l"][i])};
       if (all_true.contains(hkl) && all_merged.contains(hkl) && columns["d"][i] < d_max) {
-        rows.push_back({all_true.at(hkl), all_merged.at(hkl), columns["intensity"][i], columns["sigma"][i],
-                        columns["hessian_sigma"][i]});
+        rows.push_back({all_true.at(hkl), all_merged.at(hkl), columns["intensity"][i], columns["sigma"][i]});
       }
     }
     std::ranges::sort(rows);
     for (const auto& row : rows) {
-      for (int i = 0; Numbers * column : {&truth, &merged, &refined, &sigma, &hessian_sigma})
-        column->push_back(row.at(i++));
+      for (int i = 0; Numbers * column : {&truth, &merged, &refined, &sigma}) column->push_back(row.at(i++));
     }
     share_of_merged = static_cast<double>(rows.size()) / static_cast<double>(all_merged.size());
   }
 
-  /// The r.m.s. of (refined − true) / sigma over some thirds of the reflections.
-  double deviation(const Numbers& sigmas, std::size_t from, std::size_t to) const {
+  /// The r.m.s. of (refined − true) / sigma over one third of the reflections.
+  double deviation(std::size_t third) const {
     double above = 0, below = 0, squares = 0;
-    for (std::size_t i = 0; i < truth.size(); ++i)
-      above += refined[i] * truth[i] / (sigma[i] * sigma[i]), below += std::pow(truth[i] / sigma[i], 2);
-    const std::size_t first = truth.size() * from / 3, end = truth.size() * to / 3;
+    for (std::size_t i = 0; i < truth.size(); ++i) {
+      above += refined[i] * truth[i] / (sigma[i] * sigma[i]);
+      below += std::pow(truth[i] / sigma[i], 2);
+    }
+    const std::size_t first = truth.size() * third / 3, end = truth.size() * (third + 1) / 3;
     for (std::size_t i = first; i < end; ++i)
-      squares += std::pow((refined[i] - above / below * truth[i]) / sigmas[i], 2);
+      squares += std::pow((refined[i] - above / below * truth[i]) / sigma[i], 2);
     return std::sqrt(squares / static_cast<double>(end - first));
   }
 
-  Numbers truth, merged, refined, sigma, hessian_sigma;
+  Numbers truth, merged, refined, sigma;
   double share_of_merged;
 };
 
@@ -97,44 +98,80 @@ Words amplitudes_of(const Shots& shots) {
   for (const double entry : truth.unit_cell) cell += std::to_string(entry) + " ";
   run({"ewald-integrate", shots / "frames.nxs", "--cell", cell, "--space-group", "P212121", "--no-refine-detector",
        "--d-min", "2", "--expt", shots / "indexed.expt"});
-  return Words{"ewald-refine",         "amplitudes",  "--experiment",
-               shots / "indexed.expt", "--reference", shots / "merged.mtz"} +
-         fitted_model;
+  return {"ewald-refine", "amplitudes",         "--experiment",  shots / "indexed.expt",
+          "--reference",  shots / "merged.mtz", "--reflections", shots / "refined.csv"};
 }
 
-void compare_with_merging(const char* name, const std::map<std::string, std::string>& changes, double leeway) {
-  for (const auto& [frames, max_r] : {std::pair{25, 0.103}, {50, 0.092}, {100, 0.077}, {200, 0.059}}) {
-    SCOPED_TRACE(frames);
-    const Shots shots(frames, changes);
-    run(amplitudes_of(shots) + Words{"--reflections", shots / "refined.csv"});
-    const Comparison all(shots, HUGE_VAL), outer(shots, 2.15);
-    EXPECT_GT(all.share_of_merged, 0.9);
-    std::printf("%s, %3d shots, %zu reflections:", name, frames, all.truth.size());
-    for (const Comparison* own : {&all, &outer}) {
-      const double r_merged = r_factor(own->merged, own->truth), r_refined = r_factor(own->refined, own->truth);
-      const double cc_merged = correlation(own->merged, own->truth), cc_refined = correlation(own->refined, own->truth);
-      std::printf(" R %.4f -> %.4f, CC %.5f -> %.5f;", r_merged, r_refined, cc_merged, cc_refined);
-      EXPECT_LT(r_refined, own == &all ? max_r : 1.05 * r_merged);
-      EXPECT_GT(cc_refined, cc_merged - 0.002);
-    }
-    std::printf(" errors over sigma %.2f (Hessian alone %.2f), by thirds", all.deviation(all.sigma, 0, 3),
-                all.deviation(all.hessian_sigma, 0, 3));
-    for (std::size_t third = 0; third < 3; ++third) {
-      std::printf(" %.2f", all.deviation(all.sigma, third, third + 1));
-      EXPECT_NEAR(all.deviation(all.sigma, third, third + 1), 1, leeway);
-    }
-    std::printf("\n");
+/// Prints the latest refined intensities beside the merged ones, and checks their sigmas.
+void check_sigmas(const std::string& name, const Shots& shots, double lowest, double highest) {
+  const Comparison all(shots, HUGE_VAL), outer(shots, outer_d_max);
+  EXPECT_GT(all.share_of_merged, 0.9);
+  std::printf("%s, %zu reflections:", name.c_str(), all.truth.size());
+  for (const Comparison* own : {&all, &outer}) {
+    std::printf(" R %.4f -> %.4f, CC %.5f -> %.5f;", r_factor(own->merged, own->truth),
+                r_factor(own->refined, own->truth), correlation(own->merged, own->truth),
+                correlation(own->refined, own->truth));
+  }
+  std::printf(" errors over sigma, by thirds");
+  for (std::size_t third = 0; third < 3; ++third) {
+    const double deviation = all.deviation(third);
+    std::printf(" %.2f", deviation);
+    EXPECT_GT(deviation, lowest);
+    EXPECT_LT(deviation, highest);
+  }
+  std::printf("\n");
+}
+
+/// Its four blocks and one subpixel are no better than the merge's own model.
+void check_sampled_model(const std::string& name, const Shots& shots, const Words& amplitudes, double max_r) {
+  run(amplitudes + fitted_model);
+  check_sigmas(name + ", sampled", shots, 0.8, 1.2);
+  for (const double d_max : {HUGE_VAL, outer_d_max}) {
+    const Comparison own(shots, d_max);
+    EXPECT_LT(r_factor(own.refined, own.truth), d_max == HUGE_VAL ? max_r : 1.05 * r_factor(own.merged, own.truth));
+    EXPECT_GT(correlation(own.refined, own.truth), correlation(own.merged, own.truth) - 0.002);
   }
 }
 
-TEST(Study, RefinedIntensitiesAreAboutAsGoodAsMergedOnes) {
+class Intensities : public ::testing::TestWithParam<std::pair<int, double>> {};
+
+TEST_P(Intensities, OfTheSampledModelAreAboutAsGoodAsMergedOnes) {
   EWALD_SKIP_UNLESS_FULL();
-  compare_with_merging("same model", {}, 0.2);
+  const auto [frames, max_r] = GetParam();
+  const Shots shots(frames, {{"detector.oversample", "1"}});
+  check_sampled_model(std::to_string(frames) + " frames as fitted", shots, amplitudes_of(shots), max_r);
 }
 
-TEST(Study, TheyAlsoAreOnFramesFromAFinerModel) {
+TEST_P(Intensities, OfTheGaussianModelBeatMergedOnesOnFinerFrames) {
   EWALD_SKIP_UNLESS_FULL();
-  compare_with_merging("finer model", {{"mosaic_blocks", "24"}, {"energies", "15"}, {"detector.oversample", "2"}}, 0.2);
+  const auto [frames, max_r] = GetParam();
+  const std::string name = std::to_string(frames) + " finer frames";
+  const Shots shots(frames, {{"mosaic_blocks", "24"}, {"energies", "15"}, {"detector.oversample", "2"}});
+  const Words amplitudes = amplitudes_of(shots);
+  run(amplitudes);
+  check_sigmas(name, shots, 0.8, 1.2);
+  for (const double d_max : {HUGE_VAL, outer_d_max}) {
+    const Comparison own(shots, d_max);
+    EXPECT_LT(r_factor(own.refined, own.truth), r_factor(own.merged, own.truth));
+    EXPECT_GT(correlation(own.refined, own.truth), correlation(own.merged, own.truth));
+  }
+  check_sampled_model(name, shots, amplitudes, max_r);
+}
+
+INSTANTIATE_TEST_SUITE_P(Study, Intensities,
+                         ::testing::Values(std::pair{25, 0.103}, std::pair{50, 0.092}, std::pair{100, 0.077},
+                                           std::pair{200, 0.059}));
+
+// Peaks of 0.16 pixel, whose rocking curves are the blocks' and not Gaussian, with ten times the photons.
+TEST(Study, SigmasHoldWhereTheModelsErrorOutweighsTheNoise) {
+  EWALD_SKIP_UNLESS_FULL();
+  const Shots shots(60, {{"mosaic_blocks", "40"},
+                         {"energies", "15"},
+                         {"detector.oversample", "5"},
+                         {"domain_size_A", "1500"},
+                         {"fluence_per_um2", "1e11"}});
+  run(amplitudes_of(shots));
+  check_sigmas("60 sharp and bright frames", shots, 0.8, 1.25);
 }
 
 TEST(Study, ShotsAndPanelsComeBack) {
@@ -171,6 +208,8 @@ TEST(Study, MoreShotsThanFitTheGpuGiveTheSameBits) {
                       shots / "merged.mtz",
                       "--max-evaluations",
                       "4",
+                      "--mosaic-blocks",
+                      "12",
                       "--reproducible",
                       "--gpus",
                       "1"};
@@ -179,7 +218,7 @@ TEST(Study, MoreShotsThanFitTheGpuGiveTheSameBits) {
     const testing::Outcome outcome =
         testing::run_program(Words{"env", "STARPU_LIMIT_CUDA_MEM=" + limit} + command +
                              Words{"--reflections", shots / limit, "--stats", shots / "stats.json"});
-    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    ASSERT_THAT(outcome.err, ::testing::HasSubstr("it needs more evaluations"));
     sent.push_back(statistic(shots, "observations"));
   }
   std::printf("observations sent: %.0f MB, and in 64 MiB %.0f MB\n", sent[0] / 1e6, sent[1] / 1e6);
@@ -199,7 +238,7 @@ TEST(Study, MemoryHoldsTheShoeboxesAndNotTheFrames) {
                                     shots / "truth.mtz", "--d-min", "4", "--max-evaluations", "1", "--cpus", "2",
                                     "--gpus", "0", "--stats", shots / "stats.json"} +
                               fitted_model);
-      ASSERT_EQ(outcome.status, 0) << outcome.err;
+      ASSERT_THAT(outcome.err, ::testing::HasSubstr("it needs more evaluations"));
       grown[command] = statistic(shots, "peak_host_bytes") - grown[command];
     }
     pixels = statistic(shots, "pixels") - pixels;
@@ -210,30 +249,55 @@ TEST(Study, MemoryHoldsTheShoeboxesAndNotTheFrames) {
   EXPECT_LT(grown["amplitudes"], 20e6 + 60 * pixels);
 }
 
-// The reference comes from two other frames of the scan, so no pixel of the free shoeboxes is in it.
-TEST(Study, OnThaumatinTheFreeShoeboxesImprove) {
+/// The least over the eight settings of one lattice.
+double tetragonal_distance_deg(const model::Crystal& a, const model::Crystal& b) {
+  double least = HUGE_VAL;
+  for (const Mat3& operation : b.space_group.point_group())
+    least = std::fmin(least, orientation_error_deg(a, {operation * b.axes}));
+  return least;
+}
+
+// Each hit's reference is merged from the three others, so none of its pixels is in it.
+TEST(Study, OnThaumatinTheFreeShoeboxesImproveAndTwoStartsAgree) {
   EWALD_SKIP_UNLESS_FULL();
   EWALD_SKIP_WITHOUT("bragg/data/thaumatin");
   const testing::TemporaryFolder folder;
-  const std::string data = testing::shared_path("bragg/data/thaumatin/"), frame = data + "thau_3_2_00";
-  const Words crystals{"--experiment", data + "crystals.expt"};
-  run(Words{"ewald-integrate", frame + "03.cbf.bz2", frame + "15.cbf.bz2", "--d-min", "1.8", "-o",
-            folder / "others.h5"} +
-      crystals);
-  run({"ewald-merge", folder / "others.h5", "--mtz", folder / "others.mtz"});
-  run(Words{"ewald-refine", "shots", frame + "10.cbf.bz2", frame + "14.cbf.bz2", "--reference", folder / "others.mtz",
-            "--free", "0.2", "--csv", folder / "shots.csv"} +
-      crystals);
-  auto columns = read_columns(folder / "shots.csv");
-  for (const std::size_t shot : {0, 1}) {
-    const auto of = [&](const char* name) { return columns[name].at(shot); };
+  const std::string data = testing::shared_path("bragg/data/thaumatin/"), own_start = folder / "integrated.expt";
+  Words hits;
+  for (const char* number : {"03", "10", "14", "15"}) hits.push_back(data + "thau_3_2_00" + number + ".cbf.bz2");
+  run(Words{"ewald-integrate", "--experiment", data + "geometry.expt", "--d-min", "1.8", "--cell",
+            "57.8,57.8,150.6,90,90,90", "--space-group", "P41212", "--expt", own_start} +
+      hits);
+  for (const std::string& hit : hits) {
+    SCOPED_TRACE(hit);
+    Words others = hits;
+    std::erase(others, hit);
+    run(Words{"ewald-integrate", "--experiment", own_start, "--d-min", "1.8", "-o", folder / "others.h5"} + others);
+    run({"ewald-merge", folder / "others.h5", "--mtz", folder / "others.mtz"});
+    std::vector<model::Crystal> ends;
+    for (const std::string& start : {data + "crystals.expt", own_start}) {
+      const testing::Outcome outcome = testing::run_driver(
+          {"ewald-refine", "shots", hit, "--experiment", start, "--reference", folder / "others.mtz", "--free", "0.2",
+           "--csv", folder / "shots.csv", "-o", folder / "refined.expt"});
+      // The strongest hit is a split crystal.
+      EXPECT_EQ(outcome.status, hit == hits[0] ? 1 : 0) << outcome.err;
+      EXPECT_THAT(testing::read_text(folder / "shots.csv"),
+                  ::testing::HasSubstr(hit == hits[0] ? ",poor_fit," : ",converged,"));
+      ends.push_back(io::read_expt(folder / "refined.expt").at(0).crystal.value_or(model::Crystal{}));
+    }
+    auto columns = read_columns(folder / "shots.csv");
+    const auto of = [&](const char* name) { return columns[name].at(0); };
+    const double apart = tetragonal_distance_deg(ends[0], ends[1]);
     std::printf(
-        "frame %.0f: %.0f free shoeboxes, target %.0f -> %.0f; centroids of %.0f strong %.2f -> %.2f, free %.2f -> "
-        "%.2f\n",
-        of("frame"), of("free_shoeboxes"), of("free_target_before"), of("free_target_after"), of("strong_shoeboxes"),
-        of("centroid_distance_before"), of("centroid_distance_after"), of("free_centroid_distance_before"),
-        of("free_centroid_distance_after"));
-    EXPECT_LT(of("free_target_after"), of("free_target_before"));
+        "frame %.0f: free centroids %.2f -> %.2f (all %.0f strong: %.2f -> %.2f), free chi2 %.2f -> %.2f, starts end "
+        "%.3f degrees apart\n",
+        of("frame"), of("free_centroid_distance_before"), of("free_centroid_distance_after"), of("strong_shoeboxes"),
+        of("centroid_distance_before"), of("centroid_distance_after"), of("free_chi2_before"), of("free_chi2_after"),
+        apart);
+    EXPECT_LT(apart, 0.02);
+    EXPECT_LT(of("free_chi2_after"), std::max(1.0, (1 + of("free_chi2_before")) / 2));
+    if (hit == hits[3]) continue;  // None of its free spots is strong enough for a centroid.
+    EXPECT_LT(of("free_centroid_distance_after"), (hit == hits[0] ? 1 : 0.75) * of("free_centroid_distance_before"));
   }
 }
 

@@ -196,7 +196,8 @@ TEST_F(SeveralGpus, RefineShots) {
   const Words experiment{"ewald-pipeline", source_path("docs/examples/experiment.toml"), "--frames", "4"};
   ASSERT_EQ(run_driver(experiment + Words{"--write-frames", "-o", folder_ / "run"} + on_cores).status, 0);
   const Words inputs{"--experiment", folder_ / "run/truth.expt", "--reference", folder_ / "run/truth.mtz"};
-  const Words command = Words{"ewald-refine", "shots"} + inputs + Words{"--reproducible", "-o"};
+  const Words command =
+      Words{"ewald-refine", "shots"} + inputs + Words{"--mosaic-blocks", "12", "--reproducible", "-o"};
   check({command, on_gpus(1), 0, {}, {"--grain", "64"}}, false);
 }
 

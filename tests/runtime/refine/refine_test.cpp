@@ -10,8 +10,8 @@
 #include <random>
 
 #include "runtime/pipeline/pipeline.hpp"
+#include "runtime/refine/own_fit.hpp"
 #include "runtime/refine/records.hpp"
-#include "runtime/refine/subject.hpp"
 #include "tests/runtime/refine/errors.hpp"
 #include "tests/support/engines.hpp"
 
@@ -24,6 +24,7 @@ struct Form {
   bool anomalous = false;
   double domain_size = 300;
   int oversample = 1;
+  int hot_pixels = 0;
 };
 
 /// Frames with known crystals and intensities, and a problem that starts from the truth.
@@ -62,6 +63,7 @@ class Scene {
     detector = beamline.detector();
     for (std::size_t i = 0; i < shots; ++i) {
       const Array<std::int32_t> pixels = beamline.frame(i).get();
+      for (int hot = 0; hot < form.hot_pixels; ++hot) pixels[random() % pixels.size()] = 100'000;
       const pipeline::Exposure exposure = beamline.exposure(i);
       frames.push_back({.pixels = engine.constant(pixels, "frame"),
                         .beam = exposure.beam,
@@ -110,7 +112,8 @@ std::vector<std::uint64_t> bits_of(const AmplitudeOutcome& outcome) {
   std::vector<std::uint64_t> bits;
   const auto add = [&](double number) { bits.push_back(std::bit_cast<std::uint64_t>(number)); };
   for (const ShotFit& fit : outcome.fits) std::ranges::for_each(fit.numbers(), add);
-  for (const RefinedIntensity& own : outcome.intensities) add(own.intensity), add(own.sigma);
+  for (const RefinedIntensity& own : outcome.intensities)
+    std::ranges::for_each(std::array{own.intensity, own.sigma}, add);
   return bits;
 }
 
@@ -141,21 +144,23 @@ TEST(ShotModel, SlopesAreThoseOfTheTarget) {
   for (const Form& form : {Form{"P 1", {30, 40, 50, 80, 95, 100}}, Form{"P 61", {40, 40, 50, 90, 90, 120}}}) {
     Scene scene(engine, 1, form);
     const Problem problem = scene.problem();
-    Workshop workshop(engine, problem);
-    const Subject subject(workshop, CutShot(workshop, 0), [](const Box&) { return true; });
-    const auto target = [&](const Values& values, Values& slopes) {
-      const diffraction::Result result = subject.evaluate(values, subject.model.request());
-      return subject.model.target(values, result.likelihood.value_or(diffraction::Likelihood{}), slopes);
+    SharedState shared(engine, problem);
+    const CutShot cut(shared, 0);
+    ModelledBoxes boxes(shared, cut, cut.shoeboxes, [](const Box&) { return true; });
+    const auto likelihood = [&](const Values& values) {
+      return boxes.likelihood(values).value_or(ShotLikelihood{NAN});
     };
-    Values values = subject.model.start(), slopes, unused;
-    for (int i = 0; i < value::count; ++i) values[i] += 0.05 * std::sin(i + 1) * subject.model.sigmas()[i];
-    target(values, slopes);
+    Values values = cut.model.start();
+    for (int i = 0; i < value::count; ++i) values[i] += 0.05 * std::sin(i + 1) * cut.model.sigmas()[i];
+    boxes.reweigh(values);
+    const Values slopes = likelihood(values).slopes;
     for (int i = 0; i < value::count; ++i) {
-      const double step = 1e-5 * subject.model.sigmas()[i];
+      const double step = 1e-5 * cut.model.sigmas()[i];
       if (step == 0) continue;
       Values above = values, below = values;
-      above[i] += step, below[i] -= step;
-      const double expected = (target(above, unused) - target(below, unused)) / (2 * step);
+      above[i] += step;
+      below[i] -= step;
+      const double expected = (likelihood(above).target - likelihood(below).target) / (2 * step);
       EXPECT_NEAR(slopes[i], expected, 1e-4 * std::abs(expected) + 1e-8 / step) << form.group << ", value " << i;
     }
   }
@@ -193,6 +198,18 @@ TEST(Shots, SampleMoreFinelyOnceTheirPeaksTurnOutNarrow) {
     EXPECT_EQ(fit.oversample, 2);
     EXPECT_NEAR(fit.crystal.domain_size, 500, 8);
     EXPECT_NEAR(fit.crystal.mosaic_spread_deg, 0.05, 0.015);
+  }
+}
+
+TEST(Shots, AreNotPulledByHotPixels) {
+  Engine& engine = testing::shared_engine();
+  Scene scene(engine, 2, {.hot_pixels = 60});
+  scene.displace();
+  for (std::size_t i = 0; const ShotFit& fit : refine_shots(engine, scene.problem()).fits) {
+    EXPECT_EQ(fit.verdict, Verdict::converged);
+    EXPECT_GT(fit.chi2, 100);  // Some are in its boxes.
+    EXPECT_LT(orientation_error_deg({fit.crystal.axes}, scene.crystals[i++]), 0.01);
+    EXPECT_NEAR(fit.crystal.domain_size, 300, 6);
   }
 }
 
@@ -257,7 +274,7 @@ TEST(Shots, DoNotWaitForASlowOne) {
   EXPECT_EQ(taken, shots);
 }
 
-TEST(Shots, SendTheirPixelsOnceAndThenOnlyParametersAndGradients) {
+TEST(Shots, SendTheirPixelsOnlyWithNewWeightsAndElseParametersAndGradients) {
   Engine& engine = testing::remote_memory_engine();
   Scene scene(engine, 2);
   scene.displace();
@@ -268,9 +285,12 @@ TEST(Shots, SendTheirPixelsOnceAndThenOnlyParametersAndGradients) {
                     memories = std::max(engine.workers().cuda, 1);
   EXPECT_GT(outcome.evaluations, 20U);
   EXPECT_GE(moved.bytes_of("observations"), pixels * sizeof(diffraction::ObservedPixel));
-  EXPECT_LE(moved.bytes_of("observations"), pixels * sizeof(diffraction::ObservedPixel) * memories);
+  // Each round begins with an image, and so does the verdict. Most evaluations need neither.
+  const std::size_t images = moved.bytes_of("image") / (pixels * sizeof(double));
+  EXPECT_LT(images, outcome.evaluations / 2 / 2);
+  EXPECT_LE(moved.bytes_of("observations"), pixels * sizeof(diffraction::ObservedPixel) * memories * images);
   EXPECT_LE(moved.bytes_of("pixels"), pixels * sizeof(diffraction::ListedPixel) * memories);
-  EXPECT_EQ(moved.bytes_of("image") + moved.bytes_of("derivatives") + moved.bytes_of("images"), 0U);
+  EXPECT_EQ(moved.bytes_of("derivatives") + moved.bytes_of("images"), 0U);
   EXPECT_LT(moved.bytes_of("crystal") + moved.bytes_of("beam") + moved.bytes_of("likelihood"),
             10'000 * outcome.evaluations);
 }
@@ -287,6 +307,23 @@ TEST(Geometry, BringsBackPanelsThatAreAPixelOff) {
   EXPECT_LT(panel_error_pixels(outcome.detector, quartered(*scene.detector, 0)), 0.1);
 }
 
+TEST(Geometry, TheGaussianModelAlsoFindsWidthsFarFromItsStart) {
+  Engine& engine = testing::shared_engine();
+  Scene scene(engine, 8, {.domain_size = 600, .oversample = 4});
+  const model::Detector start = scene.quarter(1);
+  Problem problem = scene.problem();
+  problem.settings = {.domain_size = 200, .mosaic_spread_deg = 0.3};
+  problem.settings.restraints[Part::orientation] = 0.05;
+  problem.settings.restraints[Part::cell] = problem.settings.restraints[Part::tilt] = 0;
+  const GeometryOutcome outcome = refine_geometry(engine, problem, start, {{0}, {1}, {2}, {3}});
+  EXPECT_EQ(outcome.verdict, Verdict::converged);
+  EXPECT_LT(panel_error_pixels(outcome.detector, quartered(*scene.detector, 0)), 0.1);
+  for (const ShotFit& fit : outcome.fits) {
+    EXPECT_EQ(fit.verdict, Verdict::converged);
+    EXPECT_NEAR(fit.crystal.domain_size, 600, 30);
+  }
+}
+
 TEST(Geometry, MovesAGroupAsOneBodyAndLeavesTheRest) {
   Engine& engine = testing::shared_engine();
   Scene scene(engine, 6);
@@ -296,7 +333,8 @@ TEST(Geometry, MovesAGroupAsOneBodyAndLeavesTheRest) {
   for (const int p : {1, 3}) {
     model::Panel& panel = start.panels[p];
     panel.origin = turn * (panel.origin - Vec3{8, 0, -55}) + Vec3{8.05, -0.04, -55.1};
-    panel.fast = turn * panel.fast, panel.slow = turn * panel.slow;
+    panel.fast = turn * panel.fast;
+    panel.slow = turn * panel.slow;
   }
   for (bragg::Frame& frame : scene.frames) frame.detector = std::make_shared<const model::Detector>(start);
   const GeometryOutcome outcome = refine_geometry(engine, scene.problem(), start, {{3, 1}});
@@ -333,26 +371,30 @@ TEST(Amplitudes, FindIntensitiesAndMatesWithinTheirErrors) {
   EXPECT_NEAR(median(deviates), 0.674, 0.12);  // That of a normal distribution.
 }
 
-TEST(Amplitudes, HaveTheSameBitsOnEveryScheduleAndAfterAResumption) {
+void check_same_bits(bool is_sampled) {
   std::vector<std::uint64_t> first;
   std::vector<Checkpoint> checkpoints;
   const auto run = [&](const EngineOptions& options, const Checkpoint& resumed) {
     Engine& engine = testing::fresh_engine(options);
     Scene scene(engine, 4, {"P 43 21 2", {36, 36, 40, 90, 90, 90}});
     Problem problem = scene.problem(0.3);
+    if (!is_sampled) problem.settings = {};
     problem.settings.most_evaluations = 12;
     problem.resumed = resumed;
     if (first.empty()) problem.on_checkpoint = [&](const Checkpoint& now) { checkpoints.push_back(now); };
     return bits_of(refine_amplitudes(engine, problem));
   };
   first = run({.cpus = 1, .gpus = 0}, {});
-  ASSERT_EQ(checkpoints.size(), 5U);  // After each shot, and after the first round of all.
+  ASSERT_GE(checkpoints.size(), 5U);  // After each shot, and after each round of all but the last.
   EXPECT_EQ(run({.cpus = 2, .gpus = 0, .sched = "random", .grain = 37}, {}), first);
   EXPECT_EQ(run({.cpus = 2, .gpus = 0, .sched = "eager"}, checkpoints[1]), first);
   EXPECT_EQ(run({.cpus = 1, .gpus = 0}, checkpoints[4]), first);
   if (testing::gpu_count() == 0) return;
   EXPECT_EQ(run({.cpus = 0, .reproducible = true}, {}), run({.cpus = 2, .grain = 37, .reproducible = true}, {}));
 }
+
+TEST(Amplitudes, HaveTheSameBitsOnEveryScheduleAndAfterAResumption) { check_same_bits(true); }
+TEST(Amplitudes, SoHaveThoseOfTheGaussianModel) { check_same_bits(false); }
 
 }  // namespace
 }  // namespace ewald::refine
