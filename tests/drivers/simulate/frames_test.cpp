@@ -325,6 +325,61 @@ TEST(SimulateFrames, TheLikelihoodRefusesAnotherFrameThanTheOneThatIsSimulated) 
               ThrowsMessage<InputError>(HasSubstr("experiment 0 is on a_11.cbf")));
 }
 
+TEST(SimulateFrames, ARefinedExperimentSimulatesBackToTheFrameThatItFitted) {
+  const TemporaryFolder folder;
+  const auto run = [](std::vector<std::string> command) {
+    command.insert(command.end(), {"--gpus", "0", "--cpus", "1"});
+    const testing::Outcome outcome = testing::run_driver(command);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+  };
+  run({"ewald-density", testing::source_path("docs/examples/helices.pdb"), "--d-min", "2.5", "--mtz",
+       folder / "f.mtz"});
+  const model::Panel panel{.origin = {-30, 30, -70},
+                           .pixel_fast = 0.15,
+                           .pixel_slow = 0.15,
+                           .width = 400,
+                           .height = 400,
+                           .material = "Si",
+                           .thickness = 0.2,
+                           .mu = 7.2,
+                           .parallax = true};
+  const model::Experiment start{
+      .beam = {.wavelength = 1.2},
+      .detector = std::make_shared<model::Detector>(model::Detector{{panel}}),
+      .crystal = model::Crystal{model::UnitCell{35.2, 39.6, 44.8, 90, 90, 90}.axes() * rotation({0.3, -1, 2}),
+                                model::SpaceGroup::from_name("P212121"), model::Mosaic(400, 0.1)},
+      .images = {{folder / "a.nxs", 0}}};
+  const Changes plain{{"structure_factors.file", "'f.mtz'"},
+                      {"structure_factors.default_value", ""},
+                      {"detector.oversample", ""},
+                      {"crystal.ncells", ""}};
+  const Case truth = read(folder, of_experiment(start, with({{"beam.photons", "1e10"},
+                                                             {"beam.size_um", "10"},
+                                                             {"crystal.size_um", "10"},
+                                                             {"crystal.domain_size_A", "550"},
+                                                             {"crystal.misset_deg", "[0.02, -0.02, 0.01]"},
+                                                             {"crystal.b_factor_A2", "15"},
+                                                             {"mosaic.spread_deg", "0.08"},
+                                                             {"background.water_um", "20"}},
+                                                            plain)));
+  write_frames(shared_engine(), truth, folder / "a.nxs");
+  run({"ewald-refine", "shots", "--experiment", folder / "e.expt", "--reference", folder / "f.mtz", "-o",
+       folder / "refined.expt"});
+
+  const Case refined = read(folder, from_experiment("refined.expt", plain));
+  EXPECT_LT(length(refined.recording.detector->panels[0].origin - panel.origin), 1e-12);
+  diffraction::Simulator simulator(shared_engine());
+  const Array<double> expected = simulator.submit(truth.shot).get().image,
+                      found = simulator.submit(refined.shot).get().image;
+  double squares = 0, errors = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    squares += expected[i] * expected[i];
+    errors += std::pow(found[i] - expected[i], 2);
+  }
+  RecordProperty("relative_error", std::to_string(std::sqrt(errors / squares)));
+  EXPECT_LT(std::sqrt(errors / squares), 0.05);  // What docs/refine.md allows for sampling the fit's Gaussian mosaic.
+}
+
 TEST(SimulateFrames, DialsImportsThemAndFindsTheTrueLattice) {
   EWALD_SKIP_UNLESS_FULL();
   const testing::Outcome installed = testing::run_program({testing::source_path("scripts/install-dials")});
