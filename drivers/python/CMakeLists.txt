@@ -23,6 +23,7 @@ ewald_configure(ewald_python
     jobs.cpp
     models.cpp
     module.cpp
+    refinement.cpp
     settings.cpp
     shots.cpp
     standard_streams.cpp
@@ -37,6 +38,7 @@ ewald_configure(ewald_python
     ewald_density_files
     ewald_grid_files
     ewald_processing
+    ewald_refinement
     ewald_spelling
     ewald_spot_input
     ewald_structure_factor_file

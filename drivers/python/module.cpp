@@ -17,4 +17,5 @@ NB_MODULE(_ewald, module) {
   bind_streams(module);
   bind_steps(module);
   bind_jobs(module);
+  bind_refinement(module);
 }

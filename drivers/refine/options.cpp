@@ -16,8 +16,6 @@ using cli::positive;
 using Words = std::vector<std::string>;
 
 constexpr int example_shots_in_report = 4;
-/// Nothing else tells a turn of all panels about the beam from the same turn of all crystals.
-constexpr double orientation_sigma_of_geometry = 0.05;
 
 Words split(std::string_view text, std::string_view separators) {
   Words words;
@@ -48,26 +46,6 @@ std::size_t place_among(const Words& names, const std::string& word, std::string
   throw InputError(fmt::format("{} '{}' is none of {}{}", what, word, fmt::join(names, ", "), suggestion(word, names)));
 }
 
-struct NamedPart {
-  const char* name;
-  Part part;
-  bool is_relative = false, moves_panels = false;
-};
-
-constexpr std::array<NamedPart, 13> named_parts{{{"orientation", Part::orientation},
-                                                 {"cell", Part::cell, true},
-                                                 {"domain", Part::domain, true},
-                                                 {"domain_shape", Part::domain_shape, true},
-                                                 {"mosaic", Part::mosaic, true},
-                                                 {"mosaic_shape", Part::mosaic_shape, true},
-                                                 {"bandwidth", Part::bandwidth, true},
-                                                 {"divergence", Part::divergence, true},
-                                                 {"b_factor", Part::b_factor},
-                                                 {"shift", Part::shift, false, true},
-                                                 {"distance", Part::distance, false, true},
-                                                 {"twist", Part::twist, false, true},
-                                                 {"tilt", Part::tilt, false, true}}};
-
 NamedPart part_named(std::string_view option, const std::string& word, Command command) {
   Words names;
   for (const NamedPart& own : named_parts) {
@@ -84,8 +62,7 @@ std::array<double, 2> divergence_of(const std::string& text) {
 }
 
 Restraints restraints_of(const Options& options, Command command) {
-  Restraints restraints;
-  if (command == Command::geometry) restraints[Part::orientation] = orientation_sigma_of_geometry;
+  Restraints restraints = default_restraints(command);
   for (const std::string& list : options.restrained) {
     for (const std::string& entry : split(list, ",;")) {
       Words sides = split(entry, "=:");

@@ -22,6 +22,7 @@ from ewald._models import (
     write_experiments,
 )
 from ewald._recording import Recording
+from ewald._refinement import Refined, refine
 from ewald._shots import Likelihood, Shot, Simulation, simulate, simulate_each, simulate_into
 from ewald._steps import (
     GeometryFit,
@@ -75,6 +76,7 @@ __all__ = [
     "Panel",
     "Profile",
     "Recording",
+    "Refined",
     "SATURATED",
     "Scan",
     "Shoeboxes",
@@ -104,6 +106,7 @@ __all__ = [
     "read_model",
     "read_observations",
     "read_structure_factors",
+    "refine",
     "refine_geometry",
     "shoeboxes",
     "simulate",

@@ -114,3 +114,29 @@ class GeometryOptions(TypedDict, total=False):
     common_cell: bool | None
     scan_interval_deg: float | None  #: Lets a sweep's crystal vary between points this far apart.
     max_iterations: int | None
+
+
+class RefinementOptions(MaskOptions, total=False):
+    """See docs/refine.md."""
+
+    columns: Sequence[str] | None  #: Of the reference: one, or an anomalous pair.
+    d_min: float | None
+    d_max: float | None
+    cell: CellLike | None  #: What the cell is restrained to.
+    domain_size: float | None  #: These four are starting values.
+    mosaic_spread: float | None
+    bandwidth: float | None
+    divergence: tuple[float, float] | None
+    spectrum: Path | None  #: Any of these five chooses the sampled model.
+    energies: int | None
+    mosaic_blocks: int | None
+    oversample: int | None
+    sensor_layers: int | None
+    box_size: int | None
+    read_noise: float | None
+    max_evaluations: int | None
+    auto_mask: bool | None
+    free: float | None  #: For "shots": the share of the shoeboxes that is left out of the fit.
+    groups: Sequence[Sequence[int]] | None  #: For "geometry": the panels that move together.
+    anomalous: bool | None  #: For "amplitudes", like the next.
+    mtz: Path | None  #: A file to write.

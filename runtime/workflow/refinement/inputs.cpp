@@ -13,6 +13,9 @@
 namespace ewald::refine {
 namespace {
 
+/// Nothing else tells a turn of all panels about the beam from the same turn of all crystals.
+constexpr double orientation_sigma_of_geometry = 0.05;
+
 io::FrameList::Options as_stills(io::FrameList::Options options) {
   options.are_stills = true;
   return options;
@@ -20,16 +23,58 @@ io::FrameList::Options as_stills(io::FrameList::Options options) {
 
 }  // namespace
 
+Restraints default_restraints(Command command) {
+  Restraints restraints;
+  if (command == Command::geometry) restraints[Part::orientation] = orientation_sigma_of_geometry;
+  return restraints;
+}
+
 ShotList::ShotList(const std::vector<std::string>& frame_names, const io::FrameList::Options& options)
-    : file_(options.experiment), frames_(frame_names, as_stills(options)) {
-  for (std::size_t frame = 0; frame < frames_.size(); ++frame) {
+    : file_(options.experiment), frames_(std::make_unique<io::FrameList>(frame_names, as_stills(options))) {
+  for (std::size_t frame = 0; frame < frames_->size(); ++frame) {
     std::size_t place = 0;
-    for (const model::Experiment* experiment : frames_.experiments(frame)) {
+    for (const model::Experiment* experiment : frames_->experiments(frame)) {
       if (experiment->is_sweep() && !options.are_stills)
         throw InputError(file_ + ": it describes a rotation sweep, but ewald-refine is for stills; see --stills");
       if (experiment->crystal) shots_.push_back({frame, place++, experiment, &*experiment->crystal});
     }
   }
+  validate();
+}
+
+ShotList::ShotList(workflow::FrameSeries stills, std::vector<model::Experiment> experiments,
+                   std::span<const std::size_t> frames)
+    : file_("the experiment list"), stills_(std::move(stills)), experiments_(std::move(experiments)) {
+  if (frames.size() != experiments_.size()) throw InputError(file_ + ": each experiment needs its frame");
+  std::vector<std::vector<model::Experiment>> on_frame(stills_.source.count.value_or(0));
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    const model::Experiment& own = experiments_[i];
+    if (own.is_sweep() || !own.crystal || frames[i] >= on_frame.size())
+      throw InputError(fmt::format("{}: experiment {} is no crystal on one of these stills", file_, i));
+    shots_.push_back({frames[i], on_frame[frames[i]].size(), &own, &*own.crystal});
+    on_frame[frames[i]].push_back(own);
+  }
+  stills_.source.read = [read = stills_.source.read,
+                         listed = std::make_shared<const decltype(on_frame)>(std::move(on_frame))](std::size_t index) {
+    bragg::Frame frame = read(index);
+    frame.crystals.clear();
+    for (const model::Experiment& own : (*listed)[index]) {
+      frame.beam = own.beam;
+      frame.detector = own.detector;
+      frame.crystals.push_back(own.crystal.value_or(model::Crystal{}));
+    }
+    return frame;
+  };
+  validate();
+}
+
+io::FrameName ShotList::frame_name(std::size_t shot) const {
+  const std::size_t frame = shots_[shot].frame;
+  if (frames_) return frames_->name(frame);
+  return stills_.name ? stills_.name(frame) : io::FrameName{static_cast<std::int64_t>(frame) + 1, {}};
+}
+
+void ShotList::validate() const {
   if (shots_.empty()) throw InputError(file_ + ": it has no crystal on any of these frames");
   for (std::size_t shot = 0; shot < size(); ++shot) {
     if (!(crystal(shot).space_group == crystal(0).space_group)) {
@@ -47,13 +92,16 @@ ShotList::ShotList(const std::vector<std::string>& frame_names, const io::FrameL
 
 std::string ShotList::describe(std::size_t shot) const {
   const Entry& entry = shots_[shot];
-  return frames_.describe(entry.frame) + (entry.place > 0 ? fmt::format(", crystal {}", entry.place + 1) : "");
+  const std::string frame = frames_ ? frames_->describe(entry.frame) : fmt::format("frame {}", frame_name(shot).number);
+  return frame + (entry.place > 0 ? fmt::format(", crystal {}", entry.place + 1) : "");
 }
 
 model::Verdict ShotList::mask_defects(const workflow::Context& context, const bragg::Masks& given) {
-  workflow::FrameSeries series{
-      .source = {[this, &engine = context.engine](std::size_t index) { return frames_.read(engine, index); },
-                 frames_.size()}};
+  workflow::FrameSeries series = stills_;
+  if (frames_) {
+    series.source = {[this, &engine = context.engine](std::size_t index) { return frames_->read(engine, index); },
+                     frames_->size()};
+  }
   const workflow::SeriesSurvey survey = workflow::mask_surveyed_defects(context, given, series);
   masked_ = series.source;
   return survey.findings;
@@ -61,8 +109,9 @@ model::Verdict ShotList::mask_defects(const workflow::Context& context, const br
 
 ShotFrame ShotList::read(Engine& engine, std::size_t shot) const {
   const std::size_t index = shots_[shot].frame;
-  bragg::Frame frame = masked_.read ? masked_.read(index) : frames_.read(engine, index);
-  frame.image.check();
+  const bragg::FrameSource& source = masked_.read ? masked_ : stills_.source;
+  bragg::Frame frame = source.read ? source.read(index) : frames_->read(engine, index);
+  if (frame.pixels.empty()) frame.image.check();
   return {std::move(frame), shots_[shot].place, experiment(shot).spot_model};
 }
 

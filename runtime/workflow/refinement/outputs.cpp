@@ -133,7 +133,7 @@ std::string format_figure(double value) {
                                                              : fmt::format("{:.4g}", value);
 }
 
-std::string format_experiments(const Results& results) {
+std::vector<model::Experiment> experiments_of(const Results& results) {
   const auto moved = results.detector ? std::make_shared<const model::Detector>(*results.detector) : nullptr;
   std::vector<model::Experiment> experiments;
   for (std::size_t shot = 0; shot < results.shots.size(); ++shot) {
@@ -143,12 +143,15 @@ std::string format_experiments(const Results& results) {
                            .detector = moved ? moved : given.detector,
                            .crystal = results.crystal(shot),
                            .identifier = given.identifier,
-                           .images = {{std::filesystem::absolute(image.file), image.index}}});
+                           .images = given.images});
+    if (!image.file.empty()) experiments.back().images = {{std::filesystem::absolute(image.file), image.index}};
     const ShotFit& fit = results.outcome.fits[shot];
     experiments.back().spot_model = fit.has_model() ? spot_model_of(fit, results.settings) : given.spot_model;
   }
-  return io::format_expt(experiments);
+  return experiments;
 }
+
+std::string format_experiments(const Results& results) { return io::format_expt(experiments_of(results)); }
 
 std::string format_shots_csv(const Results& results) {
   std::string text =

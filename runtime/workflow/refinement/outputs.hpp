@@ -37,6 +37,8 @@ struct Figure {
 std::vector<Figure> figures_of(const Results& results);
 std::string format_figure(double value);
 
+/// One for each shot.
+std::vector<model::Experiment> experiments_of(const Results& results);
 std::string format_experiments(const Results& results);
 std::string format_shots_csv(const Results& results);
 std::string format_intensities_mtz(const Results& results);

@@ -123,6 +123,30 @@ def test_the_steps_find_the_true_cell_and_intensities(stills, integrated):
         assert np.corrcoef(np.transpose([(known[hkl], own) for hkl, own in rows if hkl in known]))[0, 1] > 0.8
 
 
+def test_stills_keep_their_numbers_through_the_steps(stills):
+    frames = ewald.Frames(stills, image_range=(5, 8))
+    indexed = ewald.index(ewald.find_spots(frames), **KNOWN)
+    assert set(indexed.table["frame"]) == set(ewald.integrate_indexed(indexed, frames).table["frame"]) == {5, 6, 7, 8}
+    assert list(ewald.refine(indexed, frames, stills.with_name("truth.mtz")).shots["frame"]) == [5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("what", ["shots", "geometry", "amplitudes"])
+def test_refinement_of_arrays_is_the_programs(stills, tmp_path, what):
+    reference, start, output = stills.with_name("truth.mtz"), stills.with_name("truth.expt"), tmp_path / "a.csv"
+    flags = "--experiment", start, "--reference", reference, "--image-range", "1,6", "--d-min", 3, "--csv", output
+    run("ewald-refine", what, stills, *flags, "--restrain", "cell=0.1%")
+    frames = list(ewald.Frames(stills, start, image_range=(1, 6)))
+    starts = [replace(own, detector=frames[0].detector) for own in ewald.read_experiments(start)[:6]]
+    refined = ewald.refine(starts, frames, reference, what, d_min=3, restraints={"cell": 0.001})
+    expected = np.genfromtxt(output, delimiter=",", names=True)
+    assert (expected["turn_deg"] > 0).all()
+    for key in ("turn_deg", "scale", "domain_size_A"):
+        np.testing.assert_allclose(refined.shots[key], expected[key], rtol=1e-4)
+    assert [own.crystal.cell[0] for own in refined.experiments] == pytest.approx(expected["a"])
+    assert all(own.spot_model.scale > 0 for own in refined.experiments)
+    assert (refined.intensities is not None) == (what == "amplitudes")
+
+
 def test_a_stream_of_files_measures_what_is_predicted(stills):
     result = next(own for own in ewald.stream(stills, **KNOWN) if len(own.crystals) == 1)
     predicted = ewald.predict(ewald.Experiment(result.beam, result.detector, result.crystals[0]))
