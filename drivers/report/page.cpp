@@ -16,7 +16,9 @@ namespace {
 
 struct Column {
   std::size_t width = 0;
-  bool has_numbers = false;
+  std::size_t numbers = 0, words = 0;  // Cells that start with either.
+
+  bool has_numbers() const { return numbers > words; }
 };
 
 std::size_t characters_in(std::string_view text) {
@@ -29,7 +31,8 @@ std::vector<Column> columns_of(const Table& rows) {
     columns.resize(std::max(columns.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) {
       columns[i].width = std::max(columns[i].width, characters_in(row[i]));
-      columns[i].has_numbers |= &row != rows.data() && row[i].find_first_of("-0123456789") == 0;
+      if (&row == rows.data() || row[i].empty()) continue;
+      ++(row[i].find_first_of("-0123456789") == 0 ? columns[i].numbers : columns[i].words);
     }
   }
   return columns;
@@ -44,7 +47,7 @@ Html table(const Table& rows) {
     markup += "<tr>";
     for (std::size_t i = 0; i < row.size(); ++i) {
       markup += fmt::format("<{0}{1}>{2}</{0}>", &row == rows.data() ? "th" : "td",
-                            columns[i].has_numbers ? " class=\"number\"" : "", html_text(row[i]));
+                            columns[i].has_numbers() ? " class=\"number\"" : "", html_text(row[i]));
     }
     markup += "</tr>\n";
   }
@@ -58,7 +61,7 @@ std::string plain_table(const Table& rows) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {
       const std::string padding(columns[i].width - characters_in(row[i]), ' ');
-      line += (columns[i].has_numbers ? padding + row[i] : row[i] + padding) + "  ";
+      line += (columns[i].has_numbers() ? padding + row[i] : row[i] + padding) + "  ";
     }
     text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }

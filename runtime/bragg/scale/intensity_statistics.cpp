@@ -137,25 +137,26 @@ std::vector<double> r_meas_by_frame(const MergeResult& result, const model::Spac
 std::optional<double> cc_half_limit(std::span<const MergedReflection> reflections) {
   constexpr double min_cc_half = 0.3;
   struct Pool {
-    double shells, inv_d2, cc_half;  // The last two are sums.
-    double mean() const { return cc_half / shells; }
+    double shells, cc_half_sum, first_inv_d2, last_inv_d2;
+    double mean() const { return cc_half_sum / shells; }
   };
   std::vector<Pool> pools;
   for (const Shell& shell : shells_of(reflections, has_halves)) {
     PairedMoments halves;
     for (const MergedReflection* own : shell) halves.add(own->halves[0], own->halves[1]);
     if (std::isnan(halves.correlation())) continue;
-    Pool pool{1, mean_of(shell, inv_d2_of), halves.correlation()};
+    const double inv_d2 = mean_of(shell, inv_d2_of);
+    Pool pool{1, halves.correlation(), inv_d2, inv_d2};
     for (; !pools.empty() && pools.back().mean() < pool.mean(); pools.pop_back())
-      pool = {pool.shells + pools.back().shells, pool.inv_d2 + pools.back().inv_d2,
-              pool.cc_half + pools.back().cc_half};
+      pool = {pool.shells + pools.back().shells, pool.cc_half_sum + pools.back().cc_half_sum, pools.back().first_inv_d2,
+              inv_d2};
     pools.push_back(pool);
   }
   const auto below = std::ranges::find_if(pools, [](const Pool& pool) { return pool.mean() < min_cc_half; });
   if (below == pools.begin() || below == pools.end()) return {};
   const Pool& above = below[-1];
   const double share = (above.mean() - min_cc_half) / (above.mean() - below->mean());
-  return 1 / std::sqrt(std::lerp(above.inv_d2 / above.shells, below->inv_d2 / below->shells, share));
+  return 1 / std::sqrt(std::lerp(above.last_inv_d2, below->first_inv_d2, share));
 }
 
 }  // namespace ewald::bragg

@@ -150,6 +150,19 @@ TEST(ResolutionLimit, IsWhereTheNoiseTakesOverAndCutsOnlyTheMergedData) {
   EXPECT_THAT(refusal_of([&] { workflow::merge(shared_engine(), dataset, settings); }), ::testing::HasSubstr("500"));
 }
 
+TEST(IntensityStatistics, EndWhereTheSignalDoesHoweverMuchNoiseFollows) {
+  for (const unsigned seed : {1U, 2U, 3U, 4U}) {
+    std::mt19937 random(seed);
+    std::normal_distribution normal;
+    std::vector<bragg::MergedReflection> reflections;
+    for (int i = 1; i <= 30'000; ++i) {
+      const double d = std::cbrt(30'000.0 / i), value = d > 1.5 ? 10 * normal(random) : 0;
+      reflections.push_back({{.halves = {value + normal(random), value + normal(random)}}, {}, false, d});
+    }
+    EXPECT_NEAR(bragg::cc_half_limit(reflections).value_or(0), 1.5, 0.04);
+  }
+}
+
 TEST(IntensityStatistics, GiveEachRunOfFramesItsOwnRMeas) {
   bragg::MergeResult result{.reflections = {{{.intensity = 100, .count = 2}, {1, 2, 3}, false},
                                             {{.intensity = 50, .count = 2}, {1, 2, 3}, true}},
