@@ -86,10 +86,17 @@ class Merger {
   MergeResult run() {
     prepare();
     const std::unique_ptr<ScaleModel> model = is_sweep() ? make_sweep_model(data_) : make_still_model(data_);
+    const bool joins_mates_to_scale = settings_.anomalous && settings_.scale;
+    if (joins_mates_to_scale) scale_with_mates_joined(*model);
     unique_.classify(data_.buffers);
     SortedTerms terms(engine_, unique_);
     const bool fits_errors = settings_.scale || settings_.reject_outliers;
-    if (fits_errors) scale(*model, terms);
+    if (joins_mates_to_scale) {
+      terms.choose_sample(2 * error_sample_size);
+      fit_errors(*model, terms, settings_.reject_outliers);  // Anomalous differences are no longer among them.
+    } else if (fits_errors) {
+      scale(*model, terms);
+    }
 
     const Array<MergedSums> sums = engine_.array<MergedSums>(unique_.size());
     if (settings_.lists_observations) terms.choose_sample(table_.hkl.size());
@@ -174,19 +181,33 @@ class Merger {
     if (is_sweep()) data_.weighting.max_relative_miss = max_sweep_miss;
   }
 
+  /// Merges with the present scales, and fits the error model to the result.
+  void fit_errors(const ScaleModel& model, SortedTerms& terms, bool rejects_outliers) {
+    Item item(engine_);
+    prefer_gpus(item);
+    model.apply(item, terms);
+    terms.merge(item, {0, data_.weighting, rejects_outliers}, {});
+    terms.fetch_sample(item);
+    item.finish().get();
+    data_.weighting = fit_weighting(terms.sample(), data_.weighting);
+  }
+
+  /// Friedel mates differ far less than scales do, and in a low symmetry they are most of a reflection's equivalents.
+  void scale_with_mates_joined(ScaleModel& model) {
+    const MergeSettings joined{.cell = settings_.cell, .space_group = settings_.space_group};
+    UniqueReflections unique(engine_, joined, table_.hkl.span());
+    unique.classify(data_.buffers);
+    SortedTerms terms(engine_, unique);
+    scale(model, terms);
+  }
+
   /// Merging and refinement alternate. Each cycle finds its outliers afresh, and the first has no error model for that.
   /// It ends with the terms of the last scales, and an error model that suits them.
   void scale(ScaleModel& model, SortedTerms& terms) {
     terms.choose_sample(std::max(corrects_fits() ? deficit_sample_size : 2 * error_sample_size, model.sample_size()));
     bool refines = settings_.scale;
     for (int cycle = 0;; ++cycle) {
-      Item item(engine_);
-      prefer_gpus(item);
-      model.apply(item, terms);
-      terms.merge(item, {0, data_.weighting, settings_.reject_outliers && cycle > 0}, {});
-      terms.fetch_sample(item);
-      item.finish().get();
-      data_.weighting = fit_weighting(terms.sample(), data_.weighting);
+      fit_errors(model, terms, settings_.reject_outliers && cycle > 0);
       if (!refines) return;
       refines = model.refine(terms, cycle);
       // Once with rough scales, and once with good ones.

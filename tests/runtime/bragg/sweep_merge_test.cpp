@@ -153,6 +153,15 @@ TEST(SweepMerge, CorrectsAbsorptionFromIndicesAndAnglesAlone) {
   EXPECT_GT(r_against_truth(data.judged(data.merged())), 2 * corrected);
 }
 
+TEST(SweepMerge, ScalesByFriedelMatesAlsoWhenItKeepsThemApart) {
+  Sweeps data({31, 37, 44, 80, 95, 105}, "P1", 2.4), steady = data;
+  steady.add(170, [](const Sweeps::Seen& /*seen*/) { return 1; });
+  data.add(170, smooth_scale);
+  data.settings.anomalous = steady.settings.anomalous = true;
+  steady.settings.scale = false;
+  EXPECT_LT(r_against_truth(data.judged(data.merged())), 1.5 * r_against_truth(steady.judged(steady.merged())));
+}
+
 TEST(SweepMerge, LeavesOutFaultyFramesEvenWhereReflectionsHaveOnlyOneEquivalent) {
   Sweeps data({31, 37, 44, 80, 95, 105}, "P1", 2.4), sound = data;
   sound.add(180, smooth_scale);
