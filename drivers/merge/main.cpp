@@ -229,7 +229,7 @@ int run_merge(cli::Run& run, const Options& options) {
   };
   declare(options.mtz, FileKind::merged_mtz, [&](std::ostream& out) { workflow::write_mtz(out, merged); });
   declare(options.unmerged, FileKind::unmerged_mtz,
-          [&](std::ostream& out) { workflow::write_unmerged_mtz(out, merged); });
+          [&](std::ostream& out) { workflow::write_unmerged_mtz(run.engine(), out, merged); });
   declare(options.xds_ascii, FileKind::xds_ascii,
           [&](std::ostream& out) { io::write_xds_ascii(out, merged.sets, merged.experiments, merged.settings); });
   declare(options.csv, FileKind::merged_csv, [&](std::ostream& out) { io::write_merged_csv(out, merged.sets); });

@@ -73,7 +73,7 @@ class SeriesFolder {
     Outcome outcome{1, processed.merged.verdict, counts.frames, counts.unreadable};
     std::string failure = processed.merged.sets.empty() ? cause_of_failure(outcome.verdict) : "";
     try {
-      if (failure.empty()) commit(result);
+      if (failure.empty()) commit(run.engine(), result);
     } catch (const std::exception& error) {
       failure = error.what();
       outcome.verdict.fail(failure);
@@ -88,8 +88,8 @@ class SeriesFolder {
 
  private:
   /// The frames may be gone, so the smallest files go first, and a full disk does not cost all of them.
-  void commit(const workflow::LiveResult& result) {
-    results_.write(result.lattice, result.processed, [&](const OutputFile& file) {
+  void commit(Engine& engine, const workflow::LiveResult& result) {
+    results_.write(engine, result.lattice, result.processed, [&](const OutputFile& file) {
       std::ranges::find(drafts_, &file, [](const OutputFile& own) { return &own; })->commit();
     });
     for (OutputFile& file : drafts_) file.commit();

@@ -139,7 +139,7 @@ int run_processing(cli::Run& run, const Options& options) {
     journal.abandon();
     give_up(processed.merged.verdict);
   }
-  outputs->write(lattice, processed);
+  outputs->write(run.engine(), lattice, processed);
   run.remove_after_outputs(journal.finish());
   const std::size_t damaged = processed.integrated.counts.unreadable;
   run.add_figure("frames", static_cast<double>(processed.integrated.counts.frames));

@@ -17,7 +17,7 @@ ResultFiles::ResultFiles(const Open& open, const std::filesystem::path& folder)
       integrated{.expt = &open(folder / "integrated.expt", FileKind::experiments),
                  .refl = &open(folder / "integrated.refl", FileKind::refl)} {}
 
-void ResultFiles::write(const workflow::LatticeFinding& lattice, const workflow::Processed& processed,
+void ResultFiles::write(Engine& engine, const workflow::LatticeFinding& lattice, const workflow::Processed& processed,
                         const std::function<void(const OutputFile&)>& written) const {
   const auto write_one = [&](const OutputFile& file, const std::function<void(std::ostream&)>& content) {
     file.write(content);
@@ -26,7 +26,7 @@ void ResultFiles::write(const workflow::LatticeFinding& lattice, const workflow:
   write_one(merged, [&](std::ostream& out) { workflow::write_mtz(out, processed.merged); });
   write_one(summary, [&](std::ostream& out) { workflow::write_summary(out, processed.merged); });
   write_one(report, [&](std::ostream& out) { write_report(out, lattice, processed); });
-  write_one(unmerged, [&](std::ostream& out) { workflow::write_unmerged_mtz(out, processed.merged); });
+  write_one(unmerged, [&](std::ostream& out) { workflow::write_unmerged_mtz(engine, out, processed.merged); });
 }
 
 void make_folder(const std::filesystem::path& folder) {

@@ -15,7 +15,7 @@ struct ResultFiles {
 
   ResultFiles(const Open& open, const std::filesystem::path& folder);
   /// `written` is told of each file at once.
-  void write(const workflow::LatticeFinding& lattice, const workflow::Processed& processed,
+  void write(Engine& engine, const workflow::LatticeFinding& lattice, const workflow::Processed& processed,
              const std::function<void(const OutputFile&)>& written = {}) const;
 
   const OutputFile &merged, &unmerged, &report, &summary;

@@ -234,7 +234,8 @@ void write_merged(const workflow::Merged& merged, const nb::dict& keywords) {
     if (const OutputFile* const file = outputs.open(options, key, kind)) writers.emplace_back(file, std::move(write));
   };
   add("mtz", FileKind::merged_mtz, [&](std::ostream& out) { workflow::write_mtz(out, merged); });
-  add("unmerged_mtz", FileKind::unmerged_mtz, [&](std::ostream& out) { workflow::write_unmerged_mtz(out, merged); });
+  add("unmerged_mtz", FileKind::unmerged_mtz,
+      [&merged, &own = engine()](std::ostream& out) { workflow::write_unmerged_mtz(own, out, merged); });
   add("xds_ascii", FileKind::xds_ascii,
       [&](std::ostream& out) { io::write_xds_ascii(out, merged.sets, merged.experiments, merged.settings); });
   add("csv", FileKind::merged_csv, [&](std::ostream& out) { io::write_merged_csv(out, merged.sets); });

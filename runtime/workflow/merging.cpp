@@ -366,9 +366,9 @@ void write_mtz(std::ostream& out, const Merged& merged) {
   out << io::format_mtz(merged.sets, merged.settings, merged.free_flags);
 }
 
-void write_unmerged_mtz(std::ostream& out, const Merged& merged) {
+void write_unmerged_mtz(Engine& engine, std::ostream& out, const Merged& merged) {
   if (!merged.settings.lists_observations) throw InputError("an unmerged file needs the setting lists_observations");
-  out << io::format_unmerged_mtz(merged.sets, merged.experiments, merged.settings);
+  out << io::format_unmerged_mtz(engine, merged.sets, merged.experiments, merged.settings);
 }
 
 }  // namespace ewald::workflow

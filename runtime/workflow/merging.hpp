@@ -109,7 +109,7 @@ Merged merge_files(Engine& engine, std::span<const std::filesystem::path> files,
 
 /// What ewald-merge's --mtz and --unmerged-mtz write. Its tables come from io::write_merged_csv and those beside it.
 void write_mtz(std::ostream& out, const Merged& merged);
-void write_unmerged_mtz(std::ostream& out, const Merged& merged);
+void write_unmerged_mtz(Engine& engine, std::ostream& out, const Merged& merged);
 /// What its --summary writes: JSON.
 void write_summary(std::ostream& out, const Merged& merged);
 

@@ -3,9 +3,13 @@
 #include <gemmi/mtz.hpp>
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <tuple>
+#include <utility>
 
 #include "runtime/bragg/scale/amplitudes.hpp"
+#include "runtime/engine/host_loop.hpp"
 #include "runtime/io/reflections/merged_output.hpp"
 #include "runtime/io/reflections/mtz_batches.hpp"
 
@@ -34,7 +38,9 @@ std::vector<double> wavelengths_of(std::span<const MergedSet> sets) {
 std::string bytes_of(gemmi::Mtz& mtz, std::vector<float> rows) {
   mtz.nreflections = static_cast<int>(rows.size() / mtz.columns.size());
   mtz.data = std::move(rows);
+  constexpr std::size_t header_bytes = 1 << 16, batch_bytes = 1 << 11;
   std::string bytes;
+  bytes.reserve(sizeof(float) * mtz.data.size() + header_bytes + batch_bytes * mtz.batches.size());
   mtz.write_to_string(bytes);
   return bytes;
 }
@@ -190,20 +196,44 @@ struct SortedRow {
   std::uint32_t set, observation;
 };
 
-std::vector<SortedRow> sorted_rows(std::span<const MergedSet> sets, const Batches& batches,
-                                   const model::SpaceGroup& group) {
-  std::vector<SortedRow> rows;
+struct SortRows {
+  static constexpr char name[] = "bragg.sort_unmerged";
+  static constexpr double seconds = 0.01;
+};
+
+/// The rows in runs of one h, which are sorted, and later filled in, side by side.
+std::vector<std::vector<SortedRow>> sorted_rows(Engine& engine, std::span<const MergedSet> sets, const Batches& batches,
+                                                const model::SpaceGroup& group) {
+  constexpr std::size_t rows_in_task = 1 << 17;
+  std::vector<std::pair<std::uint32_t, Range>> pieces;
   for (std::uint32_t set = 0; set < sets.size(); ++set) {
-    const std::vector<bragg::ScaledObservation>& observations = sets[set].result.observations;
-    rows.reserve(rows.size() + observations.size());
-    for (std::uint32_t i = 0; i < observations.size(); ++i) {
-      const bragg::ScaledObservation& own = observations[i];
-      const auto [hkl, isym] = group.reduce({own.hkl.h, own.hkl.k, own.hkl.l});
-      rows.push_back({{hkl[0], hkl[1], hkl[2], isym, batches.numbers[set][own.crystal]}, set, i});
-    }
+    const std::size_t size = sets[set].result.observations.size();
+    for (std::size_t first = 0; first < size; first += rows_in_task)
+      pieces.emplace_back(set, Range{first, std::min(rows_in_task, size - first)});
   }
-  std::ranges::sort(rows, {}, [](const SortedRow& row) { return std::tie(row.key, row.observation); });
-  return rows;
+  std::vector<std::map<int, std::vector<SortedRow>>> by_piece(pieces.size());
+  for_each_on_host<SortRows>(engine, pieces.size(), [&](std::size_t piece) {
+    const auto [set, range] = pieces[piece];
+    for (auto i = static_cast<std::uint32_t>(range.first); i < range.end(); ++i) {
+      const bragg::ScaledObservation& own = sets[set].result.observations[i];
+      const auto [hkl, isym] = group.reduce({own.hkl.h, own.hkl.k, own.hkl.l});
+      by_piece[piece][hkl[0]].push_back({{hkl[0], hkl[1], hkl[2], isym, batches.numbers[set][own.crystal]}, set, i});
+    }
+  });
+  std::set<int> present;
+  for (const auto& piece : by_piece) {
+    for (const auto& [h, rows] : piece) present.insert(h);
+  }
+  const std::vector<int> values_of_h(present.begin(), present.end());
+  std::vector<std::vector<SortedRow>> runs(values_of_h.size());
+  for_each_on_host<SortRows>(engine, runs.size(), [&](std::size_t run) {
+    for (auto& piece : by_piece) {
+      const auto found = piece.find(values_of_h[run]);
+      if (found != piece.end()) std::ranges::copy(std::exchange(found->second, {}), std::back_inserter(runs[run]));
+    }
+    std::ranges::sort(runs[run], {}, [](const SortedRow& row) { return std::tie(row.key, row.observation); });
+  });
+  return runs;
 }
 
 }  // namespace
@@ -222,8 +252,8 @@ std::string format_mtz(std::span<const MergedSet> sets, const bragg::MergeSettin
   return format_sets(reflections, wavelengths_of(sets), settings, "ewald-merge", &flags);
 }
 
-std::string format_unmerged_mtz(std::span<const MergedSet> sets, std::span<const model::Experiment> experiments,
-                                const bragg::MergeSettings& settings) {
+std::string format_unmerged_mtz(Engine& engine, std::span<const MergedSet> sets,
+                                std::span<const model::Experiment> experiments, const bragg::MergeSettings& settings) {
   const Batches batches = list_batches(sets, experiments);
   gemmi::Mtz mtz(true);
   describe(mtz, settings, wavelengths_of(sets), "ewald-merge");
@@ -241,17 +271,22 @@ std::string format_unmerged_mtz(std::span<const MergedSet> sets, std::span<const
   }
   mtz.add_column("LP", 'R', 1, -1, false);
 
-  std::vector<float> values;
-  for (const SortedRow& row : sorted_rows(sets, batches, settings.space_group)) {
-    const model::ReflectionTable& table = sets[row.set].table;
-    const bragg::ScaledObservation& own = sets[row.set].result.observations[row.observation];
-    values.insert(values.end(), row.key.begin(), row.key.end());
-    values.insert(values.end(), {own.intensity, own.sigma, own.partiality, table.phi.empty() ? 0 : own.phi});
-    if (has_positions)
-      values.insert(values.end(), {static_cast<float>(table.x[own.row]), static_cast<float>(table.y[own.row])});
-    values.push_back(
-        std::visit([&](const auto& rlp) { return rlp.empty() ? 1 : static_cast<float>(rlp[own.row]); }, table.rlp));
-  }
+  const std::vector<std::vector<SortedRow>> runs = sorted_rows(engine, sets, batches, settings.space_group);
+  std::vector<std::size_t> starts{0};
+  for (const std::vector<SortedRow>& run : runs) starts.push_back(starts.back() + run.size() * mtz.columns.size());
+  std::vector<float> values(starts.back());
+  for_each_on_host<SortRows>(engine, runs.size(), [&](std::size_t run) {
+    float* next = &values[starts[run]];
+    const auto put = [&](auto... numbers) { ((*next++ = static_cast<float>(numbers)), ...); };
+    for (const SortedRow& row : runs[run]) {
+      const model::ReflectionTable& table = sets[row.set].table;
+      const bragg::ScaledObservation& own = sets[row.set].result.observations[row.observation];
+      std::apply(put, row.key);
+      put(own.intensity, own.sigma, own.partiality, table.phi.empty() ? 0 : own.phi);
+      if (has_positions) put(table.x[own.row], table.y[own.row]);
+      std::visit([&](const auto& rlp) { put(rlp.empty() ? 1 : rlp[own.row]); }, table.rlp);
+    }
+  });
   return with_batch_numbers(bytes_of(mtz, std::move(values)), mtz);
 }
 

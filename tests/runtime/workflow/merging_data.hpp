@@ -103,7 +103,7 @@ struct UnmergedFile {
 
   explicit UnmergedFile(const workflow::Merged& merged) {
     std::ostringstream out;
-    workflow::write_unmerged_mtz(out, merged);
+    workflow::write_unmerged_mtz(shared_engine(), out, merged);
     const std::string bytes = out.str();
     constexpr std::size_t record = 80;
     std::int32_t word = 0;
