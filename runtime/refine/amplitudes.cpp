@@ -77,9 +77,9 @@ std::vector<double> depths_of(JointFit& fit, const Reference& reference, Ranks& 
   const auto of_shot = [](const ModelledBoxes& boxes, const Values& values) {
     Record terms;
     const Peaks peaks(boxes.model, values, boxes.detector());
-    const double narrowest_area = std::max(2 * pi * std::pow(peaks.narrowest(), 2), 1.0);
     for (const Box& box : boxes.boxes()) {
-      const double top = peaks.on_panel(box.hkl, box.place.panel).photons / narrowest_area;
+      const Peak peak = peaks.on_panel(box.hkl, box.place.panel);
+      const double top = peak.photons / std::max(2 * pi * std::pow(std::min(peak.sigma_x, peak.sigma_y), 2), 1.0);
       terms.insert(terms.end(), {1.0 * box.row, 0.5 * box.noise / top});
     }
     return terms;
