@@ -21,17 +21,19 @@ struct BoxLikelihood {
 
 /// Poisson's, relative to an empty box. Read noise counts as so many more photons, observed and expected, which gives
 /// each pixel its variance and leaves the estimates unbiased (Snyder's shifted Poisson model).
-BoxLikelihood likelihood_of(const GaussianSpot& spot, std::span<const BoxPixel> pixels, double intensity,
-                            double read_variance) {
+BoxLikelihood likelihood_of(const ModelledBoxes& boxes, const Box& box, const GaussianSpot& spot) {
+  const std::span<const BoxPixel> pixels = boxes.shoeboxes().pixels_of(box);
+  const double intensity = boxes.shared().intensities[box.row],
+               read_variance = std::pow(boxes.shoeboxes().read_noise, 2);
   BoxLikelihood sums;
   spot.each_pixel([&](int place, const Quadratic& moments) {
     const BoxPixel& pixel = pixels[place];
     if (!pixel.is_trusted()) return;
     const double photons = intensity * moments[0], observed = pixel.observed + read_variance;
     const double empty = pixel.background + read_variance, precision = 1 / (empty + photons);
-    const double slope = 1 - observed * precision;
-    sums.target += photons + observed * std::log(empty * precision);
-    sums.hessian += moments[0] * moments[0] * precision;
+    const double weight = boxes.pixel_weight(box, place), slope = weight * (1 - observed * precision);
+    sums.target += weight * (photons + observed * std::log(empty * precision));
+    sums.hessian += weight * moments[0] * moments[0] * precision;
     for (std::size_t i = 0; i < moments.size(); ++i) sums.moments[i] += slope * moments[i];
   });
   return sums;
@@ -59,8 +61,7 @@ std::optional<ShotLikelihood> sum_boxes(const ModelledBoxes& boxes, const Values
     const Box& box = shoeboxes.boxes[i];
     const GaussianSpot spot = boxes.spot(peaks, i);
     const double intensity = boxes.shared().intensities[box.row], weight = boxes.weights()[i];
-    BoxLikelihood own =
-        likelihood_of(spot, shoeboxes.pixels_of(box), intensity, shoeboxes.read_noise * shoeboxes.read_noise);
+    BoxLikelihood own = likelihood_of(boxes, box, spot);
     total.target += weight * own.target;
     if (wanted.intensities)
       total.intensities.push_back({static_cast<std::size_t>(box.row), weight * own.moments[0], weight * own.hessian});

@@ -22,7 +22,8 @@ BoxInformation information_of_box(const ModelledBoxes& boxes, std::size_t box, c
   std::array<Quadratic, 6> sums{};
   spot.each_pixel([&](int place, const Quadratic& moments) {
     if (!pixels[place].is_trusted()) return;
-    const double precision = 1 / (pixels[place].background + read_variance + std::max(intensity * moments[0], 0.0));
+    const double precision = boxes.pixel_weight(shoeboxes.boxes[box], place) /
+                             (pixels[place].background + read_variance + std::max(intensity * moments[0], 0.0));
     for (std::size_t i = 0; i < moments.size(); ++i) {
       for (std::size_t j = 0; j < moments.size(); ++j) sums[i][j] += precision * moments[i] * moments[j];
     }

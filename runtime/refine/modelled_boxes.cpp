@@ -38,21 +38,24 @@ std::vector<double> ModelledBoxes::image(const Values& values) {
   return pixel_model_->image(*this, values);
 }
 
-std::vector<BoxResidual> ModelledBoxes::residuals(const Values& values) {
-  const std::vector<double> modelled = image(values);
+std::vector<BoxResidual> ModelledBoxes::residuals(std::span<const double> modelled) const {
   return run_on_host<Residuals>(shared_->engine, [&] { return residuals_of(shoeboxes_, modelled); }).get();
 }
 
-FitQuality ModelledBoxes::quality(const Values& values) { return quality_of(residuals(values)); }
+FitQuality ModelledBoxes::quality(const Values& values) { return quality_of(residuals(image(values))); }
 
 FitQuality ModelledBoxes::reweigh(const Values& values, Purpose purpose) {
-  std::vector<BoxResidual> found = residuals(values);
+  const std::vector<double> modelled = image(values);
+  std::vector<BoxResidual> found = residuals(modelled);
+  const FitQuality quality = quality_of(found);
   const PeakModel peaks = model.peak_model(values);
   for (std::size_t box = 0; box < found.size(); ++box)
     found[box].squared_excitation = spot(peaks, box).squared_excitation();
   weights_ = robust_weights(found, purpose);
+  if (purpose == Purpose::spots && !shared_->problem.settings.is_sampled())
+    pixel_weights_ = share_weights_with_pixels(shoeboxes_, modelled, quality.misfit, weights_);
   pixel_model_->set_weights(*this, weights_);
-  return quality_of(found);
+  return quality;
 }
 
 std::optional<ShotLikelihood> ModelledBoxes::likelihood(const Values& values, Wanted wanted) const {

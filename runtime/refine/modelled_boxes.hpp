@@ -21,6 +21,10 @@ class ModelledBoxes {
   const Shoeboxes& shoeboxes() const { return shoeboxes_; }
   const std::vector<Box>& boxes() const { return shoeboxes_.boxes; }
   const std::vector<double>& weights() const { return weights_; }
+  /// A further factor for one pixel of a box.
+  double pixel_weight(const Box& box, int place) const {
+    return pixel_weights_.empty() ? 1 : pixel_weights_[box.first_pixel + place];
+  }
   /// With the panels where they now are.
   const diffraction::Detector& detector() const { return shared_->detector ? *shared_->detector : detector_; }
   /// Of the sampled model.
@@ -41,13 +45,14 @@ class ModelledBoxes {
   ShotModel model;
 
  private:
-  std::vector<BoxResidual> residuals(const Values& values);
+  std::vector<BoxResidual> residuals(std::span<const double> modelled) const;
 
   SharedState* shared_;
   diffraction::Detector detector_;
   Shoeboxes shoeboxes_;
   std::vector<SpotSampling> samplings_;
   std::vector<double> weights_;
+  std::vector<float> pixel_weights_;
   std::unique_ptr<PixelModel> pixel_model_;
 };
 

@@ -127,6 +127,19 @@ std::vector<double> robust_weights(std::span<const BoxResidual> residuals, Purpo
   return weights;
 }
 
+std::vector<float> share_weights_with_pixels(const Shoeboxes& shoeboxes, std::span<const double> image,
+                                             double profile_error, std::span<double> box_weights) {
+  // A hot pixel pulls with its count, and its box's weight falls with the square. Above ½ the pull still dies away.
+  constexpr double power_of_box_weights = 0.7;
+  for (double& weight : box_weights) weight = std::pow(weight, power_of_box_weights);
+  std::vector<float> weights(image.size());
+  for (std::size_t i = 0; i < image.size(); ++i) {
+    const double variance = shoeboxes.pixels[i].background + variance_floor + image[i];
+    weights[i] = static_cast<float>(variance / (variance + squared(profile_error * image[i])));
+  }
+  return weights;
+}
+
 FitQuality quality_of(std::span<const BoxResidual> residuals) {
   if (residuals.empty()) return {};
   double target = 0, chi2 = 0, pixels = 0;

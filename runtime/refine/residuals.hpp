@@ -32,6 +32,12 @@ enum class Purpose : std::uint8_t { spots, intensities };
 /// It is the variance of photon noise over that which the box shows.
 std::vector<double> robust_weights(std::span<const BoxResidual> residuals, Purpose purpose);
 
+/// For the Poisson likelihood of the spots alone. Each pixel counts by the variance of photon noise over that with this
+/// relative error of the profile, so that a bright core does not outvote the flanks. The boxes' weights then have less
+/// to do, and come nearer to 1. Returns those of the pixels.
+std::vector<float> share_weights_with_pixels(const Shoeboxes& shoeboxes, std::span<const double> image,
+                                             double profile_error, std::span<double> box_weights);
+
 struct FitQuality {
   double target = NAN;
   double chi2 = NAN;  // Reduced.
