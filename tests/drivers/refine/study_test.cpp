@@ -279,7 +279,7 @@ TEST(Study, OnThaumatinTheFreeShoeboxesImproveAndTwoStartsAgree) {
       const testing::Outcome outcome = testing::run_driver(
           {"ewald-refine", "shots", hit, "--experiment", start, "--reference", folder / "others.mtz", "--free", "0.2",
            "--csv", folder / "shots.csv", "-o", folder / "refined.expt"});
-      // The strongest hit is a split crystal.
+      // The spots of the strongest hit have lopsided tails, which no Gaussian fits.
       EXPECT_EQ(outcome.status, hit == hits[0] ? 1 : 0) << outcome.err;
       EXPECT_THAT(testing::read_text(folder / "shots.csv"),
                   ::testing::HasSubstr(hit == hits[0] ? ",poor_fit," : ",converged,"));
