@@ -32,6 +32,7 @@ def test_the_wheel_loads_only_its_own_libraries(tmp_path):
     code = f"import ewald; assert ewald.simulate({small_case()}).image.sum() > 0"
     # hwloc takes the system's plug-ins if there are any.
     variables = {"LD_DEBUG": "libs", "EWALD_CACHE": str(tmp_path), "HWLOC_PLUGINS_PATH": str(tmp_path)}
+    variables["LD_PRELOAD"] = ""
     for command in (["python", "-c", code], ["ewald-density", model, "--d-min", "4", "--mtz", "factors.mtz"]):
         log = output_of(tmp_path / "env/bin" / command[0], *command[1:], **variables)
         loaded = set(re.findall(r"calling init: (\S+)", log.stderr))
