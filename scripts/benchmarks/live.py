@@ -16,6 +16,7 @@ from .harness import SETUPS, Baseline, Bench, Failure, execute
 from .pipeline import EXPERIMENT
 
 RATE, SECONDS, SOCKETS = 3000, 60, 4
+FRAMES_ON_CORES = 1000
 DISTINCT_STILLS = {"core": 48, "cores": 48, "gpu": 500, "all": 500}
 SLOW_RATE, SLOW_FRAMES = 10, 150
 SWEEP_RATE, SWEEP_FRAMES = 200, 900
@@ -87,8 +88,8 @@ def stream_stills(bench: Bench, setup: str, rate: float, frames: int, sockets: i
 
 
 def seconds_for_each_still(bench: Bench, setup: str) -> float:
-    """From the first frame's arrival to the last one's result. Cores get a second's frames."""
-    frames = RATE * SECONDS if setup in ("gpu", "all") else RATE
+    """From the first frame's arrival to the last one's result."""
+    frames = RATE * SECONDS if setup in ("gpu", "all") else FRAMES_ON_CORES
     run = stream_stills(bench, setup, RATE, frames, SOCKETS)
     waited = max(status["bytes_in_memory"] for status in run.statuses)
     bench.remark(

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/engine/interruption.hpp"
 #include "runtime/model/median.hpp"
 
 namespace ewald::workflow {
@@ -89,7 +90,12 @@ void LiveJob::process_series(const IntegrationOutputs& outputs, LiveResult& resu
   }
   is_watching_ = true;
   watcher_ = std::jthread([this, coming](const std::stop_token& stop) { watch_spots(stop, coming); });
-  renewer_ = std::jthread(std::bind_front(is_sweep ? &LiveJob::renew_sweep : &LiveJob::renew_stills, this));
+  renewer_ = std::jthread([this, is_sweep](const std::stop_token& stop) {
+    const Interruption at_end([&] {  // The final results then have the machine to themselves.
+      if (stop.stop_requested() || series_.reception().has_ended) throw Superseded{};
+    });
+    std::invoke(is_sweep ? &LiveJob::renew_sweep : &LiveJob::renew_stills, this, stop);
+  });
   std::exception_ptr failure;
   try {
     process_as_they_come(coming, outputs, result);
@@ -243,6 +249,8 @@ void LiveJob::renew_stills(const std::stop_token& stop) {
       due = start + min_renewal_period;
       publish(stop, merge_in_best_group(engine_, collector.dataset(engine_), settings_), frames);
       due = std::max(due, Clock::now() + pause_in_renewals * (Clock::now() - start));
+    } catch (const Superseded&) {
+      break;
     } catch (const std::exception& error) {
       set_remark(error.what());  // As a rule, there are too few data yet.
     }
