@@ -29,6 +29,8 @@ def reason_to_skip(command: str) -> str | None:
         return "CI runs it by itself"
     if re.search("--run-on|--cpus 0", command):
         return "it needs a GPU"
+    if "--stream " in command and "--send " not in command:
+        return "it needs a detector"
     if "cp2k" in command or "calls/" in command or "call.h5" in command:
         return None if shutil.which("micromamba") else "CP2K needs micromamba"
     if command.startswith("scripts/bench") and not Path(os.getenv("EWALD_SHARED", ROOT.parent / "shared")).exists():
