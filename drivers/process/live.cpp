@@ -120,7 +120,10 @@ struct Session {
                                                   bytes_in_megabyte);
     }
     own.timeout = timeout();
-    own.warn = [this](const std::string& line) { terminal.warn(line); };
+    own.warn = [this](const io::stream::FaultCount& fault) {
+      if (fault.is_harmless()) return terminal.say(fault.text());
+      terminal.warn(fault.text());
+    };
     return own;
   }
 
@@ -226,10 +229,7 @@ int run_live(cli::Run& run, const LiveOptions& options, const fs::path& folder,
     throw InputError("a stream's frames are all taken; give --save, and choose among them from that file");
   // A mistake in these would show only when the frames are there, and might cost them.
   workflow::validate(settings);
-  for (const fs::path& file : {input.experiment, input.mask.empty() ? fs::path() : io::file_of_mask(input.mask)}) {
-    std::error_code failure;
-    if (!file.empty() && !fs::exists(file, failure)) throw InputError(file.string() + ": No such file or directory");
-  }
+  io::stream::check_files_of(input);
   make_folder(folder);
   remove_abandoned_drafts(folder, fs::file_time_type::clock::now());
   end_series_on_signals();

@@ -49,12 +49,12 @@ std::string FaultCount::text() const {
 
 bool FaultCount::loses_frames() const { return description_of(fault).harm == Harm::frames; }
 
+bool FaultCount::is_harmless() const { return description_of(fault).harm == Harm::none; }
+
 model::Verdict verdict_on(const std::vector<FaultCount>& faults) {
   model::Verdict verdict;
-  for (const FaultCount& own : faults) {
-    const bool is_harmless = description_of(own.fault).harm == Harm::none;
-    verdict.findings.push_back({is_harmless ? model::Grade::good : model::Grade::doubtful, own.text()});
-  }
+  for (const FaultCount& own : faults)
+    verdict.findings.push_back({own.is_harmless() ? model::Grade::good : model::Grade::doubtful, own.text()});
   return verdict;
 }
 
@@ -66,7 +66,7 @@ void FaultLog::add(Fault fault, const std::string& detail, std::size_t count) {
     return;
   }
   own = {fault, count, detail};
-  if (warn_) warn_(own.text());
+  if (warn_) warn_(own);
 }
 
 void FaultLog::take_back(Fault fault) {

@@ -46,6 +46,7 @@ struct FaultCount {
   std::string text() const;
   /// Whether frames that the detector took are not in the results, or not in the saved file.
   bool loses_frames() const;
+  bool is_harmless() const;
 };
 
 /// Doubts those that have cost data or may have, and notes the others.
@@ -54,7 +55,7 @@ model::Verdict verdict_on(const std::vector<FaultCount>& faults);
 /// Counts the faults of one series, and tells of the first of each kind at once. Thread-safe.
 class FaultLog {
  public:
-  explicit FaultLog(std::function<void(const std::string&)> warn) : warn_(std::move(warn)) {}
+  explicit FaultLog(std::function<void(const FaultCount&)> warn) : warn_(std::move(warn)) {}
 
   void add(Fault fault, const std::string& detail, std::size_t count = 1);
   /// For a frame that was given up, and has come after all.
@@ -63,7 +64,7 @@ class FaultLog {
   std::vector<FaultCount> counts() const;
 
  private:
-  std::function<void(const std::string&)> warn_;
+  std::function<void(const FaultCount&)> warn_;
   mutable std::mutex mutex_;
   std::array<FaultCount, fault_kinds> counts_{};
 };

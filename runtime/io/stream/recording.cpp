@@ -3,14 +3,17 @@
 #include <fmt/chrono.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cmath>
+#include <cstring>
 #include <ctime>
 #include <mutex>
 
+#include "runtime/io/crystfel/geom_file.hpp"
 #include "runtime/io/images/lz4_filters.hpp"
 #include "runtime/io/images/nxmx_fields.hpp"
 
@@ -49,6 +52,16 @@ hid_t type_of(const PixelFormat& format) {
 }
 
 }  // namespace
+
+void check_files_of(const FrameList::Options& options) {
+  if (is_geom_file(options.experiment)) {
+    const GeomFile geometry(options.experiment);
+  } else if (!options.experiment.empty()) {
+    const ListedExperiments experiments(options.experiment);
+  }
+  if (const fs::path mask = file_of_mask(options.mask); !mask.empty() && access(mask.c_str(), R_OK) != 0)
+    throw InputError(fmt::format("{}: {}", mask.string(), std::strerror(errno)));
+}
 
 class Recording::File {
  public:

@@ -14,6 +14,9 @@ namespace ewald::io::stream {
 /// many, and then gives the same results.
 inline constexpr std::size_t sampled_stills = 24;
 
+/// Throws InputError for an experiment file or a mask that cannot be read, as far as that shows without a frame.
+void check_files_of(const FrameList::Options& options);
+
 /// The file is whole after each flush. It has HDF5's oldest layout, in which an open file has no mark that would keep
 /// readers out after a crash. Thread-safe. Throws std::runtime_error, or InputError for a name that cannot be used.
 class Recording {

@@ -20,7 +20,7 @@ struct ReceiverSettings {
   /// Seconds of silence that end a series. If it is set, they also end the wait for one.
   std::optional<double> timeout{};
   /// Told of the first fault of each kind in a series, on the thread that receives.
-  std::function<void(const std::string&)> warn{};
+  std::function<void(const FaultCount&)> warn{};
 };
 
 /// For one thread.

@@ -269,6 +269,7 @@ TEST_F(Live, OptionsThatCannotWorkAreRefusedBeforeAnyFrameIsTaken) {
                                {"--stream", address, "frames.nxs"},
                                {"--stream", address, "--space-group", "P 7"},
                                {"--stream", address, "--mask", at("absent.h5")},
+                               {"--stream", address, "--experiment", folder_.write("bad.expt", "x")},
                                {"--stream", address, "--image-range", "1,5"},
                                {"--stream", "31001"}}) {
     start(options);
