@@ -196,7 +196,7 @@ LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSer
 }
 
 Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
-                  const LatticeFinding& lattice, IntegrationOutputs outputs, io::Journal* journal) {
+                  const LatticeFinding& lattice, const IntegrationOutputs& outputs, io::Journal* journal) {
   if (!lattice.cell) throw InputError("processing needs a lattice");
   for (const auto& [number, survey] : lattice.surveys) series.at(number).survey = survey;
   Processed processed = process_once(context, series, settings, *lattice.cell, outputs, journal);

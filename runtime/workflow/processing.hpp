@@ -39,7 +39,8 @@ LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSer
 /// The lattice must have a cell. The outputs are in its setting, which the merge may change. If the intensities of
 /// sweeps show a lower crystal system, they are integrated once more, in P 1.
 Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
-                  const LatticeFinding& lattice, IntegrationOutputs outputs = {}, io::Journal* journal = nullptr);
+                  const LatticeFinding& lattice, const IntegrationOutputs& outputs = {},
+                  io::Journal* journal = nullptr);
 
 /// These are parts of the two, for a caller that must know early. The first throws InputError.
 void validate(const ProcessingSettings& settings);

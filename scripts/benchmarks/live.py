@@ -58,7 +58,7 @@ def stream(bench: Bench, setup: str, folder: Path, rate: float, frames: int, soc
     command += [*SETUPS[setup], *bench.extra_options, "--stats", folder / "received.json"]
     command += [f"--stream={address}" for address in addresses]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as receiver:
-        sender = (bench.programs / "ewald-pipeline", folder / "frames.nxs", *SETUPS["core"])
+        sender: list[str | Path] = [bench.programs / "ewald-pipeline", folder / "frames.nxs", *SETUPS["core"]]
         options = ("--rate", str(rate), "--send-frames", str(frames), "--stats", folder / "sent.json")
         execute(*sender, *options, *(f"--send={address}" for address in addresses))
         messages = receiver.communicate()[1]
