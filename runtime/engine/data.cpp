@@ -187,7 +187,8 @@ Registry::Registry(HostPool& pool, HostPool& pageable, Recorder& recorder) {
   shared().recorder = &recorder;
   shared().operations = describe_interface();
   static const auto id = static_cast<starpu_data_interface_id>(starpu_data_interface_get_next_id());
-  shared().operations.interfaceid = id;  // StarPU never takes a number back.
+  shared().operations.interfaceid = id;            // StarPU never takes a number back.
+  starpu_data_register_ops(&shared().operations);  // The first buffer would do it, but two threads at once crash there.
 }
 
 Registry::~Registry() {
