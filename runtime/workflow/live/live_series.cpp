@@ -23,7 +23,7 @@ class StreamedSeries : public LiveSeries {
     if (header.turning_axes > 1 && !options_.are_stills && !options_.oscillation)
       throw InputError("two axes turn at once, which is not supported");
     if (header == io::stream::SeriesHeader{} && options_.experiment.empty())
-      throw InputError("the series' start message is missing, and with it the geometry; give that with --experiment");
+      throw InputError("the series' start message is missing, and with it the geometry; give --experiment X.geom");
     first_image_ = frames_->read(engine_, frames_->at(first).id);
     // The number of a sweep's frames changes the last bits of its step.
     constexpr std::size_t max_likely_frames = 100'000;
