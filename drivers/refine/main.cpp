@@ -162,6 +162,9 @@ int run_refinement(cli::Run& run, const Options& options) {
   const std::vector<Output> outputs = declare_outputs(run, options, command);
   const bool is_stream = !outputs.empty() && outputs[0].file->destination().empty();
   Checkpoints checkpoints(run, options, is_stream, options.fingerprint(command, inputs));
+  // The shots of one run have one model, and a checkpoint may be of a release that had only the sampled one.
+  if (std::ranges::any_of(checkpoints.resumed().fits, [](const ShotFit& fit) { return fit.oversample > 0; }))
+    settings.mosaic_blocks = settings.block_count();
   std::vector<std::string> names(inputs.begin(), inputs.end());
   names.push_back(fmt::format("{} shots, {} resumed", shots.size(), checkpoints.resumed().fits.size()));
   cli::require_same_work(run, names);

@@ -234,8 +234,9 @@ std::uint64_t Options::fingerprint(Command command, const std::vector<std::files
                                  fmt::join(fixed, ";"), fmt::join(restrained, ";"));
   for (const std::string& value :
        {columns, d_min, d_max, box_size, oversample, sensor_layers, mosaic_blocks, energies, read_noise, domain_size,
-        mosaic_spread, bandwidth, divergence, cell, max_evaluations, free, groups})
+        mosaic_spread, bandwidth, cell, max_evaluations, free, groups})
     text += '|' + value;
+  if (!divergence.empty()) text += "|divergence " + divergence;
   return fingerprint_with(text + (no_auto_mask ? "|no-auto-mask" : ""), files);
 }
 
