@@ -31,6 +31,20 @@ std::size_t planned_frames(const fs::path& path) {
   return limits[0] == H5S_UNLIMITED ? 0 : limits[0];
 }
 
+/// How many of a master's first frames the range and the exclusions leave.
+std::size_t count_selected(std::size_t frames, const FrameList::Options& options) {
+  std::vector<FrameList::NumberRange> excluded = options.excluded_images;
+  std::ranges::sort(excluded, {}, &FrameList::NumberRange::first);
+  const std::int64_t last = std::min(options.image_range.last, static_cast<std::int64_t>(frames));
+  std::int64_t next = std::max<std::int64_t>(options.image_range.first, 1), count = 0;
+  for (const FrameList::NumberRange& range : excluded) {
+    if (range.first > last) break;
+    if (range.first > next) count += range.first - next;
+    next = std::max(next, std::min(range.last, last) + 1);
+  }
+  return count + (next <= last ? last - next + 1 : 0);
+}
+
 Clock::duration age_of_newest(const std::vector<fs::path>& files) {
   auto age = Clock::duration::max();
   for (const fs::path& file : files) {
@@ -100,7 +114,11 @@ bool FollowedFiles::look() {
     list->inspect(engine_);
     for (const std::string& name : settings_.names) {
       const std::size_t own = planned_frames(name);
-      planned = own > 0 && (planned > 0 || &name == settings_.names.data()) ? planned + own : 0;
+      if (own == 0) {
+        planned = 0;
+        break;
+      }
+      planned += count_selected(own, settings_.options);
     }
     next = {list, count_ready(*list, next.ready)};
   } catch (const std::exception& error) {

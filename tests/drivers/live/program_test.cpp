@@ -262,6 +262,14 @@ TEST_F(Live, AMasterIsFollowedAsItGrows) {
   }
 }
 
+TEST_F(Live, FramesThatTheOptionsLeaveOutAreNotAwaited) {
+  start({"--follow", stills().path(), "--image-range", "3,70", "--exclude-images", "60-80,1-4,10-14,12"});
+  expect_status(0);
+  const json last = lines("live/status.jsonl").back();
+  EXPECT_EQ(last["planned"], 50);
+  EXPECT_EQ(last["received"], 50);
+}
+
 TEST_F(Live, OptionsThatCannotWorkAreRefusedBeforeAnyFrameIsTaken) {
   const std::string address = sender_.socket.address();
   for (const Words& options : {Words{"--stream", address, "--follow", "x"},
