@@ -115,7 +115,6 @@ IntensityStatistics intensity_statistics(const MergeResult& result, const model:
           wilson_b(result.reflections, group), mean_l(result.reflections, group)};
 }
 
-/// The shells' values are first made to fall, by pooling neighbours that rise, so that an ice ring ends nothing.
 std::vector<double> r_meas_by_frame(const MergeResult& result, const model::SpaceGroup& group, std::size_t run) {
   constexpr std::size_t sample_size = 200'000;
   std::vector<double> deviations((result.scales.size() + run - 1) / run), sums(deviations.size());
@@ -134,6 +133,7 @@ std::vector<double> r_meas_by_frame(const MergeResult& result, const model::Spac
   return deviations;
 }
 
+/// The shells' values are first made to fall, by pooling neighbours that rise, so that an ice ring ends nothing.
 std::optional<double> cc_half_limit(std::span<const MergedReflection> reflections) {
   constexpr double min_cc_half = 0.3;
   struct Pool {

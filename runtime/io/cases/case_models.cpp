@@ -255,6 +255,9 @@ void CaseReader::read_detector() {
   }
   if (detector.sensor_thickness_mm == 0) detector.sensor_layers = 1;
   table.read("sensor_layers", detector.sensor_layers);
+  // A fit's panels lie as deep as its own layers absorb.
+  if (spot_model() != nullptr && table.has("sensor_layers") && detector.sensor_layers > 0)
+    detector.panels = layered_detector(*experiment_->detector, detector.sensor_layers).panels;
   if (!wants("panel")) return;
   detector.panels.clear();
   for (const TomlTable& given :

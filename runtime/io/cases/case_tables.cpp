@@ -220,7 +220,13 @@ FrameChoice CaseReader::choose_frame(const TomlTable& table, const std::filesyst
   }
   if (!table.has("frame_number")) return choice;
   if (table.integer("frame_number") < 1) table.fail("frame_number", "frames count from 1");
-  choice.index = table.integer("frame_number") - 1;
+  const std::size_t index = table.integer("frame_number") - 1;
+  if (choice.index && *choice.index != index && (reads_scan_ || !experiment_->is_sweep()) &&
+      unpacked_name(experiment_->images[0].file) == unpacked_name(file)) {
+    table.fail("frame_number", fmt::format("the case simulates frame {} of this file; choose another by experiment.{}",
+                                           *choice.index + 1, reads_scan_ ? "image_range" : "index"));
+  }
+  choice.index = index;
   return choice;
 }
 

@@ -323,6 +323,11 @@ TEST(SimulateFrames, TheLikelihoodRefusesAnotherFrameThanTheOneThatIsSimulated) 
   experiment.images = {{folder / "a_11.cbf", {}}};
   EXPECT_THAT([&] { read(folder, of_experiment(experiment, fit)); },
               ThrowsMessage<InputError>(HasSubstr("experiment 0 is on a_11.cbf")));
+  experiment.images = {{folder / "a.nxs", 2}};
+  const Changes other =
+      with({{"likelihood.frame", "'a.nxs'"}, {"likelihood.frame_number", "1"}, {"@a.nxs", "unread"}}, fit);
+  EXPECT_THAT([&] { read(folder, of_experiment(experiment, other)); },
+              ThrowsMessage<InputError>(HasSubstr("simulates frame 3 of this file")));
 }
 
 TEST(SimulateFrames, ARefinedExperimentSimulatesBackToTheFrameThatItFitted) {
@@ -368,6 +373,8 @@ TEST(SimulateFrames, ARefinedExperimentSimulatesBackToTheFrameThatItFitted) {
 
   const Case refined = read(folder, from_experiment("refined.expt", plain));
   EXPECT_LT(length(refined.recording.detector->panels[0].origin - panel.origin), 1e-12);
+  const Case layered = read(folder, from_experiment("refined.expt", with({{"detector.sensor_layers", "4"}}, plain)));
+  EXPECT_LT(length(layered.recording.detector->panels[0].origin - panel.origin), 1e-12);
   diffraction::Simulator simulator(shared_engine());
   const Array<double> expected = simulator.submit(truth.shot).get().image,
                       found = simulator.submit(refined.shot).get().image;
