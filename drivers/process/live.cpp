@@ -74,6 +74,10 @@ class SeriesFolder {
     std::string failure = processed.merged.sets.empty() ? cause_of_failure(outcome.verdict) : "";
     try {
       if (failure.empty()) commit(run.engine(), result);
+      if (processed.is_unmerged && unwritten.empty()) {
+        for (const OutputFile* file : {outputs.expt, outputs.refl}) commit(*file);
+        outcome.verdict.note("integrated.expt and integrated.refl are written, for ewald-merge");
+      }
     } catch (const std::exception& error) {
       failure = error.what();
       outcome.verdict.fail(failure);
@@ -89,10 +93,12 @@ class SeriesFolder {
  private:
   /// The frames may be gone, so the smallest files go first, and a full disk does not cost all of them.
   void commit(Engine& engine, const workflow::LiveResult& result) {
-    results_.write(engine, result.lattice, result.processed, [&](const OutputFile& file) {
-      std::ranges::find(drafts_, &file, [](const OutputFile& own) { return &own; })->commit();
-    });
+    results_.write(engine, result.lattice, result.processed, [&](const OutputFile& file) { commit(file); });
     for (OutputFile& file : drafts_) file.commit();
+  }
+
+  void commit(const OutputFile& file) {
+    std::ranges::find(drafts_, &file, [](const OutputFile& own) { return &own; })->commit();
   }
 
   std::list<OutputFile> drafts_;

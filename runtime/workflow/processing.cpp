@@ -116,8 +116,14 @@ Processed process_once(const Context& context, std::vector<FrameSeries> series, 
   Processed processed{job.run(outputs, journal), {}, {}, std::move(stills)};
   if (context.ranks.rank() > 0) return processed;
   processed.example = choose_example(context.engine, job, processed.integrated, best, integration.processing);
-  if (model::Dataset dataset = std::exchange(processed.integrated.dataset, {}); dataset.table.size() > 0)
-    processed.merged = merge_in_best_group(context.engine, std::move(dataset), settings);
+  try {
+    if (model::Dataset dataset = std::exchange(processed.integrated.dataset, {}); dataset.table.size() > 0)
+      processed.merged = merge_in_best_group(context.engine, std::move(dataset), settings);
+  } catch (const InputError& error) {
+    if (!settings.keeps_unmerged) throw;
+    processed.merged.verdict.fail(error.what());
+    processed.is_unmerged = true;
+  }
   return processed;
 }
 
@@ -216,7 +222,7 @@ Processed process(const Context& context, std::vector<FrameSeries> series, const
 
   model::Verdict verdict = lattice.verdict;
   verdict.add(processed.integrated.verdict);
-  if (processed.merged.sets.empty() && verdict.grade() != model::Grade::failed)
+  if (processed.merged.sets.empty() && !processed.is_unmerged && verdict.grade() != model::Grade::failed)
     verdict.fail("no reflection was integrated");
   if (frees_cell)
     verdict.note("refined the cell freely, since the intensities lack a symmetry that the spots suggested");

@@ -19,6 +19,8 @@ struct ProcessingSettings {
   /// Their cells and space groups are not read.
   IntegrationSettings integration{};
   MergingSettings merging{.scaling = {.anomalous = true, .lists_observations = true}, .cuts_at_cc_half = true};
+  /// For frames that cannot be had again: a merge that is refused fails the verdict, and does not throw.
+  bool keeps_unmerged = false;
 };
 
 enum class StillOutcome : std::uint8_t { blank, hit, indexed };
@@ -29,6 +31,7 @@ struct Processed {
   ExampleFrame example;          // The still with most indexed spots, or the middle of the first sweep that is indexed.
   Merged merged;                 // Without data sets if nothing was indexed.
   std::vector<StillOutcome> stills{};  // For each.
+  bool is_unmerged = false;            // See keeps_unmerged. The outputs of the integration are whole.
 };
 
 /// The lattice to integrate in: the one that the settings give, or else the one that the frames show. Every rank makes

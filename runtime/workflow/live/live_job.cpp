@@ -40,7 +40,9 @@ std::size_t frames_of(const std::vector<FrameSeries>& all) {
 }  // namespace
 
 LiveJob::LiveJob(Engine& engine, LiveSeries& series, ProcessingSettings settings, LiveCallbacks callbacks)
-    : engine_(engine), series_(series), settings_(std::move(settings)), callbacks_(std::move(callbacks)) {}
+    : engine_(engine), series_(series), settings_(std::move(settings)), callbacks_(std::move(callbacks)) {
+  settings_.keeps_unmerged = true;
+}
 
 LiveResult LiveJob::run(const IntegrationOutputs& outputs) {
   teller_ = std::jthread([this](const std::stop_token& stop) {

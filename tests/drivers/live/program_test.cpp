@@ -262,6 +262,18 @@ TEST_F(Live, AMasterIsFollowedAsItGrows) {
   }
 }
 
+TEST_F(Live, AMergeThatIsRefusedDoesNotCostTheIntegratedReflections) {
+  for (const Frames* frames : {&sweep(), &stills()}) {
+    fs::remove_all(at("live"));
+    const std::string address = "ipc://" + at("one");
+    start({"--stream", address, "--space-group", "P 61"});
+    run_on_cores({"ewald-pipeline", frames->path(), "--send", address, "--send-frames", "40"});
+    expect_status(1);
+    run_on_cores({"ewald-merge", at("live/integrated.expt"), at("live/integrated.refl"), "--summary", at("s.json")});
+    expect_helices(json::parse(read_text(at("s.json"))));
+  }
+}
+
 TEST_F(Live, FramesThatTheOptionsLeaveOutAreNotAwaited) {
   start({"--follow", stills().path(), "--image-range", "3,70", "--exclude-images", "60-80,1-4,10-14,12"});
   expect_status(0);
