@@ -225,7 +225,7 @@ Processed process(const Context& context, std::vector<FrameSeries> series, const
   if (processed.merged.sets.empty() && !processed.is_unmerged && verdict.grade() != model::Grade::failed)
     verdict.fail("no reflection was integrated");
   if (frees_cell)
-    verdict.note("refined the cell freely, since the intensities lack a symmetry that the spots suggested");
+    verdict.note("refined the cell freely, since the space group lacks a symmetry that the spots suggested");
   verdict.add(processed.merged.verdict);
   if (is_too_symmetric) {
     verdict.note(

@@ -121,7 +121,8 @@ std::vector<double> r_meas_by_frame(const MergeResult& result, const model::Spac
   for (std::size_t i = 0; i < result.observations.size(); i += result.observations.size() / sample_size + 1) {
     const ScaledObservation& own = result.observations[i];
     const auto [hkl, isym] = group.reduce({own.hkl.h, own.hkl.k, own.hkl.l});
-    const auto mates = std::ranges::equal_range(result.reflections, hkl, {}, &MergedReflection::hkl);
+    const std::span mates(std::ranges::lower_bound(result.reflections, hkl, {}, &MergedReflection::hkl),
+                          std::ranges::upper_bound(result.reflections, hkl, {}, &MergedReflection::hkl));
     if (mates.empty()) continue;
     const MergedReflection& merged = mates.front().is_friedel_mate == (isym % 2 == 0) ? mates.front() : mates.back();
     if (merged.count < 2) continue;
