@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "drivers/report/text.hpp"
-#include "runtime/io/digests.hpp"
+#include "runtime/io/base64.hpp"
 #include "runtime/io/png.hpp"
 
 namespace ewald::report {

@@ -7,7 +7,7 @@
 
 #include "drivers/report/text.hpp"
 
-#include "runtime/io/digests.hpp"
+#include "runtime/io/base64.hpp"
 
 namespace ewald::report {
 namespace {

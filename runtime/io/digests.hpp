@@ -1,12 +1,10 @@
-// Bytes in brief, or as text.
+// Bytes in brief.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
-#include <string>
 #include <string_view>
 
 namespace ewald {
@@ -30,17 +28,5 @@ inline std::uint64_t hash_of(std::span<const std::byte> bytes) {
   return hash;
 }
 inline std::uint64_t hash_of(std::string_view text) { return hash_of(std::as_bytes(std::span(text))); }
-
-inline std::string base64(std::string_view bytes) {
-  constexpr char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); at += 3) {
-    const std::string_view group = bytes.substr(at, 3);
-    std::uint32_t bits = 0;
-    for (std::size_t i = 0; i < group.size(); ++i) bits |= static_cast<unsigned char>(group[i]) << (16 - 8 * i);
-    for (std::size_t i = 0; i < 4; ++i) text += i <= group.size() ? digits[bits >> (18 - 6 * i) & 63] : '=';
-  }
-  return text;
-}
 
 }  // namespace ewald

@@ -5,7 +5,7 @@
 
 #include "codelets/bragg/frames/md5_lanes.hpp"
 #include "runtime/bragg/integrator.hpp"
-#include "runtime/io/digests.hpp"
+#include "runtime/io/base64.hpp"
 #include "runtime/io/images/image_file.hpp"
 #include "tests/codelets/bragg/synthetic.hpp"
 #include "tests/drivers/bragg/programs.hpp"
