@@ -14,9 +14,9 @@ inline constexpr std::int32_t masked_pixel = INT32_MIN;
 inline constexpr std::int32_t saturated_pixel = INT32_MAX;
 EWALD_HOST_DEVICE constexpr bool is_valid(std::int32_t v) { return v != masked_pixel && v != saturated_pixel; }
 
-inline constexpr int most_frames_in_batch = 16;
+inline constexpr int max_frames_in_batch = 16;
 inline constexpr int most_crystals = 8;
-inline constexpr std::size_t most_pixels = std::size_t{1} << 28;
+inline constexpr std::size_t max_pixels = std::size_t{1} << 28;
 /// With fewer spots a frame is a blank.
 inline constexpr int least_spots_of_hit = 10;
 
@@ -96,9 +96,9 @@ struct FrameState {
 };
 
 /// Hands out aligned pieces of a scratch buffer. With a null buffer it only measures.
-class Carver {
+class ScratchAllocator {
  public:
-  EWALD_HOST_DEVICE explicit Carver(std::byte* base) : base_(reinterpret_cast<std::uintptr_t>(base)) {}
+  EWALD_HOST_DEVICE explicit ScratchAllocator(std::byte* base) : base_(reinterpret_cast<std::uintptr_t>(base)) {}
   template <class T>
   EWALD_HOST_DEVICE T* take(std::size_t count) {
     T* const piece = reinterpret_cast<T*>(base_ + used_);

@@ -10,8 +10,8 @@ constexpr unsigned block_columns = 32;
 constexpr unsigned batch = 8;
 
 struct Pieces {
-  const double* data[Reduction::most_pieces];
-  std::size_t end_leaf[Reduction::most_pieces];
+  const double* data[Reduction::max_pieces];
+  std::size_t end_leaf[Reduction::max_pieces];
   unsigned count;
 };
 

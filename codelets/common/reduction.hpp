@@ -15,7 +15,7 @@ struct Reduction {
   static constexpr char name[] = "reduction";
   static constexpr std::size_t strands = 32;
   /// What one launch can name on a GPU. sum_leaves (runtime/engine/reduction.hpp) takes any number.
-  static constexpr std::size_t most_pieces = 192;
+  static constexpr std::size_t max_pieces = 192;
   struct Params {};
   static Cost cost(const Params& /*unused*/, std::size_t values, std::size_t width) {
     return Cost::of_bytes(8.0 * static_cast<double>(values + width));
@@ -25,7 +25,7 @@ struct Reduction {
 
  private:
   static void check_sizes(Many<In<double>> pieces, Out<double> sum) {
-    if (pieces.size() > most_pieces) throw std::invalid_argument("reduction: too many pieces");
+    if (pieces.size() > max_pieces) throw std::invalid_argument("reduction: too many pieces");
     for (const In<double>& piece : pieces) {
       if (!piece.empty() && (sum.empty() || piece.size % sum.size != 0)) {
         throw std::invalid_argument("reduction: a piece does not hold whole leaves");

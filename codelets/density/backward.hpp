@@ -44,7 +44,7 @@ struct Spread {
 /// Adds to each site's gradient what its Gaussians on one grid give. `map` is the transform of the coefficients.
 struct MapGradient {
   static constexpr char name[] = "density.map_gradient";
-  static constexpr std::size_t most_pieces = 64;
+  static constexpr std::size_t max_pieces = 64;
   /// A Gaussian ends where it has fallen by this exponent. Its second moments reach further than its density.
   static constexpr double cutoff = 17;
   struct Params {
@@ -52,8 +52,8 @@ struct MapGradient {
     std::int32_t piece_rows;  // The values of k in each piece of the transform but the last.
     Mat3 steps;               // As rows, in Å.
     double blur;
-    double least_b, end_b;  // The grid has the Gaussians whose narrowest B factor, without the blur, is in this range.
-    double points;          // About how many they have.
+    double min_b, end_b;  // The grid has the Gaussians whose narrowest B factor, without the blur, is in this range.
+    double points;        // About how many they have.
   };
   static Cost cost(const Params& params) { return Cost{3e-9, 5e-11} * params.points; }
   static void cpu(const Params& params, In<Site> sites, In<Form> forms, Many<In<Complex<float>>> map,

@@ -34,7 +34,7 @@ class MapMoments {
  public:
   MapMoments(const MapGradient::Params& params, In<Form> forms, Many<In<Complex<float>>> map)
       : params_(params), forms_(forms) {
-    if (map.size() > MapGradient::most_pieces) throw std::length_error("a transform has too many pieces");
+    if (map.size() > MapGradient::max_pieces) throw std::length_error("a transform has too many pieces");
     for (std::size_t i = 0; i < map.size(); ++i) pieces_[i] = map[i].data;
   }
 
@@ -44,7 +44,7 @@ class MapMoments {
     const Vec3 centre{site.fraction.x * period[0], site.fraction.y * period[1], site.fraction.z * period[2]};
     for (int i = 0; i < form.terms; ++i) {
       const double narrowest = site.narrowest + form.b[i];
-      if (form.amplitude[i] == 0 || narrowest < params_.least_b || narrowest >= params_.end_b) continue;
+      if (form.amplitude[i] == 0 || narrowest < params_.min_b || narrowest >= params_.end_b) continue;
       const Mat3 b = site.b + (form.b[i] + params_.blur) * Mat3{};
       const Mat3 precision = inverse(b);
       const Mat3 pull = params_.steps * precision;  // From steps to B⁻¹ r.
@@ -133,7 +133,7 @@ class MapMoments {
 
   MapGradient::Params params_;
   In<Form> forms_;
-  const Complex<float>* pieces_[MapGradient::most_pieces]{};
+  const Complex<float>* pieces_[MapGradient::max_pieces]{};
 };
 
 }  // namespace ewald::density

@@ -17,7 +17,7 @@ class FactorSum {
         operations_(operations),
         plus_(reinterpret_cast<double*>(plus.data)),
         minus_(reinterpret_cast<double*>(minus.data)) {
-    if (transform.size() > Factors::most_pieces) throw std::length_error("a transform has too many pieces");
+    if (transform.size() > Factors::max_pieces) throw std::length_error("a transform has too many pieces");
     for (std::size_t i = 0; i < transform.size(); ++i) pieces_[i] = transform[i].data;
     for (int i = 0; i < Operation::denominator; ++i) {
       turns_[i] = {std::cos(2 * pi * i / Operation::denominator), std::sin(2 * pi * i / Operation::denominator)};
@@ -69,7 +69,7 @@ class FactorSum {
   In<Operation> operations_;
   double* plus_;
   double* minus_;
-  const Complex<float>* pieces_[Factors::most_pieces]{};
+  const Complex<float>* pieces_[Factors::max_pieces]{};
   Complex<double> turns_[Operation::denominator]{};
 };
 

@@ -12,7 +12,7 @@ namespace ewald::density {
 /// of each reflection under the operations.
 struct Factors {
   static constexpr char name[] = "density.factors";
-  static constexpr std::size_t most_pieces = 64;
+  static constexpr std::size_t max_pieces = 64;
   struct Params {
     Box box;
     std::int32_t piece_rows;  // The values of k in each piece of the transform but the last.

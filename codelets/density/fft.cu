@@ -12,7 +12,7 @@ namespace ewald::density {
 namespace {
 
 constexpr unsigned block_threads = 256;
-constexpr std::size_t most_plans = 64;
+constexpr std::size_t max_plans = 64;
 
 void check_cufft(cufftResult status, const char* what) {
   if (status != CUFFT_SUCCESS)
@@ -25,7 +25,7 @@ cufftHandle plan_for(Stream stream, int rows, int length, int batch, Term* work,
   thread_local std::map<std::array<int, 3>, cufftHandle> plans;
   const std::array key{rows, length, batch};
   if (!plans.contains(key)) {
-    if (plans.size() == most_plans) {
+    if (plans.size() == max_plans) {
       check_cuda(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
       for (const auto& entry : std::exchange(plans, {})) cufftDestroy(entry.second);
     }

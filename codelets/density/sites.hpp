@@ -19,8 +19,8 @@ struct Site {
 
 /// Σ amplitude · exp(-b / 4d²) + i · imaginary
 struct Form {
-  static constexpr int most_terms = 5;
-  double amplitude[most_terms], b[most_terms];
+  static constexpr int max_terms = 5;
+  double amplitude[max_terms], b[max_terms];
   double imaginary;
   std::int64_t terms;
 };

@@ -14,7 +14,7 @@ struct Job {
 };
 
 template <int kSize>
-__global__ void __launch_bounds__(most_block_threads(kSize)) coefficients_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(max_block_threads(kSize)) coefficients_kernel(const __grid_constant__ Job job) {
   using Team = PairTeam<kSize>;
   extern __shared__ double shared[];
   const int added = job.formula.degree();

@@ -32,7 +32,7 @@ constexpr int panel_capacity = 64 / lanes;
 
 /// Kernels are compiled for each low degree, and once with `any_degree`. Without FMA that one alone has to do.
 constexpr int any_degree = -1;
-constexpr int unrolled_degrees = HWY_NATIVE_FMA ? most_unrolled_degree + 1 : 0;
+constexpr int unrolled_degrees = HWY_NATIVE_FMA ? max_unrolled_degree + 1 : 0;
 constexpr int degree_capacity(int compiled) { return compiled == any_degree ? max_degree : compiled; }
 
 /// The variable t and the factor of TableExponent, for consecutive steps along an axis.

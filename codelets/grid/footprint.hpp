@@ -19,7 +19,7 @@ inline constexpr int layer_planes = 4;
 /// A GPU thread owns this many points of a column, and may start a Gaussian's recurrence as far outside its box.
 inline constexpr int column_points = 16;
 /// Kernels are compiled for each degree up to this, and once for any degree.
-inline constexpr int most_unrolled_degree = 6;
+inline constexpr int max_unrolled_degree = 6;
 
 /// From lo to hi, both included.
 struct Interval {

@@ -104,7 +104,7 @@ __device__ void write_gradient(const PairTeam<kSize>& team, const Hab::Params& p
 }
 
 template <int kSize, bool kForces>
-__global__ void __launch_bounds__(most_block_threads(kSize)) cartesian_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(max_block_threads(kSize)) cartesian_kernel(const __grid_constant__ Job job) {
   using Team = PairTeam<kSize>;
   extern __shared__ double shared[];
   const Hab::Params& params = job.params;

@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(block_warps<Known>* warp_size, 1) integrate_ke
 template <class Known>
 void launch(Stream stream, Job job) {
   const int multiprocessors = device_attribute(cudaDevAttrMultiProcessorCount);
-  const int warps = std::min(block_warps<Known>, most_shared_bytes() / (8 * job.warp_values));
+  const int warps = std::min(block_warps<Known>, max_shared_bytes() / (8 * job.warp_values));
   const int blocks = std::min(multiprocessors, job.params.count);
   const int first_round = std::min<int>(warps, blocks_for(job.params.count, blocks));  // Spreads a few tasks evenly.
   const int each = std::max(first_round, static_cast<int>(dealt_share * job.params.count / blocks));

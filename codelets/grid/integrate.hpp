@@ -25,7 +25,7 @@ struct Integrate {
     const Cost busy = params.work.cost(params.added_degree);
     constexpr double warps_of_gpu = 2000;
     // The loops for any degree keep their sums in memory, not in registers.
-    const double slowdown = params.variety.degree + params.added_degree > most_unrolled_degree ? 10 : 1;
+    const double slowdown = params.variety.degree + params.added_degree > max_unrolled_degree ? 10 : 1;
     const double in_one_warp = busy.cuda / std::max(params.work.tasks, 1.0) * warps_of_gpu * slowdown;
     return {busy.cpu, std::max(busy.cuda, in_one_warp)};
   }

@@ -17,7 +17,7 @@ namespace op = thread_ops;
 /// Most of a small pair's work is the same for every thread of its team, so small teams repeat less of it.
 inline constexpr int team_sizes[tier_count] = {2, 16, 512};
 inline constexpr int teams_per_block[tier_count] = {16, 4, 1};  // As shared memory allows at the highest degrees.
-EWALD_HOST_DEVICE constexpr int most_block_threads(int team_size) { return team_size > 128 ? team_size : 128; }
+EWALD_HOST_DEVICE constexpr int max_block_threads(int team_size) { return team_size > 128 ? team_size : 128; }
 
 /// How the pairs of one tier are launched.
 struct TeamLaunch {

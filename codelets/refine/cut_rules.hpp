@@ -25,9 +25,9 @@ class BoxCutter {
   }
 
   EWALD_HOST_DEVICE Background fit() const {
-    constexpr int most_passes = 8;
+    constexpr int max_passes = 8;
     Sums sums = sum_below(HUGE_VAL);
-    for (int pass = 0; pass < most_passes && sums.count() > 0; ++pass) {
+    for (int pass = 0; pass < max_passes && sums.count() > 0; ++pass) {
       const double mean = sums.moments.x / sums.count();
       // Negative pixels show the read noise, and no stray spot adds to them.
       const double limit = mean + 6 * std::sqrt(std::fmax(mean, 0.0) + 4 * sums.negative_squares / sums.count()) + 3;

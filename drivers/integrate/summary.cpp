@@ -30,8 +30,8 @@ void summarize_sweeps(cli::Run& run, const std::vector<bragg::SweepResult>& resu
     const bragg::SweepResult& result = results[i];
     const model::Experiment& experiment = result.experiment;
     const model::Sweep& sweep = experiment.sweep;
-    run.say(fmt::format("Sweep {}: {} frames of {:.4g}° from {:.6g}°; {} chains of spots", i + 1, sweep.frames,
-                        sweep.step, sweep.start, result.chains));
+    run.say(fmt::format("Sweep {}: {} frames of {:.4g}° from {:.6g}°; {} 3D spots", i + 1, sweep.frames, sweep.step,
+                        sweep.start, result.chains));
     if (const std::optional<bragg::SweepFit>& fit = result.fit) {
       run.say(
           fmt::format("  indexed about the axis {:.3f},{:.3f},{:.3f}: {} of {} chains fit to {:.2f} pixels, at a "

@@ -14,12 +14,12 @@ namespace {
 using report::Axis;
 using report::Curve;
 
-constexpr std::size_t most_points = 3000;
+constexpr std::size_t max_points = 3000;
 
 /// An even sample of the pairs.
 Curve points_of(const Pairs& pairs, double factor = 1) {
   Curve curve{.style = Curve::Style::points};
-  for (std::size_t i = 0; i < pairs.truth.size(); i += (pairs.truth.size() + most_points - 1) / most_points) {
+  for (std::size_t i = 0; i < pairs.truth.size(); i += (pairs.truth.size() + max_points - 1) / max_points) {
     curve.x.push_back(pairs.truth[i]);
     curve.y.push_back(factor * pairs.found[i]);
   }

@@ -108,7 +108,7 @@ bragg::Frame FrameConverter::operator()(const Argument& given) {
   read(given.attribute("beam"), frame.beam);
   frame.detector = detectors_.from_python(given.attribute("detector"));
   const Shape shape = shape_of(frame);
-  given.require(std::cmp_less_equal(shape[0] * shape[1], bragg::most_pixels), "its detector has over 2^28 pixels");
+  given.require(std::cmp_less_equal(shape[0] * shape[1], bragg::max_pixels), "its detector has over 2^28 pixels");
   for (const Argument& crystal : given.attribute("crystals").items()) read(crystal, frame.crystals.emplace_back());
   add_pixels(given.attribute("pixels"), frame);
   add_mask(given.attribute("mask"), frame);

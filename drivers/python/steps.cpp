@@ -102,7 +102,7 @@ nb::dict predict(nb::handle given, const nb::dict& keywords) {
   argument.require(experiment.crystal->mosaic.has_value(), "the crystal of a still needs its mosaic");
   // A still's prediction is a stage of its frame, so it gets a blank one.
   const bragg::ImageShape shape{experiment.detector->image_width(), experiment.detector->image_height()};
-  argument.require(shape.pixels() <= bragg::most_pixels, "its detector has over 2^28 pixels");
+  argument.require(shape.pixels() <= bragg::max_pixels, "its detector has over 2^28 pixels");
   const bragg::FrameResult result = without_gil([&] {
     const Array<std::uint8_t> blank = running.array<std::uint8_t>(shape.pixels());
     std::ranges::fill(blank, 0);

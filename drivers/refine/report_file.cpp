@@ -13,9 +13,9 @@ namespace {
 
 using report::Curve;
 
-constexpr std::size_t most_points = 3000, most_listed = 200;
+constexpr std::size_t max_points = 3000, max_listed = 200;
 
-std::size_t stride_for(std::size_t points) { return points / most_points + 1; }
+std::size_t stride_for(std::size_t points) { return points / max_points + 1; }
 
 void add_examples(report::Page& page, const Results& results) {
   if (results.outcome.examples.empty()) return;
@@ -39,12 +39,12 @@ void add_unconverged(report::Page& page, const Results& results) {
   std::size_t count = 0;
   for (std::size_t shot = 0; shot < results.shots.size(); ++shot) {
     const Verdict verdict = results.outcome.fits[shot].verdict;
-    if (verdict != Verdict::converged && ++count <= most_listed)
+    if (verdict != Verdict::converged && ++count <= max_listed)
       rows.push_back({results.shots.describe(shot), std::string(explanation_of(verdict))});
   }
   if (count == 0) return;
   page.heading("Shots that did not converge or fit").add(report::table(rows));
-  if (count > most_listed) page.paragraph(fmt::format("There are {} more; --csv lists all.", count - most_listed));
+  if (count > max_listed) page.paragraph(fmt::format("There are {} more; --csv lists all.", count - max_listed));
 }
 
 void add_shots(report::Page& page, const Results& results) {

@@ -149,8 +149,7 @@ void add_merging_statistics(report::Page& page, std::span<const ShellStatistics>
 
 void write_sweep_report(std::ostream& out, std::span<const bragg::SweepResult> sweeps, const SweepFrame& shown,
                         const model::Verdict& verdict) {
-  report::Table rows{
-      {"Sweep", "Frames", "Step (°)", "Chains of spots", "Misfit (pixels)", "Mosaicity (°)", "Reflections"}};
+  report::Table rows{{"Sweep", "Frames", "Step (°)", "3D spots", "Misfit (pixels)", "Mosaicity (°)", "Reflections"}};
   Signal by_resolution(shell_width);
   report::Chart along{"Along the sweep", Axis{"Angle (°)"}, Axis{.label = "Mean I/σ", .from_zero = true}};
   for (const bragg::SweepResult& result : sweeps) {

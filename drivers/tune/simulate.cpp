@@ -37,8 +37,8 @@ struct Prediction {
 replay::Node node_of(const Options& options, const Workers& recorded) {
   const int gpus = options.gpus.empty() ? recorded.cuda : std::ranges::max(options.gpus);
   const int cpus = options.cpus.empty() ? 0 : std::ranges::max(options.cpus);
-  replay::Node node{.cores = std::min(std::max(cpus, recorded.cpu + recorded.host_only) + gpus, replay::most_cores),
-                    .gpus = std::min(gpus, replay::most_gpus)};
+  replay::Node node{.cores = std::min(std::max(cpus, recorded.cpu + recorded.host_only) + gpus, replay::max_cores),
+                    .gpus = std::min(gpus, replay::max_gpus)};
   if (!options.node.empty()) io::read_node(options.node, node);
   return node;
 }

@@ -44,7 +44,7 @@ void require_on_panel(const model::Detector& detector, int panel, double x, doub
 }
 
 void check_centres(const model::Detector& detector, std::span<const Reflection> centres) {
-  if (centres.size() > most_reflections) throw InputError("a frame has more than 4 million reflections");
+  if (centres.size() > max_reflections) throw InputError("a frame has more than 4 million reflections");
   for (const Reflection& centre : centres) {
     require_on_panel(detector, centre.panel, centre.x, centre.y);
     if (!(centre.d > 0)) throw InputError("a reflection's resolution must be positive");

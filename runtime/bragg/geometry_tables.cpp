@@ -96,20 +96,20 @@ IndexTarget to_target(const KnownCell& known) {
 ImageShape shape_of(const model::Detector& detector) {
   detector.validate();
   const ImageShape shape{detector.image_width(), detector.image_height()};
-  if (shape.pixels() > most_pixels) throw InputError("the detector's image has more than 2^28 pixels");
+  if (shape.pixels() > max_pixels) throw InputError("the detector's image has more than 2^28 pixels");
   if (detector.panels_overlap_in_image()) throw InputError("two panels share pixels of the detector's image");
   return shape;
 }
 
 double widest_angle(const model::Detector& detector, const model::Beam& beam) {
-  double least_cosine = 1;
+  double min_cosine = 1;
   for (const model::Panel& panel : detector.panels) {
     for (const int x : {0, panel.width}) {
       for (const int y : {0, panel.height})
-        least_cosine = std::min(least_cosine, dot(unit(panel.position(x, y)), beam.direction));
+        min_cosine = std::min(min_cosine, dot(unit(panel.position(x, y)), beam.direction));
     }
   }
-  return least_cosine > 0 ? std::acos(least_cosine) : pi;  // Behind the sample, a corner need not be the widest.
+  return min_cosine > 0 ? std::acos(min_cosine) : pi;  // Behind the sample, a corner need not be the widest.
 }
 
 void check_reach(const model::UnitCell& cell, double q_max) {

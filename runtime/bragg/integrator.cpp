@@ -73,7 +73,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     std::vector<FrameResult> results(frames.size());
     std::vector<Batch> batches;
     // Cores take a frame each. Without a cost the engine splits only by the user's grain.
-    const std::size_t most = engine_.workers().cuda > 0 ? most_frames_in_batch : 1;
+    const std::size_t most = engine_.workers().cuda > 0 ? max_frames_in_batch : 1;
     for (const Range& range : item.split(Cost{}, frames.size())) {
       const std::size_t first_batch = batches.size();
       for (std::size_t i = range.first; i < range.end(); ++i) {
@@ -301,7 +301,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
         const FrameState& state = batch.states[i];
         if (state.is_damaged != 0) {
           results[member] = {undecodable};
-        } else if (state.needed.reflections > most_reflections) {
+        } else if (state.needed.reflections > max_reflections) {
           results[member] = {"its crystals predict more than 4 million reflections"};
         } else if (!fits(state.needed, batch.capacity)) {
           overflowed.emplace_back(member, make_room(state.needed, batch.capacity));

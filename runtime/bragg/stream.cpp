@@ -102,7 +102,7 @@ void feed_frames(const Feeder& feeder, const Integrator& integrator, std::size_t
       return results;
     });
   };
-  feed_in_order<FrameResult>(feeder, group_size, 4 * cores + gpus * most_waiting_for_each_gpu, submit, receive, reads);
+  feed_in_order<FrameResult>(feeder, group_size, 4 * cores + gpus * max_waiting_for_each_gpu, submit, receive, reads);
 }
 
 }  // namespace
@@ -123,7 +123,7 @@ FrameSource FrameSource::slice(std::size_t first, std::size_t step) const {
 }
 
 void Integrator::stream(const FrameSource& source, const Receiver& receive) const {
-  const std::size_t group_size = engine_->workers().cuda > 0 ? most_frames_in_batch : 1;
+  const std::size_t group_size = engine_->workers().cuda > 0 ? max_frames_in_batch : 1;
   Arrivals arrivals(source.count, source.wait_for);
   // Whatever ends the stream early must also release the feeders that wait for frames.
   const auto stopping_on_error = [&](const auto& step) {

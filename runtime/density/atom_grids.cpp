@@ -17,7 +17,7 @@ constexpr double aliasing = 10;  // At the edge of the resolution; it falls quic
 constexpr double fading = 11.5;  // Of a Gaussian past the resolution of a coarse grid.
 /// A Gaussian ends where it has fallen by this exponent.
 constexpr double cutoff = 14;
-constexpr int most_levels = LevelChoice::most_levels;
+constexpr int max_levels = LevelChoice::max_levels;
 
 struct Gaussian {
   std::int32_t atom;
@@ -52,9 +52,9 @@ class AtomGrids {
 
  private:
   void list_gaussians(const std::map<int, FormFactor>& form_factors) {
-    std::size_t most_terms = 0;
-    for (const auto& [element, terms] : form_factors) most_terms = std::max(most_terms, terms.size());
-    gaussians_.reserve(most_terms * contents_.atoms.size());
+    std::size_t max_terms = 0;
+    for (const auto& [element, terms] : form_factors) max_terms = std::max(max_terms, terms.size());
+    gaussians_.reserve(max_terms * contents_.atoms.size());
     for (std::size_t i = 0; i < contents_.atoms.size(); ++i) {
       const Atom& atom = contents_.atoms[i];
       const std::array b = atom.u ? eigenvalues(b_per_u * *atom.u) : std::array{atom.b_factor, 0.0, atom.b_factor};
@@ -70,9 +70,9 @@ class AtomGrids {
   void choose_levels() {
     const LevelChoice choice(std::ranges::min(gaussians_, {}, &Gaussian::narrowest).narrowest, d_min_);
     const double blur = choice.blur;
-    std::array<std::vector<Vec3>, most_levels> positions;
-    std::array<std::int32_t, most_levels> latest_atom{};
-    std::array<double, most_levels> widest{};
+    std::array<std::vector<Vec3>, max_levels> positions;
+    std::array<std::int32_t, max_levels> latest_atom{};
+    std::array<double, max_levels> widest{};
     for (Gaussian& gaussian : gaussians_) {
       gaussian.level = choice.level_of(gaussian.narrowest);
       gaussian.b += blur;
@@ -83,8 +83,8 @@ class AtomGrids {
         own.push_back(contents_.fractions[gaussian.atom]);
       widest[gaussian.level] = std::max(widest[gaussian.level], gaussian.widest);
     }
-    std::array<int, most_levels> layer_of{};
-    for (int level = 0; level < most_levels; ++level) {
+    std::array<int, max_levels> layer_of{};
+    for (int level = 0; level < max_levels; ++level) {
       if (positions[level].empty()) continue;
       layer_of[level] = static_cast<int>(layers_.size());
       layers_.push_back({.sampling = Sampling(contents_.cell_axes, choice.spacing_of(level), d_min_), .blur = blur});
@@ -214,16 +214,16 @@ LevelChoice::LevelChoice(double sharpest_b, double d_min)
       blur(aliasing * d_min * d_min / (oversampling * (oversampling - 1)) - sharpest_b),
       finest_spacing(d_min / (2 * oversampling)) {}
 
-double LevelChoice::least_b(int level) const {
+double LevelChoice::min_b(int level) const {
   if (level == 0) return -HUGE_VAL;
-  if (level == most_levels) return HUGE_VAL;
+  if (level == max_levels) return HUGE_VAL;
   // A grid resolves twice its spacing h, where a B factor has the exponent B / 16h².
   return sharpest + 16 * fading * spacing_of(level) * spacing_of(level);
 }
 
 int LevelChoice::level_of(double b) const {
   int level = 0;
-  while (b >= least_b(level + 1)) ++level;
+  while (b >= min_b(level + 1)) ++level;
   return level;
 }
 

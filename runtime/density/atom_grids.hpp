@@ -21,13 +21,13 @@ struct Contents {
 /// Every Gaussian gets the same extra B factor, which makes the sharpest just wide enough for the finest grid. Each
 /// further grid has twice the spacing, and takes those that have faded before its own resolution.
 struct LevelChoice {
-  static constexpr int most_levels = 5;
+  static constexpr int max_levels = 5;
 
   /// B factors here are a Gaussian's narrowest, without the blur.
   LevelChoice(double sharpest_b, double d_min);
   double spacing_of(int level) const { return finest_spacing * (1 << level); }
   /// Infinite before the second level and after the last.
-  double least_b(int level) const;
+  double min_b(int level) const;
   int level_of(double b) const;
 
   double sharpest, blur, finest_spacing;

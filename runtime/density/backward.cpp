@@ -75,13 +75,13 @@ void add_levels(std::vector<MapLevel>& levels, const Array<Site>& sites, const s
   }
   if (narrowest.empty()) return;
   const LevelChoice choice(std::ranges::min(narrowest), d_min);
-  std::array<double, LevelChoice::most_levels> points{};
+  std::array<double, LevelChoice::max_levels> points{};
   for (const double b : narrowest) {
     const int level = choice.level_of(b);
     const double radius = std::sqrt(MapGradient::cutoff * (b + choice.blur)) / (2 * pi * choice.spacing_of(level));
     points[level] += 4 * pi / 3 * radius * radius * radius;
   }
-  for (int level = 0; level < LevelChoice::most_levels; ++level) {
+  for (int level = 0; level < LevelChoice::max_levels; ++level) {
     if (points[level] > 0) levels.push_back({&form_factors, is_imaginary, choice, level, points[level]});
   }
 }
@@ -130,8 +130,8 @@ void submit_map_gradient(Item& item, const Scatterers& scatterers, const Weighte
     const Transform map = submit_fft(item, box, coefficients);
     const Buffer<const Form> forms = forms_of(item, *one.form_factors);
     for (const Share& share : shares) {
-      item.submit<MapGradient>({box, map.piece_rows, sampling.steps, choice.blur, choice.least_b(one.level),
-                                choice.least_b(one.level + 1), one.points * share.sites.size() / sites.size()},
+      item.submit<MapGradient>({box, map.piece_rows, sampling.steps, choice.blur, choice.min_b(one.level),
+                                choice.min_b(one.level + 1), one.points * share.sites.size() / sites.size()},
                                share.sites, forms, map.pieces, share.gradients);
     }
   }

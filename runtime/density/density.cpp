@@ -111,12 +111,12 @@ struct Calculator::State {
 
   bool is_direct(std::size_t atoms) const {
     if (settings.summation != Summation::automatic) return settings.summation == Summation::direct;
-    return 1.0 * atoms * hkl.size() * primitive_operations.size() <= most_direct_terms;
+    return 1.0 * atoms * hkl.size() * primitive_operations.size() <= max_direct_terms;
   }
 
   Contents place(std::span<const Atom> atoms) const {
-    if (atoms.size() > most_atoms) {
-      throw InputError(fmt::format("there are {} atoms, but the limit is {}", atoms.size(), most_atoms));
+    if (atoms.size() > max_atoms) {
+      throw InputError(fmt::format("there are {} atoms, but the limit is {}", atoms.size(), max_atoms));
     }
     Contents contents{axes, atoms, std::vector<Vec3>(atoms.size())};
     for (std::size_t i = 0; i < atoms.size(); ++i) {

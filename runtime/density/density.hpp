@@ -13,7 +13,7 @@
 
 namespace ewald::density {
 
-inline constexpr std::size_t most_atoms = 10'000'000;
+inline constexpr std::size_t max_atoms = 10'000'000;
 inline constexpr double b_per_u = 8 * pi * pi;
 
 /// A neutral atom. Vectors and tensors are in the Cartesian frame of UnitCell::axes.
@@ -44,10 +44,10 @@ struct BulkSolvent {
 enum class Summation {
   fft,       // To 5e-5, in single precision.
   direct,    // Exact and smooth, in a time that grows as atoms times reflections.
-  automatic  // Direct up to most_direct_terms.
+  automatic  // Direct up to max_direct_terms.
 };
 /// Atoms times reflections times operations: a few milliseconds on one core.
-inline constexpr double most_direct_terms = 1e5;
+inline constexpr double max_direct_terms = 1e5;
 
 struct Settings {
   double d_min = 0;                    // Å

@@ -11,7 +11,7 @@
 namespace ewald::density {
 namespace {
 
-constexpr double most_points = 2e9;
+constexpr double max_points = 2e9;
 
 /// The longest run of false, which may wrap. Some must be true.
 Span longest_gap(const std::vector<bool>& occupied) {
@@ -37,9 +37,9 @@ Sampling::Sampling(const Mat3& cell_axes, double spacing, double d_min) {
     steps.row[i] = cell_axes.row[i] / box.period[i];
     points *= box.period[i];
   }
-  if (points > most_points) {
+  if (points > max_points) {
     throw InputError(fmt::format("at {} Å this cell needs a grid of {} x {} x {} points, but the limit is {:g}", d_min,
-                                 box.period[0], box.period[1], box.period[2], most_points));
+                                 box.period[0], box.period[1], box.period[2], max_points));
   }
   const Mat3 dual = inverse(steps);
   steps_per_angstrom = {length(dual.column(0)), length(dual.column(1)), length(dual.column(2))};

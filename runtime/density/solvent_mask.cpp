@@ -15,7 +15,7 @@ constexpr double shrink_radius = 0.9;
 constexpr double usual_spacing = 0.6;
 /// A larger cell gets a coarser mask, as far as the resolution allows.
 constexpr double usual_most_points = 2e8;
-constexpr double most_slab_points = 4e6;
+constexpr double max_slab_points = 4e6;
 
 /// The point itself comes first, and settles most points of the solvent.
 std::vector<Offset> offsets_within(const Sampling& sampling, double radius) {
@@ -51,12 +51,12 @@ Layer submit_solvent_mask(Item& item, const Contents& contents, const Buffer<con
                         operations, covered);
 
   const Buffer<const Offset> offsets = item.copy_in<Offset>(offsets_within(sampling, shrink_radius), "atoms");
-  const std::size_t most_planes =
+  const std::size_t max_planes =
       std::min(item.split(Solvent::cost({}, offsets.size(), 0, covered.size()), box.period[2])[0].count,
-               static_cast<std::size_t>(std::ceil(most_slab_points / static_cast<double>(box.plane_size()))));
+               static_cast<std::size_t>(std::ceil(max_slab_points / static_cast<double>(box.plane_size()))));
   item.set_priority(0);
-  for (int first = 0; first < box.period[2]; first += static_cast<int>(most_planes)) {
-    const std::size_t planes = std::min<std::size_t>(most_planes, box.period[2] - first);
+  for (int first = 0; first < box.period[2]; first += static_cast<int>(max_planes)) {
+    const std::size_t planes = std::min<std::size_t>(max_planes, box.period[2] - first);
     layer.slabs.push_back(item.engine().temporary<double>(planes * box.plane_size(), "solvent"));
     item.submit<Solvent>({box, first}, offsets, covered, layer.slabs.back());
   }

@@ -28,8 +28,7 @@ Transform submit_fft(Item& item, const Box& box, std::span<const Buffer<double>>
   }
 
   const int rows = box.kept(1);
-  const std::size_t pieces =
-      std::min(item.split(FftColumns::cost({box, {0, rows}}), rows).size(), Factors::most_pieces);
+  const std::size_t pieces = std::min(item.split(FftColumns::cost({box, {0, rows}}), rows).size(), Factors::max_pieces);
   const int piece_rows = (rows - 1) / static_cast<int>(pieces) + 1;
   std::vector<Buffer<Term>> transform;
   for (int first = 0; first < rows; first += piece_rows) {

@@ -15,7 +15,7 @@ namespace {
 using namespace scalar;
 
 constexpr double tolerance = 1e-10;  // Of the largest pixel, for all the steps that one pixel leaves out.
-constexpr std::size_t most_samples = 1024;
+constexpr std::size_t max_samples = 1024;
 constexpr std::size_t pixels_per_sample = 16;
 
 PixelLanes pixel_at(const Scene& scene, std::uint32_t pixel) {
@@ -46,7 +46,7 @@ double promise_of(const Scene& scene, const PixelLanes& pixel) {
 
 double bright_value(const Scene& scene, std::size_t pixels) {
   std::array<std::pair<double, std::uint32_t>, 2> best{{{-HUGE_VAL, 0}, {-HUGE_VAL, 0}}};
-  for (std::size_t i = 0; i < std::min(most_samples, pixels / pixels_per_sample); ++i) {
+  for (std::size_t i = 0; i < std::min(max_samples, pixels / pixels_per_sample); ++i) {
     const std::uint32_t pixel = sampled_pixel(i, pixels);
     best[1] = std::max(best[1], {promise_of(scene, pixel_at(scene, pixel)), pixel});
     if (best[1] > best[0]) std::swap(best[0], best[1]);
@@ -80,8 +80,8 @@ struct BrightShares {
 
 BrightShares bright_shares(const Scene& scene, std::size_t pixels) {
   constexpr int samples = 32;
-  constexpr int most_bands = 16;  // Others are passed over, so that the time does not grow with the spectrum.
-  const int step = (scene.bands - 1) / most_bands + 1;
+  constexpr int max_bands = 16;  // Others are passed over, so that the time does not grow with the spectrum.
+  const int step = (scene.bands - 1) / max_bands + 1;
   double bright = 0, segments = 0, bright_segments = 0;
   for (int i = 0; i < samples; ++i) {
     const PixelLanes pixel = pixel_at(scene, sampled_pixel(i, pixels));
@@ -123,8 +123,8 @@ void plan_pool(Plan& plan, const Scene& scene) {
 }  // namespace
 
 void plan_screening(Plan& plan, const Shot& shot) {
-  constexpr double nearly_all = 0.85;    // Of the pixels. Listing them then costs more than it saves.
-  constexpr double most_segments = 0.6;  // Above this share, testing each band and angle first does.
+  constexpr double nearly_all = 0.85;   // Of the pixels. Listing them then costs more than it saves.
+  constexpr double max_segments = 0.6;  // Above this share, testing each band and angle first does.
   Settings& settings = plan.settings;
   const Scene scene = host_scene(plan, shot);
   const bool can_sample = !shot.structure_factors.state()->values.values.empty();
@@ -133,7 +133,7 @@ void plan_screening(Plan& plan, const Shot& shot) {
       can_sample && (scene.list == nullptr || has_several) ? bright_shares(scene, shot.pixel_count()) : BrightShares{};
   const double segments_of_test = 1.0 * scene.oversample * scene.oversample * scene.layers * scene.blocks;
   settings.screens_pixels = shares.pixels < nearly_all;
-  settings.screens_bands = has_several && segments_of_test > 2 && shares.segments < most_segments;
+  settings.screens_bands = has_several && segments_of_test > 2 && shares.segments < max_segments;
   settings.pools_segments =
       !settings.screens_pixels && !settings.screens_bands && plan.has_separate_peaks && settings.combinations == 0;
   if (settings.pools_segments) plan_pool(plan, scene);

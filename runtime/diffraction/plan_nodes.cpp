@@ -15,7 +15,7 @@ namespace {
 
 constexpr double tolerance = 1e-12;  // Of the band's own sum at any pixel, as for the kernels' exponential.
 /// Rounding in the rule's weights shows in a sum that is a smaller share than this of its weight times its highest f.
-constexpr double least_share = 1e-8;
+constexpr double min_share = 1e-8;
 constexpr std::size_t step = 4;  // The kernels take this many at once, and a small change keeps the beam's buffer.
 constexpr std::size_t fewest_sources = 3 * step;
 
@@ -75,7 +75,7 @@ std::vector<BandSource> nodes_of(std::span<const BandSource> sources, double slo
   const double centre = sources[0].inverse_wavelength - sources[0].offset;
   const double furthest = std::sqrt(std::numbers::ln2 * cut) + spare;
   const double count = step * std::ceil(nodes_needed(k, furthest, share, (centre + middle) / half_width) / step);
-  if (!(share >= least_share && count < 0.9 * static_cast<double>(points.size()))) return {};
+  if (!(share >= min_share && count < 0.9 * static_cast<double>(points.size()))) return {};
 
   std::vector<BandSource> nodes;
   for (const auto [place, weight] : gauss_rule(points, static_cast<std::size_t>(count))) {

@@ -25,7 +25,7 @@ namespace {
 
 /// Summing and freeing the pieces in groups lets most of that happen while other pixels are still being computed.
 constexpr std::size_t pieces_at_once = 16;
-constexpr std::size_t most_scratch_bytes = std::size_t{64} << 20;
+constexpr std::size_t max_scratch_bytes = std::size_t{64} << 20;
 
 /// One scratch buffer for all of a simulator's shots, so that each worker holds one copy, of one size. With a buffer
 /// for each shot, cut in a different way each time, a stream on cores and GPUs fills the host's pool with spare blocks.
@@ -114,7 +114,7 @@ Result allocate_result(Engine& engine, const Request& request, const Pixels::Par
 std::vector<Range> split_leaves(Item& item, const Job& job, const Pixels::Params& whole, const Result& result) {
   const double bytes = 8.0 * (result.image.size() + result.derivatives.size() + result.curvatures.size() +
                               result.means.size() + result.solid_angle_polarization.size());
-  const std::size_t most = std::max<std::size_t>(1, most_scratch_bytes / ScratchLayout(whole, leaf_pixels).bytes);
+  const std::size_t most = std::max<std::size_t>(1, max_scratch_bytes / ScratchLayout(whole, leaf_pixels).bytes);
   std::vector<Range> runs;
   for (const Range& run :
        item.split_tapered(cost_of(job, whole) + Cost::of_link(bytes), (whole.count + leaf_pixels - 1) / leaf_pixels)) {

@@ -19,7 +19,7 @@ inline std::size_t feeders_for(const Workers& workers, std::size_t turns) {
 }
 
 /// The units of a stream, dealt out `turn` at a time.
-struct Deal {
+struct StreamShape {
   std::size_t units = 0;
   std::size_t turn = 1;
   std::size_t feeders = 0;  // With 0, as feeders_for says.
@@ -31,10 +31,10 @@ class Feeder {
   /// What is done with a unit's result. Returns whether the stream goes on.
   using Delivery = std::function<bool()>;
 
-  Feeder(Engine& engine, const Deal& deal, std::size_t index, std::function<bool(Delivery)> deliver);
+  Feeder(Engine& engine, const StreamShape& shape, std::size_t index, std::function<bool(Delivery)> deliver);
 
   Engine& engine() const { return *engine_; }
-  std::size_t feeders() const { return deal_.feeders; }
+  std::size_t feeders() const { return shape_.feeders; }
   /// Its part of the engine's workers, which bounds what it should have under way.
   Workers workers() const;
   std::size_t units() const;
@@ -45,13 +45,13 @@ class Feeder {
 
  private:
   Engine* engine_;
-  Deal deal_;
+  StreamShape shape_;
   std::size_t index_;
   std::function<bool(Delivery)> deliver_;
 };
 
 /// Calls `feed` for every feeder at once, and waits for them. Deliveries run on the calling thread: in the order of the
 /// units, if each feeder keeps the order of its own. The first exception, from either, ends the stream and is rethrown.
-void feed_stream(Engine& engine, Deal deal, const std::function<void(const Feeder&)>& feed);
+void feed_stream(Engine& engine, StreamShape shape, const std::function<void(const Feeder&)>& feed);
 
 }  // namespace ewald

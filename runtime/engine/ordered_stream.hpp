@@ -12,7 +12,7 @@
 namespace ewald {
 
 /// Results wait for those before them, and a GPU ends some hundred units while a core ends one.
-inline constexpr std::size_t most_waiting_for_each_gpu = 384;
+inline constexpr std::size_t max_waiting_for_each_gpu = 384;
 
 /// What feed_in_order asks of the units that are to be submitted. These are all there and need no preparation. None of
 /// a supply's functions may wait for a unit, since results would be held back meanwhile.
@@ -30,7 +30,7 @@ struct UnitsAtHand {
 /// for each. `receive(unit, result)` gets them in order, each as soon as it and those before it are ready, and
 /// returns whether to go on.
 template <class Result, class Supply = UnitsAtHand>
-void feed_in_order(const Feeder& feeder, std::size_t batch, std::size_t most_waiting, const auto& submit,
+void feed_in_order(const Feeder& feeder, std::size_t batch, std::size_t max_waiting, const auto& submit,
                    const auto& receive, Supply&& supply = {}) {
   struct Group {
     Future<std::vector<Result>> future;
@@ -41,7 +41,7 @@ void feed_in_order(const Feeder& feeder, std::size_t batch, std::size_t most_wai
   Series series(feeder);
   std::deque<Group> groups;
   std::size_t submitted = 0, received = 0;
-  const auto room = [&] { return submitted - received < most_waiting ? supply.ready(series.room(batch)) : 0; };
+  const auto room = [&] { return submitted - received < max_waiting ? supply.ready(series.room(batch)) : 0; };
   const auto has_ended = [&] { return received == feeder.units() || supply.ends_before(received); };
   while (!has_ended()) {
     supply.prepare();

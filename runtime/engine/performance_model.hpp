@@ -10,7 +10,7 @@ namespace ewald::detail {
 /// StarPU's history models would instead try each new size ten times on every worker, however slow.
 class PerformanceModel {
  public:
-  static constexpr double least_factor = 1e-3, most_factor = 1e3;
+  static constexpr double min_factor = 1e-3, max_factor = 1e3;
 
   double predict(double estimate) const { return task_overhead + estimate * factor(); }
 
@@ -25,7 +25,7 @@ class PerformanceModel {
 
   double factor() const { return factor_.load(std::memory_order_relaxed); }
   void set_factor(double factor) {
-    factor_.store(std::clamp(factor, least_factor, most_factor), std::memory_order_relaxed);
+    factor_.store(std::clamp(factor, min_factor, max_factor), std::memory_order_relaxed);
   }
   unsigned samples() const { return samples_; }
 

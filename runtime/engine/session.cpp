@@ -75,13 +75,13 @@ void require_low_numbers(const std::vector<int>& devices) {
 Workers choose_workers(const EngineOptions& options, const Topology& topology, int offered_gpus) {
   std::optional<int> cpus = options.cpus ? options.cpus : count_from("STARPU_NCPU");
   if (!cpus) cpus = count_from("STARPU_NCPUS");
-  const int most_gpus = std::min(offered_gpus, STARPU_MAXCUDADEVS);
-  const int gpus = options.gpus ? *options.gpus : std::min(count_from("STARPU_NCUDA").value_or(most_gpus), most_gpus);
-  if (gpus < 0 || gpus > most_gpus) {
-    const char* const reason = !built_with_cuda           ? " (it was built without CUDA)"
-                               : offered_gpus > most_gpus ? " in one process; mpirun can start several"
-                                                          : "";
-    throw InputError(fmt::format("{} GPUs were asked for, but Ewald can use {} here{}", gpus, most_gpus, reason));
+  const int max_gpus = std::min(offered_gpus, STARPU_MAXCUDADEVS);
+  const int gpus = options.gpus ? *options.gpus : std::min(count_from("STARPU_NCUDA").value_or(max_gpus), max_gpus);
+  if (gpus < 0 || gpus > max_gpus) {
+    const char* const reason = !built_with_cuda          ? " (it was built without CUDA)"
+                               : offered_gpus > max_gpus ? " in one process; mpirun can start several"
+                                                         : "";
+    throw InputError(fmt::format("{} GPUs were asked for, but Ewald can use {} here{}", gpus, max_gpus, reason));
   }
   if (cpus && (*cpus < 0 || *cpus > STARPU_MAXCPUS)) {
     throw InputError(fmt::format("{} CPU workers were asked for; the range is 0 to {}", *cpus, STARPU_MAXCPUS));

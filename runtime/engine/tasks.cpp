@@ -16,7 +16,7 @@
 namespace ewald::detail {
 namespace {
 
-constexpr std::size_t most_queued_tasks = 4096;
+constexpr std::size_t max_queued_tasks = 4096;
 
 class OutOfMemory : public std::bad_alloc {
  public:
@@ -209,8 +209,8 @@ Tasks::Tasks(const Session& session, Recorder& recorder, Models& models, bool re
       recorder_(recorder),
       models_(models),
       idle_(workers_.cuda > 0),
-      items_(most_items_for(workers_)),
-      queued_(most_queued_tasks) {
+      items_(max_items_for(workers_)),
+      queued_(max_queued_tasks) {
   for (const int worker : cuda_workers()) {
     const starpu_ssize_t bytes = starpu_memory_get_total(starpu_worker_get_memory_node(worker));
     if (bytes > 0) gpu_bytes_ = std::min(gpu_bytes_, static_cast<std::size_t>(bytes));

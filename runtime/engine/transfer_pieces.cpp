@@ -13,12 +13,12 @@ namespace {
 /// A core copies this many doubles in about ten times what a task costs.
 constexpr std::size_t shortest_piece = std::size_t{1} << 17;
 /// Submitting and sending more pieces costs more than their cores gain.
-constexpr std::size_t most_pieces = 4;
+constexpr std::size_t max_pieces = 4;
 
 std::vector<Range> pieces_of(const Engine& engine, std::span<const double> values) {
   const Workers workers = engine.workers();
   const auto cores = static_cast<std::size_t>(workers.cpu) + workers.host_only;
-  const std::size_t count = std::min({values.size() / shortest_piece, cores, most_pieces});
+  const std::size_t count = std::min({values.size() / shortest_piece, cores, max_pieces});
   const bool is_shared = count > 1 && workers.cuda > 0 && !detail::device_of(values.data());
   return detail::even_ranges(values.size(), is_shared ? count : 1);
 }

@@ -17,9 +17,9 @@ namespace {
 
 constexpr double level_ratio = 3;
 /// A grid gives a product's integral to about 6 exp(−cutoff / sharpness), which below this ratio is worse than 0.5 %.
-constexpr double least_relative_cutoff = 7;
-constexpr double most_tasks = 5e8;
-constexpr double most_axis_points = 1 << 20;
+constexpr double min_relative_cutoff = 7;
+constexpr double max_tasks = 5e8;
+constexpr double max_axis_points = 1 << 20;
 constexpr double farthest = 1e6;
 
 /// One exponent of one set. Each of its functions is at most bound(r) exp(−exponent r²).
@@ -122,7 +122,7 @@ void check_positions(std::span<const double> positions, std::size_t atoms) {
 void check(const System& system, const Multigrid& multigrid) {
   check_within("cutoff", multigrid.cutoff, 1e-3, 1e9);
   check_within("levels", multigrid.levels, 1, max_levels);
-  check_within("relative_cutoff", multigrid.relative_cutoff, least_relative_cutoff, 1e9);
+  check_within("relative_cutoff", multigrid.relative_cutoff, min_relative_cutoff, 1e9);
   check_within("precision", multigrid.precision, 1e-30, 1e-2);
   const auto& [a, b, c] = system.cell.row;
   for (const Vec3& axis : system.cell.row)
@@ -143,8 +143,8 @@ Level level_of(const Mat3& cell, double cutoff) {
   Mat3 steps;
   for (int i = 0; i < 3; ++i) {
     const double points = std::sqrt(cutoff) * length(cell.row[i]) / pi;
-    if (points > most_axis_points)
-      refuse("the cutoff needs {:g} points along an axis, but the limit is {}", points, most_axis_points);
+    if (points > max_axis_points)
+      refuse("the cutoff needs {:g} points along an axis, but the limit is {}", points, max_axis_points);
     level.npts_global[i] = level.npts_local[i] = fast_length(points);
     steps.row[i] = cell.row[i] / level.npts_global[i];
   }
@@ -214,7 +214,7 @@ class ListBuilder {
       const double pairs = atoms[pair / kinds] * atoms[pair % kinds] / 2;
       if (pairs == 0) continue;
       for (const Envelope& a : envelopes_[pair / kinds]) {
-        if (const double least = least_relative_cutoff * Product(a, a, 1).sharpness(); multigrid_.cutoff < least) {
+        if (const double least = min_relative_cutoff * Product(a, a, 1).sharpness(); multigrid_.cutoff < least) {
           refuse("the exponent {} of kind {} needs a cutoff of at least {:.0f} Ry, but that is {}", a.exponent,
                  pair / kinds, std::ceil(least), multigrid_.cutoff);
         }
@@ -231,8 +231,8 @@ class ListBuilder {
       }
       std::ranges::stable_sort(candidates_[pair], std::greater(), &Candidate::range);
     }
-    if (expected_tasks > most_tasks)
-      refuse("there would be about {:.2g} tasks, but the limit is {:g}", expected_tasks, most_tasks);
+    if (expected_tasks > max_tasks)
+      refuse("there would be about {:.2g} tasks, but the limit is {:g}", expected_tasks, max_tasks);
   }
 
   void add_tasks(int atom, const Neighbour& other, int block) {
@@ -242,8 +242,8 @@ class ListBuilder {
       const double radius = Product(*one.a, *one.b, multigrid_.precision).radius(distance);
       if (radius == 0) continue;
       tasks_[one.level].push_back({&one, block, atom, other.atom, radius, other.offset});
-      if (static_cast<double>(++count_) > most_tasks)
-        refuse("there are more than {:g} tasks, which is the limit", most_tasks);
+      if (static_cast<double>(++count_) > max_tasks)
+        refuse("there are more than {:g} tasks, which is the limit", max_tasks);
     }
   }
 

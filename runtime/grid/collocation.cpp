@@ -30,7 +30,7 @@ struct SlabTasks {
 };
 
 /// Splitting by shares repeats no work, so slabs are cut only where the shares run out.
-void cut_level(const Plan& plan, std::size_t index, int added_degree, double tasks_per_second, double most_scratch,
+void cut_level(const Plan& plan, std::size_t index, int added_degree, double tasks_per_second, double max_scratch,
                std::vector<SlabTasks>& slabs) {
   const LevelPlan& level = plan.levels[index];
   const int shares = Collocate::share_count_for(level.lattice, level.work);
@@ -39,7 +39,7 @@ void cut_level(const Plan& plan, std::size_t index, int added_degree, double tas
   const double tasks = std::max(1.0, std::round(tasks_per_second * Collocate::cost(params).cpu));
   const int count = std::min(shares, static_cast<int>(std::bit_floor(static_cast<unsigned>(tasks))));
   params.shares.hi = shares / count - 1;
-  const double fewest = std::ceil(static_cast<double>(Pad::padded_size(level.lattice)) / most_scratch);
+  const double fewest = std::ceil(static_cast<double>(Pad::padded_size(level.lattice)) / max_scratch);
   const auto cuts = static_cast<std::size_t>(std::max(std::round(tasks / count), fewest));
   for (const Range& range : cut_evenly(level.layer_weights, cuts)) {
     const double* const weights = &level.layer_weights[range.first];
@@ -62,11 +62,11 @@ std::vector<SlabTasks> cut_levels(Item& item, const Plan& plan, int added_degree
   const double tasks = static_cast<double>(item.split(whole, leaves).size()) / grains_per_task;
   // Each core at work has scratch memory for the largest slab. Together they may take about as much as the grids.
   const double cores = std::max(1.0, std::min<double>(item.engine().workers().cpu, tasks / 4));
-  const double most_scratch = std::min(6e6, (points + 1e6) / cores);
+  const double max_scratch = std::min(6e6, (points + 1e6) / cores);
   std::vector<SlabTasks> slabs;
   for (std::size_t level = 0; level < plan.levels.size(); ++level) {
     if (plan.levels[level].lattice.size() > 0)
-      cut_level(plan, level, added_degree, tasks / whole.cpu, most_scratch, slabs);
+      cut_level(plan, level, added_degree, tasks / whole.cpu, max_scratch, slabs);
   }
   std::ranges::stable_sort(slabs, std::greater{}, &SlabTasks::urgency);
   return slabs;

@@ -12,7 +12,7 @@ namespace ewald::grid {
 namespace {
 
 /// Bounds a GPU's scratch memory, in doubles.
-constexpr double most_chunk_results = 6e6;
+constexpr double max_chunk_results = 6e6;
 /// A chunk makes a task for each level and more, so it takes this many of the engine's grains.
 constexpr double grains_per_chunk = 4;
 
@@ -64,7 +64,7 @@ std::vector<Range> cut_blocks(Engine& engine, const Survey& survey, Plan& plan) 
   const double all_coefficients = std::accumulate(coefficients.begin(), coefficients.end(), 0.0);
   const std::vector<Range> sections = cut_evenly(coefficients, count_for(all_coefficients, plan.coefficient_budget));
   const auto grains = static_cast<double>(Item(engine).split(whole, clusters.size()).size());
-  const std::size_t wanted = std::max(count_for(grains, grains_per_chunk), count_for(results, most_chunk_results));
+  const std::size_t wanted = std::max(count_for(grains, grains_per_chunk), count_for(results, max_chunk_results));
   const std::size_t each = std::min((wanted - 1) / sections.size() + 1, max_chunks / sections.size());
   std::vector<Range> chunks;
   for (const Range& section : sections) {

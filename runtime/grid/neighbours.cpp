@@ -10,8 +10,8 @@ namespace ewald::grid {
 namespace {
 
 constexpr double bins_in_range = 2;
-constexpr double most_cells = 300;  // That the range crosses along an axis.
-constexpr double most_bins = 1e9;   // From the origin to an atom.
+constexpr double max_cells = 300;  // That the range crosses along an axis.
+constexpr double max_bins = 1e9;   // From the origin to an atom.
 
 }  // namespace
 
@@ -20,7 +20,7 @@ Neighbours::Neighbours(const System& system, double range) : system_(system), ra
   const auto atoms = static_cast<int>(system.kinds.size());
   for (int i = 0; i < 3; ++i) {
     const double cells = range * length(to_fractions.column(i));
-    if (cells > most_cells) refuse("the functions reach across {:.0f} cells, but the limit is {}", cells, most_cells);
+    if (cells > max_cells) refuse("the functions reach across {:.0f} cells, but the limit is {}", cells, max_cells);
     bins_[i] = static_cast<int>(std::clamp(bins_in_range / cells, 1.0, std::cbrt(atoms) + 1));
     reach_[i] = static_cast<int>(std::ceil(cells * bins_[i]));
   }
@@ -29,7 +29,7 @@ Neighbours::Neighbours(const System& system, double range) : system_(system), ra
     const Vec3 fraction = position_of(atom) * to_fractions;
     Index& bin = bin_of_.emplace_back();
     for (int i = 0; i < 3; ++i) {
-      if (std::abs(fraction[i] * bins_[i]) > most_bins)
+      if (std::abs(fraction[i] * bins_[i]) > max_bins)
         refuse("atom {} lies {:g} cells from the origin", atom, fraction[i]);
       bin[i] = static_cast<int>(std::floor(fraction[i] * bins_[i]));
     }

@@ -10,10 +10,10 @@
 namespace ewald::grid {
 namespace {
 
-constexpr int most_points_per_axis = 1 << 20;
-constexpr double most_points_per_plane = 1e9;  // Offsets within a padded plane have 32 bits.
-constexpr double most_points = 1e10;
-constexpr std::size_t most_shape_values = std::size_t{1} << 25;
+constexpr int max_points_per_axis = 1 << 20;
+constexpr double max_points_per_plane = 1e9;  // Offsets within a padded plane have 32 bits.
+constexpr double max_points = 1e10;
+constexpr std::size_t max_shape_values = std::size_t{1} << 25;
 constexpr double furthest_cell = 1e9;
 constexpr int widest_halo = 40;
 /// The cross term of a true sphere's exponent may reach this before its factors come near overflow.
@@ -51,21 +51,21 @@ double diagonal_share(const double (&metric)[3][3]) {
 void check_sizes(const Level& level, std::size_t index) {
   const auto check = [&](const char* name, const std::array<int, 3>& values, int least) {
     for (int axis = 0; axis < 3; ++axis) {
-      if (values[axis] >= least && values[axis] <= most_points_per_axis) continue;
+      if (values[axis] >= least && values[axis] <= max_points_per_axis) continue;
       refuse("levels/{}[{}][{}] is {}, but must be {} to {}", name, index, axis, values[axis], least,
-             most_points_per_axis);
+             max_points_per_axis);
     }
   };
   check("npts_global", level.npts_global, 1);
   check("npts_local", level.npts_local, 0);
-  check("shift_local", level.shift_local, -most_points_per_axis);
+  check("shift_local", level.shift_local, -max_points_per_axis);
   check("border_width", level.border_width, 0);
-  if (const double plane = 1.0 * level.npts_local[0] * level.npts_local[1]; plane > most_points_per_plane) {
+  if (const double plane = 1.0 * level.npts_local[0] * level.npts_local[1]; plane > max_points_per_plane) {
     refuse("levels/npts_local[{}] makes planes of {} points, but the limit is {:g}", index, plane,
-           most_points_per_plane);
+           max_points_per_plane);
   }
-  if (static_cast<double>(level.size()) > most_points) {
-    refuse("levels/npts_local[{}] makes {} points, but the limit is {:g}", index, level.size(), most_points);
+  if (static_cast<double>(level.size()) > max_points) {
+    refuse("levels/npts_local[{}] makes {} points, but the limit is {:g}", index, level.size(), max_points);
   }
 }
 
@@ -213,9 +213,9 @@ Placement::Shape Placement::stepped_sphere(double radius, ShapeTables& shapes) {
   const int half = shape.extent[0] + 1 + shape_margin;
   const std::size_t size = std::size_t{2} * half * (shape.extent[2] + 1);
   shapes.columns += size;
-  if (shapes.columns > most_shape_values) {
+  if (shapes.columns > max_shape_values) {
     refuse("tasks/radius: up to level {}, the spheres of different radii have more than {} columns, which is the limit",
-           index_, most_shape_values);
+           index_, max_shape_values);
   }
   shapes.values.resize(shape.start + size);
   for (int e2 = 0; e2 <= shape.extent[2]; ++e2) {

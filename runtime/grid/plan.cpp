@@ -14,8 +14,8 @@ namespace {
 constexpr std::size_t lookahead = 16;  // In tasks.
 /// A task is large, middling or small by its points, as a share of its level's mean.
 constexpr int size_classes = 3;
-constexpr double least_large = 1;
-constexpr double least_middling = 0.4;
+constexpr double min_large = 1;
+constexpr double min_middling = 0.4;
 
 struct SortLevel {
   static constexpr char name[] = "grid.sort_level";
@@ -273,8 +273,8 @@ class Planner {
     if (!has_gpus_) return 0;
     const Work& work = survey_.level_work[level];
     const double of_mean = points * work.tasks / work.points;
-    if (of_mean > least_large) return 0;
-    return of_mean > least_middling ? 1 : 2;
+    if (of_mean > min_large) return 0;
+    return of_mean > min_middling ? 1 : 2;
   }
 
   static void add_work(const Footprint& footprint, double points, LevelPlan& level, Piece& piece) {

@@ -10,8 +10,8 @@
 namespace ewald::grid {
 namespace {
 
-constexpr std::size_t most_exponents = 1000;
-constexpr std::size_t most_functions = 10000;
+constexpr std::size_t max_exponents = 1000;
+constexpr std::size_t max_functions = 10000;
 
 double factorial(int n) { return std::tgamma(n + 1); }
 double binomial(int n, int k) { return factorial(n) / (factorial(k) * factorial(n - k)); }
@@ -39,8 +39,8 @@ void check_shell(const Shell& shell, std::size_t index) {
   if (shell.l < 0 || shell.l > max_angular_momentum) {
     refuse("shell {} has the angular momentum {}, but it must be 0 to {}", index, shell.l, max_angular_momentum);
   }
-  if (shell.exponents.empty() || shell.exponents.size() > most_exponents || shell.contractions.empty()) {
-    refuse("shell {} needs 1 to {} exponents, and a contraction", index, most_exponents);
+  if (shell.exponents.empty() || shell.exponents.size() > max_exponents || shell.contractions.empty()) {
+    refuse("shell {} needs 1 to {} exponents, and a contraction", index, max_exponents);
   }
   for (const double exponent : shell.exponents) {
     if (!(exponent >= 1e-6 && exponent <= 1e12)) {
@@ -77,7 +77,7 @@ std::vector<std::size_t> group_into_sets(std::span<const Shell> shells, BasisSet
     const Shell& shell = shells[i];
     check_shell(shell, i);
     const std::size_t functions = (2 * shell.l + 1) * shell.contractions.size();
-    if (basis.nsgf + functions > most_functions) refuse("an atom has more than {} functions", most_functions);
+    if (basis.nsgf + functions > max_functions) refuse("an atom has more than {} functions", max_functions);
     if (i == 0 || shell.exponents != shells[i - 1].exponents) {
       basis.lmin.push_back(shell.l);
       basis.lmax.push_back(shell.l);

@@ -12,7 +12,7 @@ namespace ewald::grid {
 namespace {
 
 constexpr std::size_t batch = 256;
-constexpr std::size_t most_entries = 500'000'000;
+constexpr std::size_t max_entries = 500'000'000;
 
 /// An entry of an array of indices, counted from 0.
 inline int checked_index(std::span<const int> indices, std::size_t i, int base, std::size_t count, const char* name,
@@ -70,9 +70,9 @@ void Survey::check_sizes() const {
   const Tasks& list = problem.tasks;
   const std::size_t count = list.level.size();
   limit("levels", problem.levels.size(), max_levels);
-  limit("tasks", count, most_entries);
-  limit("atoms", problem.kinds.size(), most_entries);
-  limit("blocks", problem.block_offsets.size(), most_entries);
+  limit("tasks", count, max_entries);
+  limit("atoms", problem.kinds.size(), max_entries);
+  limit("blocks", problem.block_offsets.size(), max_entries);
   check("atoms/position", problem.positions.size(), 3 * problem.kinds.size());
   check("tasks/block", list.block.size(), count);
   check("tasks/iatom", list.iatom.size(), count);

@@ -43,8 +43,8 @@ bool Detector::panels_overlap_in_image() const {
 }
 
 void Detector::validate() const {
-  constexpr int most_panels = 4096, longest_side = 1 << 16;
-  if (panels.empty() || panels.size() > most_panels) throw InputError("the detector must have 1 to 4096 panels");
+  constexpr int max_panels = 4096, longest_side = 1 << 16;
+  if (panels.empty() || panels.size() > max_panels) throw InputError("the detector must have 1 to 4096 panels");
   for (std::size_t i = 0; i < panels.size(); ++i) {
     const Panel& panel = panels[i];
     const auto require = [i](bool holds, const char* what) {

@@ -9,7 +9,7 @@ namespace ewald::pipeline {
 namespace {
 
 constexpr std::size_t frames_for_a_gpu = 8;
-constexpr std::size_t most_waiting_with_pixels = 32;  // For each GPU.
+constexpr std::size_t max_waiting_with_pixels = 32;  // For each GPU.
 
 /// A frame's lists are slices of far longer ones, which it would hold while it waits for its turn.
 template <class T>
@@ -68,7 +68,7 @@ void stream_frames(Engine& engine, const Beamline& beamline, const bragg::Integr
       return submit_group(engine, beamline, integrator, describe, numbers, keeps_pixels);
     };
     const Workers workers = feeder.workers();
-    const std::size_t for_a_gpu = keeps_pixels ? most_waiting_with_pixels : most_waiting_for_each_gpu;
+    const std::size_t for_a_gpu = keeps_pixels ? max_waiting_with_pixels : max_waiting_for_each_gpu;
     feed_in_order<ProcessedFrame>(feeder, frames_for_a_gpu, std::size_t{4} * workers.cpu + for_a_gpu * workers.cuda,
                                   submit, deliver);
   });

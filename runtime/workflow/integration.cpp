@@ -211,7 +211,7 @@ class Integration::Passes {
       result_.verdict.add(spacing_findings(*found.crystal, found.beam, *found.detector), prefix);
     if (sweep.experiment.crystal || !settings.indexes()) return;
     result_.unindexed_sweeps.push_back(
-        fmt::format("{}: the {} chains of spots of this sweep do not have this cell; check the cell, the geometry, and "
+        fmt::format("{}: the {} 3D spots of this sweep do not have this cell; check the cell, the geometry, and "
                     "the rotation axis",
                     image.file.empty() ? series.describe(0) : image.file.string(), sweep.chains));
   }

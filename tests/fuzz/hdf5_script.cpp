@@ -11,7 +11,7 @@ namespace {
 using hdf5::Id;
 
 /// A larger dataset gets its shape, and no values.
-constexpr double most_written = 4096;
+constexpr double max_written = 4096;
 
 Id number_type(const std::string& name) {
   const std::map<std::string, hid_t> types{
@@ -51,7 +51,7 @@ Content read_numbers(const std::string& type, std::istream& words) {
   Content content{number_type(type), Id(H5Screate_simple(static_cast<int>(extents.size()), extents.data(), nullptr))};
   std::vector<double> values;
   for (std::string word; words >> word;) values.push_back(std::strtod(word.c_str(), nullptr));
-  if (values.empty() || count > most_written) return content;
+  if (values.empty() || count > max_written) return content;
   for (std::size_t i = 0; i < static_cast<std::size_t>(count); ++i)
     content.numbers.push_back(values[i % values.size()]);
   return content;

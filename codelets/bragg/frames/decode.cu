@@ -12,7 +12,7 @@ using Team = BlockTeam<threads>;
 /// Every kernel takes the frame from blockIdx.y, and leaves frames of other encodings alone.
 struct Batch {
   Decode::Params params;
-  const std::uint8_t* stored[most_frames_in_batch];
+  const std::uint8_t* stored[max_frames_in_batch];
   const std::uint32_t* block_table;
   const std::uint32_t* mask;
   std::byte* scratch;

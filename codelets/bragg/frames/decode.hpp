@@ -41,8 +41,8 @@ struct Decode {
     int frames;
     std::int32_t trusted_min, trusted_max;  // The widest range of any panel.
     bool by_panel;                          // Whether a panel has a narrower one, a gain or a pedestal.
-    Packing packings[most_frames_in_batch];
-    BlockTable tables[most_frames_in_batch];
+    Packing packings[max_frames_in_batch];
+    BlockTable tables[max_frames_in_batch];
   };
   static Cost cost(const Params& params) { return Cost::of_bytes(8.0 * params.frames * params.shape.pixels()); }
   static std::size_t scratch_bytes(const Params& params);

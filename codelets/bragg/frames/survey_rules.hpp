@@ -80,7 +80,7 @@ inline SurveyReadings gather_readings(const Tiling& tiling, Many<In<float>> read
 /// The background of a frame's tiles, from a sample of them. It is positive, also on an empty frame.
 EWALD_HOST_DEVICE inline float flux_of(const Banded<float>& readings, int tiles) {
   constexpr int sample = 512, rounds = 3;
-  constexpr float clip_factor = 4, clip_margin = 10, least_flux = 0.1F;
+  constexpr float clip_factor = 4, clip_margin = 10, min_flux = 0.1F;
   float cut = INFINITY, mean = 0;
   for (int round = 0; round < rounds; ++round) {
     float sum = 0;
@@ -93,7 +93,7 @@ EWALD_HOST_DEVICE inline float flux_of(const Banded<float>& readings, int tiles)
     mean = sum > 0 ? sum / static_cast<float>(kept) : 0;
     cut = clip_factor * mean + clip_margin;
   }
-  return mean + least_flux;
+  return mean + min_flux;
 }
 
 /// The mean for a frame of average flux, clipped from above until no more frames drop out.

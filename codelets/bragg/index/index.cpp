@@ -84,13 +84,13 @@ std::vector<float> Index::search_table(int directions) {
 }
 
 std::size_t Index::scratch_bytes(const Params& params) {
-  return IndexWorkspace(params, Carver(nullptr)).bytes * params.frames;
+  return IndexWorkspace(params, ScratchAllocator(nullptr)).bytes * params.frames;
 }
 
 void Index::cpu(const Params& params, In<float> table, In<PanelGeometry> panels, In<Spot> spots,
                 Scratch<std::byte> scratch, InOut<FrameState> frames) {
   const SerialTeam team;
-  IndexWorkspace work(params, Carver(scratch.data));
+  IndexWorkspace work(params, ScratchAllocator(scratch.data));
   for (int i = 0; i < params.frames; ++i) {
     attach(work.fit, frames[i], panels.data, spots.data + i * params.capacity);
     for (int round = 0; round < params.most_crystals; ++round) {
@@ -104,22 +104,22 @@ void Index::cpu(const Params& params, In<float> table, In<PanelGeometry> panels,
 
 void SearchCells::cpu(const Params& params, In<float> table, In<Vec3> q, Scratch<std::byte> scratch,
                       Out<TrialCell> cells) {
-  const IndexWorkspace work(params, Carver(scratch.data));
+  const IndexWorkspace work(params, ScratchAllocator(scratch.data));
   take_search_spots(SerialTeam{}, params, work, q);
   try_cells(params, work, table.data);
   std::copy_n(work.search->cells, cells.size, cells.data);
 }
 
 std::size_t EstimateWidths::scratch_bytes(const Params& params) {
-  Carver carver(nullptr);
-  const SpotFit measured(params.capacity, carver);
-  return carver.used() * params.frames;
+  ScratchAllocator allocator(nullptr);
+  const SpotFit measured(params.capacity, allocator);
+  return allocator.used() * params.frames;
 }
 
 void EstimateWidths::cpu(const Params& params, In<PanelGeometry> panels, In<Spot> spots, Scratch<std::byte> scratch,
                          InOut<FrameState> frames) {
-  Carver carver(scratch.data);
-  SpotFit fit(params.capacity, carver);
+  ScratchAllocator allocator(scratch.data);
+  SpotFit fit(params.capacity, allocator);
   for (int i = 0; i < params.frames; ++i) {
     attach(fit, frames[i], panels.data, spots.data + i * params.capacity);
     estimate_widths(SerialTeam{}, fit, params.limits, frames[i]);

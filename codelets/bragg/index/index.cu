@@ -23,7 +23,7 @@ struct Batch {
 
   __device__ FrameState& frame() const { return frames[blockIdx.y]; }
   __device__ IndexWorkspace work() const {
-    IndexWorkspace own(params, Carver(scratch + blockIdx.y * scratch_stride));
+    IndexWorkspace own(params, ScratchAllocator(scratch + blockIdx.y * scratch_stride));
     if (frames != nullptr) attach(own.fit, frame(), panels, spots + blockIdx.y * params.capacity);
     return own;
   }
@@ -80,8 +80,8 @@ __global__ void __launch_bounds__(threads) refine_best_cells(const __grid_consta
 __global__ void __launch_bounds__(threads)
     estimate(int capacity, ProfileLimits limits, const PanelGeometry* panels, const Spot* spots, std::byte* scratch,
              std::size_t scratch_stride, FrameState* frames) {
-  Carver carver(scratch + blockIdx.x * scratch_stride);
-  SpotFit fit(capacity, carver);
+  ScratchAllocator allocator(scratch + blockIdx.x * scratch_stride);
+  SpotFit fit(capacity, allocator);
   attach(fit, frames[blockIdx.x], panels, spots + blockIdx.x * capacity);
   estimate_widths(BlockTeam<threads>{}, fit, limits, frames[blockIdx.x]);
 }
@@ -109,7 +109,7 @@ void SearchCells::cuda(Stream stream, const Params& params, In<float> table, In<
   score_directions<<<params.directions / threads, threads, 0, stream>>>(batch);
   keep_best_directions<<<1, wide_threads, 0, stream>>>(batch);
   try_cells<<<trial_cells(params.target), threads, 0, stream>>>(batch);
-  check_cuda(cudaMemcpyAsync(cells.data, IndexWorkspace(params, Carver(scratch.data)).search->cells,
+  check_cuda(cudaMemcpyAsync(cells.data, IndexWorkspace(params, ScratchAllocator(scratch.data)).search->cells,
                              cells.size * sizeof(TrialCell), cudaMemcpyDeviceToDevice, stream),
              "cudaMemcpyAsync");
 }

@@ -59,13 +59,13 @@ enum class SpotUse : std::uint8_t { unindexed, kept, streaked, taken };
 
 /// A frame's spots while crystals are fitted to them.
 struct SpotFit {
-  EWALD_HOST_DEVICE SpotFit(int capacity, Carver& carver)
-      : q(carver.take<Vec3>(capacity)),
-        hkl(carver.take<Vec3>(capacity)),
-        radii(carver.take<float>(capacity)),
-        misses{carver.take<float>(capacity), carver.take<float>(capacity), carver.take<float>(capacity)},
-        uses(carver.take<SpotUse>(capacity)),
-        listed(carver.take<int>(capacity)) {}
+  EWALD_HOST_DEVICE SpotFit(int capacity, ScratchAllocator& allocator)
+      : q(allocator.take<Vec3>(capacity)),
+        hkl(allocator.take<Vec3>(capacity)),
+        radii(allocator.take<float>(capacity)),
+        misses{allocator.take<float>(capacity), allocator.take<float>(capacity), allocator.take<float>(capacity)},
+        uses(allocator.take<SpotUse>(capacity)),
+        listed(allocator.take<int>(capacity)) {}
 
   Vec3* q;
   Vec3* hkl;

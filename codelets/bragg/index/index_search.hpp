@@ -33,14 +33,14 @@ struct Search {
 };
 
 struct IndexWorkspace {
-  EWALD_HOST_DEVICE IndexWorkspace(const Index::Params& params, Carver carver)
-      : fit(params.capacity, carver),
-        search(carver.take<Search>(1)),
-        keys(carver.take<float>(params.capacity)),
-        scores(carver.take<float>(params.directions)),
-        leaders(carver.take<int>(leading_directions)),
-        leader_scores(carver.take<float>(leading_directions)),
-        bytes(carver.used()) {}
+  EWALD_HOST_DEVICE IndexWorkspace(const Index::Params& params, ScratchAllocator allocator)
+      : fit(params.capacity, allocator),
+        search(allocator.take<Search>(1)),
+        keys(allocator.take<float>(params.capacity)),
+        scores(allocator.take<float>(params.directions)),
+        leaders(allocator.take<int>(leading_directions)),
+        leader_scores(allocator.take<float>(leading_directions)),
+        bytes(allocator.used()) {}
 
   SpotFit fit;
   Search* search;

@@ -23,7 +23,7 @@ EWALD_TEAM void find_resolution_range(const Team& team, const IntegrationFrame& 
   }
   least = -team.max(-least);
   greatest = team.max(greatest);
-  if (team.rank() == 0) frame.learning->least_inv_d2 = least, frame.learning->greatest_inv_d2 = greatest;
+  if (team.rank() == 0) frame.learning->min_inv_d2 = least, frame.learning->greatest_inv_d2 = greatest;
 }
 
 /// Only the guards are ever read, so only they are cleared.

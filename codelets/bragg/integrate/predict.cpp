@@ -21,7 +21,7 @@ void predict_frame(const Predict::Params& params, In<PanelGeometry> panels, Refl
   int count = 0;
   for (int crystal = 0; crystal < frame.crystals && frame.is_damaged == 0; ++crystal) {
     const Shell shell(params, frame.beam, frame.lattices[crystal]);
-    for (int h = -shell.h_max; h <= shell.h_max && count <= most_reflections; ++h) {
+    for (int h = -shell.h_max; h <= shell.h_max && count <= max_reflections; ++h) {
       for (int k = -shell.k_max; k <= shell.k_max; k += lanes) {
         op::Vec<decltype(d)> vectors[4];
         cross_shell(d, shell, op::Set(d, h), op::Iota(d, k), vectors);

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(threads)
   for (int crystal = 0; crystal < frame.crystals && frame.is_damaged == 0; ++crystal) {
     const Shell shell(params, frame.beam, frame.lattices[crystal]);
     const int columns = 2 * shell.k_max + 1, rows = (2 * shell.h_max + 1) * columns;
-    for (int first = 0; first < rows && count <= most_reflections; first += threads) {
+    for (int first = 0; first < rows && count <= max_reflections; first += threads) {
       const int own = first + team.rank();
       double ranges[4] = {};
       if (own < rows) {

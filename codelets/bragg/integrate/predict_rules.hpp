@@ -81,7 +81,7 @@ EWALD_HOST_DEVICE inline bool predict_one(const FrameState& frame, int crystal, 
 }
 
 /// Counting stops here, so that absurd widths cost little time.
-inline constexpr int most_reflections = (1 << 22) - 1;
+inline constexpr int max_reflections = (1 << 22) - 1;
 
 EWALD_HOST_DEVICE inline void set_reflection_count(FrameState& frame, int count, int capacity) {
   frame.needed.reflections = count;

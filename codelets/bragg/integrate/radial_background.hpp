@@ -9,7 +9,7 @@
 
 namespace ewald::bragg {
 
-inline constexpr int least_pixels_in_radial_bin = 20;
+inline constexpr int min_pixels_in_radial_bin = 20;
 
 /// Two sums for each of the bins that one reflection touches, in memory that its team shares.
 struct RadialWindow {
@@ -60,8 +60,8 @@ EWALD_HOST_DEVICE inline void set_radial_mean(const IntegrationFrame& frame, int
   const std::int64_t* const sums = frame.radial_sums;
   const auto mean = [sums](int j) { return static_cast<double>(sums[2 * j]) / static_cast<double>(sums[2 * j + 1]); };
   int below = bin, above = bin;
-  while (below >= 0 && sums[2 * below + 1] < least_pixels_in_radial_bin) --below;
-  while (above < frame.params.radial_bins && sums[2 * above + 1] < least_pixels_in_radial_bin) ++above;
+  while (below >= 0 && sums[2 * below + 1] < min_pixels_in_radial_bin) --below;
+  while (above < frame.params.radial_bins && sums[2 * above + 1] < min_pixels_in_radial_bin) ++above;
   if (above == frame.params.radial_bins) above = below;
   if (below < 0) below = above;
   frame.radial_means[bin] = below < 0 ? 0
@@ -95,8 +95,7 @@ EWALD_TEAM void correct_background(const Team& team, const IntegrationFrame& fra
                            static_cast<double>(window.sums[i][1]) / sum.background_pixels) /
                           whole;
     const int bin = clamp_radial_bin(frame, first + i);
-    const double count =
-        std::fmax(static_cast<double>(frame.radial_sums[2 * bin + 1]), 1.0 * least_pixels_in_radial_bin);
+    const double count = std::fmax(static_cast<double>(frame.radial_sums[2 * bin + 1]), 1.0 * min_pixels_in_radial_bin);
     change[0] += weight * frame.radial_means[bin];
     change[1] += weight * weight * std::fmax(frame.radial_means[bin], 0.0) / count;
   }

@@ -83,7 +83,7 @@ enum class SlopePass : std::uint8_t { plain, robust };
 struct Learning {
   std::int64_t moments[profile_shells + 1][3];  // Sums of w u², w t² and w.
   std::int32_t counts[profile_shells + 1];
-  double least_inv_d2, greatest_inv_d2;
+  double min_inv_d2, greatest_inv_d2;
   float variances[profile_shells + 1][2];  // Along the radius and across it.
 };
 
@@ -91,20 +91,20 @@ struct Learning {
 struct IntegrationFrame {
   EWALD_HOST_DEVICE IntegrationFrame(const Integrate::Params& params, std::byte* scratch) : params(params) {
     const std::size_t cells = params.mode == Mode::empirical ? (profile_shells + 1) * largest_grid * largest_grid : 0;
-    Carver carver(scratch);
-    guards = carver.take<std::uint64_t>(params.shape.stride() / 64 + 1);
-    learning = carver.take<Learning>(1);
-    grids = carver.take<std::int64_t>(cells);
-    radial_sums = carver.take<std::int64_t>(2 * params.radial_bins);
-    slope_bins = carver.take<SlopeBin>(2 * SlopeBin::count);
-    bytes_to_clear = carver.used();
-    profiles = carver.take<float>(cells);
-    radial_means = carver.take<double>(params.radial_bins);
-    sums = carver.take<BoxSum>(params.capacity);
-    moments = carver.take<BackgroundMoments>(params.capacity);
-    slopes = carver.take<AnnulusSlope>(params.capacity);
-    owners = carver.take<std::uint32_t>(params.overlap ? params.shape.stride() : 0);
-    bytes = carver.used();
+    ScratchAllocator allocator(scratch);
+    guards = allocator.take<std::uint64_t>(params.shape.stride() / 64 + 1);
+    learning = allocator.take<Learning>(1);
+    grids = allocator.take<std::int64_t>(cells);
+    radial_sums = allocator.take<std::int64_t>(2 * params.radial_bins);
+    slope_bins = allocator.take<SlopeBin>(2 * SlopeBin::count);
+    bytes_to_clear = allocator.used();
+    profiles = allocator.take<float>(cells);
+    radial_means = allocator.take<double>(params.radial_bins);
+    sums = allocator.take<BoxSum>(params.capacity);
+    moments = allocator.take<BackgroundMoments>(params.capacity);
+    slopes = allocator.take<AnnulusSlope>(params.capacity);
+    owners = allocator.take<std::uint32_t>(params.overlap ? params.shape.stride() : 0);
+    bytes = allocator.used();
   }
 
   EWALD_HOST_DEVICE void select(int frame, const std::int32_t* images, const PanelGeometry* all_panels,
@@ -124,8 +124,8 @@ struct IntegrationFrame {
     return params.mode != Mode::boxsum && (params.fixed_variance > 0 || learning->counts[profile_shells] >= 10);
   }
   EWALD_HOST_DEVICE int shell_of(double d) const {
-    const double range = learning->greatest_inv_d2 - learning->least_inv_d2;
-    const double position = range > 0 ? profile_shells * (1 / (d * d) - learning->least_inv_d2) / range : 0;
+    const double range = learning->greatest_inv_d2 - learning->min_inv_d2;
+    const double position = range > 0 ? profile_shells * (1 / (d * d) - learning->min_inv_d2) / range : 0;
     return position < profile_shells ? static_cast<int>(position) : profile_shells - 1;
   }
 

@@ -10,7 +10,7 @@
 
 namespace ewald::bragg {
 
-inline constexpr double least_zeta = 0.05;
+inline constexpr double min_zeta = 0.05;
 inline constexpr double widest_reach = 20 * degree;
 
 EWALD_HOST_DEVICE inline double reach_of(const PredictPassages::Params& params, double d) {
@@ -20,7 +20,7 @@ EWALD_HOST_DEVICE inline double reach_of(const PredictPassages::Params& params, 
 /// Completes the passage at `z`. False if it is not predicted.
 EWALD_HOST_DEVICE inline bool place_passage(const PredictPassages::Params& params, In<PanelGeometry> panels,
                                             const Crossing& crossing, double z, SweepPassage& passage) {
-  if (!(std::abs(crossing.zeta) >= least_zeta)) return false;
+  if (!(std::abs(crossing.zeta) >= min_zeta)) return false;
   const double reach = params.sweep.width(reach_of(params, passage.d), crossing.zeta);
   const double first = std::fmax(std::floor(z - reach) + 1, 1.0 * params.sweep.first_frame);
   const double last = std::fmin(std::floor(z + reach) + 1, 1.0 * params.sweep.last_frame);
@@ -53,7 +53,7 @@ EWALD_TEAM void for_each_passage(const PredictPassages::Params& params, In<Panel
     if (!cross_sphere(params.beam, sweep.axis, q_at(0.5 * (params.first_z + params.last_z)), root == 0, middle)) return;
     // A crystal that drifts may bring a reflection from a few degrees further.
     const double margin = sweep.width(reach_of(params, passage.d) + (knots.empty() ? 0 : degree),
-                                      std::fmax(std::abs(middle.zeta), least_zeta)) +
+                                      std::fmax(std::abs(middle.zeta), min_zeta)) +
                           1;
     const double earliest = sweep.z_near(sweep.first_frame - 1 - margin + turn / 2, middle.angle);
     for (int turns = 0; earliest + turns * turn < sweep.last_frame + margin; ++turns) {
@@ -116,7 +116,7 @@ class SweptShell {
     const double q = params_.q_max + drift_;
     const double half_range = 0.5 * std::abs(sweep.step) * (sweep.last_frame - sweep.first_frame + 1.0);
     const double curvature = 0.5 * params_.beam.wavelength * q + std::abs(dot(params_.beam.direction, sweep.axis));
-    const double bend = curvature * std::fmin(reach_of(params_, d_max) / least_zeta / 2, 1.0) / least_zeta;
+    const double bend = curvature * std::fmin(reach_of(params_, d_max) / min_zeta / 2, 1.0) / min_zeta;
     return q * (half_range + reach_of(params_, 1 / params_.q_max) * (1 + bend));
   }
 

@@ -15,12 +15,12 @@ EWALD_HOST_DEVICE inline Hkl changed(Hkl hkl, const Mat3& change) {
 /// Writes each crystal's indices in the one of `changes` with which they agree best with a reference.
 struct Reindex {
   static constexpr char name[] = "bragg.reindex";
-  static constexpr int most_changes = 24;
+  static constexpr int max_changes = 24;
   struct Params {
     Keying keying;
     Mat3 reciprocal;
     int count;
-    Mat3 changes[most_changes];  // Indices go to hkl * change.
+    Mat3 changes[max_changes];  // Indices go to hkl * change.
     std::size_t observations;
   };
   struct Known {

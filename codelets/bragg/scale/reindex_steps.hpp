@@ -33,7 +33,7 @@ EWALD_TEAM void for_each_comparison(const Team& team, const Reindex::Params& par
         equations.add({1, q, q * q, p}, strength, p);
         continue;
       }
-      float ranks[Reindex::most_changes], total = 0;
+      float ranks[Reindex::max_changes], total = 0;
       for (int c = 0; c < params.count; ++c) {
         const Hkl hkl = changed(columns.hkl[i], params.changes[c]);
         total += ranks[c] = rank_in(reference, params.keying.key(hkl.h, hkl.k, hkl.l));
@@ -53,7 +53,7 @@ template <class Team>
 EWALD_TEAM void reindex_crystal(const Team& team, const Reindex::Params& params, const Columns& columns,
                                 RowRange crystal, In<Reindex::Known> reference, Hkl* reindexed,
                                 Reindex::Choice& choice) {
-  double scores[Reindex::most_changes] = {}, squares[Reindex::most_changes] = {};
+  double scores[Reindex::max_changes] = {}, squares[Reindex::max_changes] = {};
   int compared = 0, best = 0;
   for_each_comparison(team, params, columns, crystal, reference, [&](double surprise, const float* ranks) {
     for (int c = 0; c < params.count; ++c) scores[c] += surprise * ranks[c];

@@ -92,7 +92,7 @@ struct ApplyScales {
 /// their ranks; later ranks have none.
 struct RefineScales {
   static constexpr char name[] = "bragg.refine_scales";
-  static constexpr std::size_t most_parts = 64;
+  static constexpr std::size_t max_parts = 64;
   struct Params : TermParams {
     Weighting weighting;
     StillPriors priors;

@@ -14,7 +14,7 @@ namespace ewald::bragg {
 class TermParts {
  public:
   explicit TermParts(Many<In<Term>> parts) {
-    if (parts.size() > RefineScales::most_parts) throw std::logic_error("the terms are in too many parts");
+    if (parts.size() > RefineScales::max_parts) throw std::logic_error("the terms are in too many parts");
     while (width_ < parts.size()) width_ *= 2;
     for (std::size_t i = 0; i < width_; ++i) {
       const In<Term> own = i < parts.size() ? parts[i] : In<Term>{};
@@ -32,8 +32,8 @@ class TermParts {
 
  private:
   std::uint32_t width_ = 1;
-  const Term* terms_[RefineScales::most_parts] = {};
-  std::uint32_t firsts_[RefineScales::most_parts + 1] = {};
+  const Term* terms_[RefineScales::max_parts] = {};
+  std::uint32_t firsts_[RefineScales::max_parts + 1] = {};
 };
 
 /// A crystal's parameters in the form that the model takes for each observation.

@@ -52,16 +52,16 @@ struct Group {
 
 struct SpotWorkspace {
   EWALD_HOST_DEVICE SpotWorkspace(const FindSpots::Params& params, std::byte* base) {
-    Carver carver(base);
-    thresholds = carver.take<std::int32_t>(params.rings);
-    means = carver.take<std::int64_t>(params.rings);
-    flags = carver.take<std::uint32_t>(params.shape.stride() / 32);
-    counts = carver.take<std::int32_t>(params.shape.stride() / 1024);
-    strong = carver.take<std::uint32_t>(params.capacity.strong_pixels);
-    parents = carver.take<std::uint32_t>(params.capacity.strong_pixels);
-    groups = carver.take<Group>(params.capacity.strong_pixels);
-    sizes = carver.take<float>(params.capacity.spots);
-    bytes = carver.used();
+    ScratchAllocator allocator(base);
+    thresholds = allocator.take<std::int32_t>(params.rings);
+    means = allocator.take<std::int64_t>(params.rings);
+    flags = allocator.take<std::uint32_t>(params.shape.stride() / 32);
+    counts = allocator.take<std::int32_t>(params.shape.stride() / 1024);
+    strong = allocator.take<std::uint32_t>(params.capacity.strong_pixels);
+    parents = allocator.take<std::uint32_t>(params.capacity.strong_pixels);
+    groups = allocator.take<Group>(params.capacity.strong_pixels);
+    sizes = allocator.take<float>(params.capacity.spots);
+    bytes = allocator.used();
   }
 
   EWALD_HOST_DEVICE void set_ring(const FindSpots::Params& params, int ring, std::int64_t valid_pixels,

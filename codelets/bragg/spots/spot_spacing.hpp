@@ -28,9 +28,9 @@ EWALD_HOST_DEVICE inline double spot_spacing(const Mat3& axes, char centring, do
 /// A disc that reaches well into its neighbour's spot is cut to half of their distance, so that no pixel is in two.
 EWALD_HOST_DEVICE inline Radii radii_within(double spacing, const Radii& radii) {
   constexpr double max_reach = 0.65;  // Of the spacing.
-  constexpr double least_disc = 1.5;
+  constexpr double min_disc = 1.5;
   if (radii.disc <= max_reach * spacing) return radii;
-  const auto disc = static_cast<float>(std::fmax(std::rint(spacing) / 2, least_disc));
+  const auto disc = static_cast<float>(std::fmax(std::rint(spacing) / 2, min_disc));
   return {disc, disc + 1.5F, disc + 7};
 }
 

@@ -85,7 +85,7 @@ void SublatticeTest::add(const SweepResult& sweep) {
 model::Verdict SublatticeTest::verdict() const {
   model::Verdict verdict;
   const double max_share = is_crowded_ ? max_share_of_crowded : max_share_of_empty;
-  double least_share = max_share_of_faint;
+  double min_share = max_share_of_faint;
   for (std::size_t m = 0; m < moduli.size(); ++m) {
     const int modulus = moduli[m], classes = static_cast<int>(classes_[m].size());
     for (int condition = 1; condition < classes; ++condition) {
@@ -103,8 +103,8 @@ model::Verdict SublatticeTest::verdict() const {
       };
       const double strong = within.sum / within.count, weak = outside.sum / outside.count;
       const bool differ = strong - weak > min_z_score_of_contrast * std::hypot(error_of(within), error_of(outside));
-      if (!differ || !(strong > 0) || weak / strong >= least_share) continue;
-      least_share = weak / strong;
+      if (!differ || !(strong > 0) || weak / strong >= min_share) continue;
+      min_share = weak / strong;
       const std::string text = condition_text(factors * to_primitive_, modulus);
       verdict = {};
       if (weak <= std::max(max_share * strong, max_z_score_of_nothing * error_of(outside))) {

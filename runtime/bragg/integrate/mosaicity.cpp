@@ -11,7 +11,7 @@ namespace {
 
 constexpr int last_step = 144;
 /// In log-likelihood, with each curve as one photon. Chance gives far less, since a curve has a hundred or more.
-constexpr double least_gain = 2;
+constexpr double min_gain = 2;
 
 double mosaicity_at(int step) { return 0.005 * std::exp2(step / 16.0); }
 double broadening_at(int step) { return step == 0 ? 0 : 0.001 * std::exp2(step / 16.0); }
@@ -92,7 +92,7 @@ std::vector<RockingCurve> measured_curves(std::span<const SweepPassage> passages
     if (!is_saturated && total > 0 && total * total >= 100 * (total + variance)) strong.emplace_back(&passage, total);
   }
   std::vector<RockingCurve> curves;
-  for (std::size_t i = 0; i < strong.size(); i += strong.size() / most_rocking_curves + 1) {
+  for (std::size_t i = 0; i < strong.size(); i += strong.size() / max_rocking_curves + 1) {
     const auto& [passage, total] = strong[i];
     RockingCurve& curve = curves.emplace_back(RockingCurve{passage->z, passage->zeta, passage->d});
     for (int j = 0; j < passage->frames(); ++j) {
@@ -120,7 +120,7 @@ RockingFit fit_rocking_curves(Engine& engine, const SweepGeometry& sweep, std::s
     if (search.best() == centre) stride /= 2;
   }
   const auto [mosaicity, broadening] =
-      search.greatest() > likelihood_alone + least_gain ? search.best() : std::pair(alone, 0);
+      search.greatest() > likelihood_alone + min_gain ? search.best() : std::pair(alone, 0);
   return {mosaicity_at(mosaicity), broadening_at(broadening), mosaicity_at(alone)};
 }
 

@@ -10,7 +10,7 @@
 namespace ewald::bragg {
 
 /// More would only take longer.
-inline constexpr std::size_t most_rocking_curves = 4000;
+inline constexpr std::size_t max_rocking_curves = 4000;
 
 /// How one reflection's intensity is shared among frames.
 struct RockingCurve {

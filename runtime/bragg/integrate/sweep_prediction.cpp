@@ -9,7 +9,7 @@
 namespace ewald::bragg {
 namespace {
 
-constexpr double most_passages = 2e8, most_partials = 4e9;
+constexpr double max_passages = 2e8, max_partials = 4e9;
 constexpr double tried_for_a_passage = 2;  // Points of the lattice.
 
 struct Part {
@@ -25,13 +25,13 @@ struct SortPassages {
 
 /// In the order of h, k, l and z. The cores share the planes of constant h.
 Array<SweepPassage> sorted(Engine& engine, const std::vector<Part>& parts) {
-  static constexpr int most_h = 2048;  // See check_reach.
+  static constexpr int max_h = 2048;  // See check_reach.
   constexpr std::size_t passages_in_task = 20'000;
   const auto for_each_passage = [&](const auto& take) {
     for (const Part& part : parts) std::ranges::for_each(part.passages.span().first(part.count[0]), take);
   };
-  const auto plane_of = [](const SweepPassage& own) { return most_h + std::clamp<int>(own.h, -most_h, most_h); };
-  std::vector<std::size_t> next(2 * most_h + 2);
+  const auto plane_of = [](const SweepPassage& own) { return max_h + std::clamp<int>(own.h, -max_h, max_h); };
+  std::vector<std::size_t> next(2 * max_h + 2);
   for_each_passage([&](const SweepPassage& own) { ++next[plane_of(own) + 1]; });
   std::partial_sum(next.begin(), next.end(), next.begin());
   const std::vector<std::size_t> starts = next;
@@ -51,7 +51,7 @@ Array<SweepPassage> join(Engine& engine, const std::vector<Part>& parts) {
   Array<SweepPassage> all = sorted(engine, parts);
   std::size_t partials = 0;
   for (SweepPassage& passage : all) passage.first_partial = std::exchange(partials, partials + passage.frames());
-  if (static_cast<double>(partials) > most_partials) throw InputError("the sweep has more than 4 billion partials");
+  if (static_cast<double>(partials) > max_partials) throw InputError("the sweep has more than 4 billion partials");
   return all;
 }
 
@@ -75,7 +75,7 @@ Array<SweepPassage> predict_sweep(Engine& engine, const model::Experiment& exper
   const double points = 4 * pi / 3 * std::pow(q_max, 3) * std::abs(determinant(crystal.axes));
   const double passages_of_point =
       (std::abs(sweep.step) * sweep.frames + 6 * experiment.profile.mosaicity * experiment.profile.window) / 180;
-  if (points * std::max(passages_of_point, 0.1) > most_passages)
+  if (points * std::max(passages_of_point, 0.1) > max_passages)
     throw InputError("the sweep would have more than 200 million reflections; give a resolution limit, d_min");
   const int h_max = static_cast<int>(q_max * length(crystal.axes.row[0]));
   const PredictPassages::Params whole{to_geometry(experiment.beam),

@@ -66,12 +66,12 @@ Amplitude french_wilson(double intensity, double sigma, double mean_intensity, b
   const double h = intensity / sigma - sigma / (is_centric ? 2 * mean_intensity : mean_intensity);
   const double unit = std::sqrt(sigma);
   if (h > strong) return {unit * std::sqrt(h) * (1 - (is_centric ? 3 : 1) / (8 * h * h)), unit / (2 * std::sqrt(h))};
-  const double least_miss = std::max(-h, 0.0);
-  const double low = std::sqrt(std::max(h - reach, 0.0)), high = std::sqrt(h + std::hypot(least_miss, reach));
+  const double min_miss = std::max(-h, 0.0);
+  const double low = std::sqrt(std::max(h - reach, 0.0)), high = std::sqrt(h + std::hypot(min_miss, reach));
   double weights = 0, sum = 0, squares = 0;
   for (int i = 0; i < steps; ++i) {
     const double x = std::lerp(low, high, (i + 0.5) / steps), miss = x * x - h;
-    const double weight = (is_centric ? 1 : x) * std::exp((least_miss - miss) * (least_miss + miss) / 2);
+    const double weight = (is_centric ? 1 : x) * std::exp((min_miss - miss) * (min_miss + miss) / 2);
     weights += weight;
     sum += weight * x;
     squares += weight * x * x;

@@ -15,7 +15,7 @@ SortedTerms::SortedTerms(Engine& engine, UniqueReflections& unique) : engine_(en
   const Workers workers = engine.workers();
   const std::size_t usable = unique.usable_observations();
   const std::size_t count = std::min<std::size_t>(
-      {workers.cuda > 0 ? 1U : workers.cpu, usable / min_terms_in_task + 1, RefineScales::most_parts});
+      {workers.cuda > 0 ? 1U : workers.cpu, usable / min_terms_in_task + 1, RefineScales::max_parts});
   const Buffer<Term> classified = std::exchange(unique.terms, {});
   for (std::size_t i = 1, first = 0; i <= count; ++i) {
     const std::size_t end = std::ranges::lower_bound(unique.starts, usable * i / count) - unique.starts.begin();

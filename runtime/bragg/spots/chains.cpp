@@ -44,7 +44,7 @@ Radii ChainLinker::radii() const {
 std::vector<RockingCurve> ChainLinker::rocking_curves(const model::Experiment& experiment) const {
   const ChainGeometry geometry(experiment.beam, *experiment.detector, experiment.sweep);
   std::vector<std::pair<std::size_t, ChainGeometry::Miss>> near;
-  for (std::size_t i = 0; i < chains_.size(); i += chains_.size() / (4 * most_rocking_curves) + 1) {
+  for (std::size_t i = 0; i < chains_.size(); i += chains_.size() / (4 * max_rocking_curves) + 1) {
     const Chain& chain = chains_[i];
     const Mat3 reciprocal = reciprocal_at(experiment, chain.z);
     const ChainGeometry::Mapped mapped = geometry.map(chain);

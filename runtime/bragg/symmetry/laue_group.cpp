@@ -18,7 +18,7 @@ namespace {
 
 constexpr double max_obliquity = 2;  // Degrees, for crystals that need no sorting.
 constexpr std::size_t rows_to_score = 50'000, rows_to_sort = 100'000;
-constexpr double least_density = 1e-4;  // Of a correlation, so that no single one decides.
+constexpr double min_density = 1e-4;  // Of a correlation, so that no single one decides.
 
 struct Spot {
   Vec3 hkl;
@@ -203,8 +203,8 @@ double density_at(double level, const LaueChoice::Rotation& rotation) {
   constexpr double outlier_share = 0.05, shared_errors = 0.7;
   const double value = rotation.agreement.correlation, width = width_about(level, rotation);
   if (rotation.order == 1)
-    return least_density + flat_density(value, level, std::lerp(level, 1.01, shared_errors), width);
-  return least_density +
+    return min_density + flat_density(value, level, std::lerp(level, 1.01, shared_errors), width);
+  return min_density +
          std::lerp(normal_density(value - level, width), normal_density(value - level, 3 * width), outlier_share);
 }
 
@@ -217,8 +217,8 @@ double density_of_lacking(std::span<const LaueChoice::Rotation* const> lacking, 
   for (const LaueChoice::Rotation* own : lacking) {
     const double value = own->agreement.correlation, error = error_of(*own);
     apart *=
-        least_density + std::lerp(normal_density(value, std::hypot(error, 0.15 * level)),
-                                  flat_density(value, 0, max_pseudo_symmetry * level, error), pseudo_symmetric_share);
+        min_density + std::lerp(normal_density(value, std::hypot(error, 0.15 * level)),
+                                flat_density(value, 0, max_pseudo_symmetry * level, error), pseudo_symmetric_share);
   }
   for (int step = 0; step < steps; ++step) {
     double product = 1;

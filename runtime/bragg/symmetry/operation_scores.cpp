@@ -55,7 +55,7 @@ SymmetryScores score(const Equivalents& sample, const Rotations& rotations, std:
 
 const OperationScore& SymmetryScores::best() const { return *std::ranges::max_element(operations, {}, lower_bound_of); }
 
-double SymmetryScores::least_share() const {
+double SymmetryScores::min_share() const {
   return std::ranges::min_element(operations, {}, &OperationScore::max_share)->max_share;
 }
 
@@ -66,7 +66,7 @@ SymmetryScores score_symmetry(const Observations& table, const MergeSettings& se
   if (sample.crystals < 2) return scores;
   for (const Subgroup& subgroup : rotations.halves()) {
     SymmetryScores trial = score(sample, rotations, sort_crystals(sample, rotations, subgroup, Fold::odd).turns, 2);
-    if (trial.least_share() < std::min(scores.least_share(), 1.0)) scores.operations = std::move(trial.operations);
+    if (trial.min_share() < std::min(scores.min_share(), 1.0)) scores.operations = std::move(trial.operations);
   }
   return scores;
 }

@@ -32,7 +32,7 @@ struct OperationScore {
 struct SymmetryScores {
   /// The one whose correlation is the most surely high.
   const OperationScore& best() const;
-  double least_share() const;
+  double min_share() const;
 
   Agreement all;  // Of equivalents under any operation.
   std::vector<OperationScore> operations;

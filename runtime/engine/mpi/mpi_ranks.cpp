@@ -20,7 +20,7 @@
 namespace ewald::detail {
 namespace {
 
-constexpr std::size_t most_unread = 128;  // Transfers to one rank; a message is two, its size and its bytes.
+constexpr std::size_t max_unread = 128;  // Transfers to one rank; a message is two, its size and its bytes.
 constexpr std::chrono::microseconds poll_interval{500};
 
 /// One send or receive. It must not be destroyed before it is done.
@@ -149,7 +149,7 @@ class MpiRanks final : public Ranks {
 
   void post(int to, std::vector<std::byte> bytes) {
     Peer& peer = peers_[to];
-    if (peer.unread.size() == most_unread) finish_oldest(peer.unread);
+    if (peer.unread.size() == max_unread) finish_oldest(peer.unread);
     Transfer& transfer = peer.unread.emplace_back(std::move(bytes));
     // A plain send would end at once, and pile up in the receiver's memory.
     starpu_mpi_issend_detached(transfer.handle, to, tag_of(peer.sent++, rank_, to), MPI_COMM_WORLD, Transfer::end,

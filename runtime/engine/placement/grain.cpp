@@ -8,12 +8,11 @@ namespace {
 
 constexpr double shortest_task = 0.3e-3;  // Twenty times StarPU's cost for one.
 constexpr double gpu_round_trip = 0.1e-3;
-constexpr double short_graph = 20e-3;        // On the GPUs. A longer item of a series is cut like a single call.
-constexpr double most_tasks_per_worker = 8;  // Enough to even out the load, and to hide copies behind kernels.
+constexpr double short_graph = 20e-3;       // On the GPUs. A longer item of a series is cut like a single call.
+constexpr double max_tasks_per_worker = 8;  // Enough to even out the load, and to hide copies behind kernels.
 
 std::size_t tasks_for(double seconds, int workers) {
-  const auto tasks =
-      static_cast<std::size_t>(std::clamp(seconds / shortest_task, 1.0, most_tasks_per_worker * workers));
+  const auto tasks = static_cast<std::size_t>(std::clamp(seconds / shortest_task, 1.0, max_tasks_per_worker * workers));
   const auto round = static_cast<std::size_t>(workers);
   return tasks > round ? tasks / round * round : tasks;
 }

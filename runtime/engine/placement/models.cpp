@@ -11,7 +11,7 @@ namespace ewald::detail {
 namespace {
 
 /// Other inputs move a factor by two or three. More than this means that the calibration was disturbed.
-constexpr double most_drift = 8;
+constexpr double max_drift = 8;
 constexpr char remedy[] = "'ewald-tune calibrate' measures again, and STARPU_CALIBRATE=2 makes any run do so";
 
 }  // namespace
@@ -44,7 +44,7 @@ std::vector<std::string> Models::take_warnings() {
       const auto stored = kind->stored.factors.find(codelet);
       if (calibrate_ > 0 || stored == kind->stored.factors.end()) continue;
       const double drift = model.factor() / stored->second;
-      if (drift < most_drift && drift > 1 / most_drift) continue;
+      if (drift < max_drift && drift > 1 / max_drift) continue;
       warnings_.push_back(fmt::format("{}: {} takes {:.2g} times as long as this model says; {}",
                                       kind->stored.file.string(), codelet, drift, remedy));
       kind->stored.factors.erase(stored);

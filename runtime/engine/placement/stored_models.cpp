@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::uintmax_t most_bytes = 1 << 20;
+constexpr std::uintmax_t max_bytes = 1 << 20;
 
 fs::path file_for(std::string hardware) {
   std::ranges::replace_if(
@@ -40,7 +40,7 @@ std::string parse(std::istream& text, StoredModels& models) {
     double factor = 0;
     const auto [end, failure] = std::from_chars(line.data(), line.data() + line.size(), factor);
     if (failure != std::errc{} || *end != ' ') return fmt::format("line {} is damaged", number);
-    if (!(factor >= detail::PerformanceModel::least_factor && factor <= detail::PerformanceModel::most_factor)) {
+    if (!(factor >= detail::PerformanceModel::min_factor && factor <= detail::PerformanceModel::max_factor)) {
       return fmt::format("line {} has a factor that no measurement gives", number);
     }
     models.factors[end + 1] = factor;
@@ -53,7 +53,7 @@ StoredModels read_models(const fs::path& file) {
   std::error_code failure;
   if (!fs::exists(file, failure)) return models;
   std::ifstream text(file);
-  models.problem = text && fs::file_size(file, failure) <= most_bytes ? parse(text, models) : "it cannot be read";
+  models.problem = text && fs::file_size(file, failure) <= max_bytes ? parse(text, models) : "it cannot be read";
   if (!models.problem.empty()) models.factors.clear();
   return models;
 }

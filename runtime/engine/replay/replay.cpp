@@ -53,7 +53,7 @@ class Replay {
     if (starpu_init(&conf) != 0) return 1;
     describe_codelet();
     prepare_data();
-    prediction = {.most_items_running = detail::most_items_for(workers_)};
+    prediction = {.most_items_running = detail::max_items_for(workers_)};
     origin_ = clock_seconds();
     for (const std::vector<ScriptedItem>& items : script_.threads) {
       starpu_sem_init(&threads_.emplace_back(Thread{*this, items}).item_ended, 0, 0);
@@ -191,7 +191,7 @@ class Replay {
     item.times.blocked = now() - asked;
     spend(scripted.seconds_before);
     const double throttled = now();
-    thread.wait_until([&] { return running_.size() < detail::most_items_for(workers_); });
+    thread.wait_until([&] { return running_.size() < detail::max_items_for(workers_); });
     item.times.opened = now();
     item.times.waited = now() - throttled;
     running_.insert(item.times.item);

@@ -9,8 +9,8 @@
 
 namespace ewald::replay {
 
-inline constexpr int most_cores = 256;
-inline constexpr int most_gpus = 8;
+inline constexpr int max_cores = 256;
+inline constexpr int max_gpus = 8;
 inline constexpr double usable_share_of_gpu = 0.9;  // Of its memory, as StarPU has it.
 
 /// In bytes and seconds. The defaults are those measured on an H100 and its host.

@@ -13,14 +13,14 @@
 namespace ewald {
 namespace {
 
-constexpr std::size_t most_undelivered = 32;
+constexpr std::size_t max_undelivered = 32;
 
 /// One feeder's deliveries, on their way to the calling thread.
 class Channel {
  public:
   bool push(Feeder::Delivery delivery) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return is_closed_ || waiting_.size() < most_undelivered; });
+    changed_.wait(lock, [&] { return is_closed_ || waiting_.size() < max_undelivered; });
     if (is_closed_) return false;
     waiting_.push_back(std::move(delivery));
     changed_.notify_all();
@@ -62,40 +62,40 @@ struct Thread {
 
 }  // namespace
 
-Feeder::Feeder(Engine& engine, const Deal& deal, std::size_t index, std::function<bool(Delivery)> deliver)
-    : engine_(&engine), deal_(deal), index_(index), deliver_(std::move(deliver)) {}
+Feeder::Feeder(Engine& engine, const StreamShape& shape, std::size_t index, std::function<bool(Delivery)> deliver)
+    : engine_(&engine), shape_(shape), index_(index), deliver_(std::move(deliver)) {}
 
-Workers Feeder::workers() const { return detail::part_of(engine_->workers(), deal_.feeders); }
+Workers Feeder::workers() const { return detail::part_of(engine_->workers(), shape_.feeders); }
 
 std::size_t Feeder::units() const {
-  if (deal_.units == unknown_length) return unknown_length;
-  const std::size_t round = deal_.turn * deal_.feeders, rest = deal_.units % round, before = index_ * deal_.turn;
-  return deal_.units / round * deal_.turn + std::min(deal_.turn, rest - std::min(rest, before));
+  if (shape_.units == unknown_length) return unknown_length;
+  const std::size_t round = shape_.turn * shape_.feeders, rest = shape_.units % round, before = index_ * shape_.turn;
+  return shape_.units / round * shape_.turn + std::min(shape_.turn, rest - std::min(rest, before));
 }
 
 std::size_t Feeder::unit_at(std::size_t place_in_share) const {
-  return (place_in_share / deal_.turn * deal_.feeders + index_) * deal_.turn + place_in_share % deal_.turn;
+  return (place_in_share / shape_.turn * shape_.feeders + index_) * shape_.turn + place_in_share % shape_.turn;
 }
 
-void feed_stream(Engine& engine, Deal deal, const std::function<void(const Feeder&)>& feed) {
-  deal.turn = std::max<std::size_t>(deal.turn, 1);
-  if (deal.feeders == 0) deal.feeders = feeders_for(engine.workers(), deal.units / deal.turn);
-  if (deal.feeders == 1) return feed(Feeder(engine, deal, 0, [](const Feeder::Delivery& run) { return run(); }));
+void feed_stream(Engine& engine, StreamShape shape, const std::function<void(const Feeder&)>& feed) {
+  shape.turn = std::max<std::size_t>(shape.turn, 1);
+  if (shape.feeders == 0) shape.feeders = feeders_for(engine.workers(), shape.units / shape.turn);
+  if (shape.feeders == 1) return feed(Feeder(engine, shape, 0, [](const Feeder::Delivery& run) { return run(); }));
 
-  std::vector<Thread> threads(deal.feeders);
+  std::vector<Thread> threads(shape.feeders);
   for (std::size_t index = 0; index < threads.size(); ++index) {
     Thread& own = threads[index];
     own.thread = std::jthread([&, index] {
       try {
-        feed(Feeder(engine, deal, index, [&](Feeder::Delivery next) { return own.channel.push(std::move(next)); }));
+        feed(Feeder(engine, shape, index, [&](Feeder::Delivery next) { return own.channel.push(std::move(next)); }));
       } catch (...) {
         own.error = std::current_exception();
       }
       own.channel.close();
     });
   }
-  for (std::size_t unit = 0; unit < deal.units; ++unit) {
-    const Feeder::Delivery delivery = threads[unit / deal.turn % deal.feeders].channel.pop();
+  for (std::size_t unit = 0; unit < shape.units; ++unit) {
+    const Feeder::Delivery delivery = threads[unit / shape.turn % shape.feeders].channel.pop();
     if (!delivery || !delivery()) break;
   }
   for (Thread& each : threads) each.channel.close();

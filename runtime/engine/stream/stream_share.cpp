@@ -10,7 +10,7 @@ namespace {
 constexpr double safety = 1.5;  // Units differ, so do their pieces, and reading comes in bursts.
 /// The GPUs first show their own pace, for this share of the stream or for these seconds.
 constexpr double share_alone = 0.1, seconds_alone = 0.075;
-constexpr double most_lost_share = 0.01;
+constexpr double max_lost_share = 0.01;
 /// Busy cores can cost the GPUs this share of their rate. If they promise less, only a long stream is worth the trial.
 constexpr double sure_gain = 0.1, seconds_for_a_trial = 4;
 
@@ -58,7 +58,7 @@ bool StreamShare::cores_pay() const {
   const auto all = static_cast<double>(units_);
   if (alone_.units < share_alone * all && alone_.seconds < seconds_alone) return false;
   const double lost = beside_cores_.seconds * alone_.units / alone_.seconds - beside_cores_.units - taken_by_cores_;
-  return lost < most_lost_share * all;
+  return lost < max_lost_share * all;
 }
 
 void StreamShare::begin(Side side, std::size_t units, std::size_t cores) {

@@ -20,7 +20,7 @@ inline Workers part_of(const Workers& workers, std::size_t feeders) {
 }
 
 /// How many finished items may be running before a new one waits.
-inline std::size_t most_items_for(const Workers& workers) {
+inline std::size_t max_items_for(const Workers& workers) {
   return 2 * static_cast<std::size_t>(workers.cpu + workers.host_only) + items_for_each_gpu(1) * workers.cuda;
 }
 

@@ -12,7 +12,7 @@
 namespace ewald::density {
 namespace {
 
-constexpr std::size_t most_bytes = std::size_t{512} << 20;  // Too few to list more than most_atoms.
+constexpr std::size_t max_bytes = std::size_t{512} << 20;  // Too few to list more than max_atoms.
 
 bool is_cif(std::string_view text) {
   for (text = trimmed(text); text.starts_with('#');)
@@ -61,8 +61,8 @@ Structure to_structure(ListedModel given) {
 
   const std::size_t listed = structure.atoms.size();
   const std::size_t total = listed * (1 + given.copies.size());
-  if (total > most_atoms) {
-    throw InputError(fmt::format("with its copies it has {} atoms, but the limit is {}", total, most_atoms));
+  if (total > max_atoms) {
+    throw InputError(fmt::format("with its copies it has {} atoms, but the limit is {}", total, max_atoms));
   }
   structure.atoms.reserve(total);
   for (const gemmi::Transform& copy : given.copies) {
@@ -76,7 +76,7 @@ Structure to_structure(ListedModel given) {
 }  // namespace
 
 Structure read_model(const std::filesystem::path& file) {
-  const std::string text = plain_text(io::read_decompressed(file, most_bytes));
+  const std::string text = plain_text(io::read_decompressed(file, max_bytes));
   try {
     return to_structure(is_cif(text) ? read_mmcif(text) : read_pdb(text));
   } catch (const std::bad_alloc&) {

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t remembered_bytes = std::size_t{48} << 20;
 constexpr std::size_t files_of_one_case = 6;  // These many are remembered whatever their size.
-constexpr std::size_t most_entries = 256;
+constexpr std::size_t max_entries = 256;
 
 }  // namespace
 
@@ -27,7 +27,7 @@ void FileCache::admit(const std::shared_ptr<Content>& content, std::size_t bytes
   const std::scoped_lock lock(mutex_);
   const auto own = std::ranges::find(entries_, content, &Entry::content);
   if (own != entries_.end()) bytes_ += own->bytes = bytes;
-  while (entries_.size() > most_entries || (bytes_ > remembered_bytes && entries_.size() > files_of_one_case)) {
+  while (entries_.size() > max_entries || (bytes_ > remembered_bytes && entries_.size() > files_of_one_case)) {
     bytes_ -= entries_.back().bytes;
     entries_.pop_back();
   }

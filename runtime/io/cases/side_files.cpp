@@ -44,7 +44,7 @@ RowOrigin origin_of(const fs::path& file, const TextTable& table) {
 /// Checks a long list as it is read, so that a fault is refused before the rest has taken time and memory.
 RowOrigin read_in_blocks(const fs::path& file, TextTable::Columns columns,
                          const std::function<void(const TextTable&)>& take_block) {
-  columns.most_bytes = long_list_bytes;
+  columns.max_bytes = long_list_bytes;
   RowOrigin origin{file};
   const TextTable whole(file, columns, [&](const TextTable& block) {
     take_block(block);
@@ -219,8 +219,7 @@ std::vector<Observation> observations_of(const TextTable& table, double backgrou
 
 FromFile<std::vector<HeavyAtom>> read_atoms(const fs::path& file) {
   const TextTable table(
-      file,
-      {.known = {"x", "y", "z", "B_A2", "occupancy"}, .most_rows = limits::atoms, .most_bytes = short_list_bytes});
+      file, {.known = {"x", "y", "z", "B_A2", "occupancy"}, .max_rows = limits::atoms, .max_bytes = short_list_bytes});
   std::vector<HeavyAtom> atoms(table.rows());
   for (std::size_t row = 0; row < atoms.size(); ++row) {
     atoms[row] = {vector_at(table, {"x", "y", "z"}, row), table.reals("B_A2")[row], table.reals("occupancy")[row]};
@@ -323,8 +322,8 @@ Shared<std::vector<Source>> SideFiles::spectrum(const fs::path& file) {
   return cache_.get<FromFile<std::vector<Source>>>(identity(file) + "spectrum", [&](std::size_t& bytes) {
     const TextTable table(file, {.known = {"wavelength_A", "energy_eV", "weight", "dir_x", "dir_y", "dir_z", "channel",
                                            "fp", "fdp", "dfp_1", "dfdp_1", "dfp_2", "dfdp_2"},
-                                 .most_rows = limits::sources,
-                                 .most_bytes = short_list_bytes});
+                                 .max_rows = limits::sources,
+                                 .max_bytes = short_list_bytes});
     bytes = table.rows() * sizeof(Source);
     return FromFile<std::vector<Source>>{read_sources(table), origin_of(file, table)};
   });
@@ -333,8 +332,8 @@ Shared<std::vector<Source>> SideFiles::spectrum(const fs::path& file) {
 Shared<std::vector<MosaicBlock>> SideFiles::blocks(const fs::path& file) {
   return cache_.get<FromFile<std::vector<MosaicBlock>>>(identity(file) + "blocks", [&](std::size_t& bytes) {
     const TextTable table(file, {.known = {"axis_x", "axis_y", "axis_z", "deviate"},
-                                 .most_rows = limits::orientations,
-                                 .most_bytes = short_list_bytes});
+                                 .max_rows = limits::orientations,
+                                 .max_bytes = short_list_bytes});
     std::vector<MosaicBlock> blocks(table.rows());
     for (std::size_t row = 0; row < blocks.size(); ++row) {
       blocks[row] = {vector_at(table, {"axis_x", "axis_y", "axis_z"}, row), table.reals("deviate")[row]};

@@ -155,16 +155,14 @@ struct FormatRefl {
 class ReflOutput final : public FrameOutput {
  public:
   ReflOutput(Engine& engine, const OutputFile& file)
-      : most_stills_(engine.workers().cuda > 0 ? 4 : 1),
-        writer_(file),
-        formatter_(engine, [](bool /*is_written*/) {}) {}
+      : max_stills_(engine.workers().cuda > 0 ? 4 : 1), writer_(file), formatter_(engine, [](bool /*is_written*/) {}) {}
 
   void add(const FrameName& name, const bragg::FrameResult& result) override {
     if (result.crystals.empty()) return;
     stills_.push_back({result, identifiers_.size()});
     rows_ += std::ranges::count_if(result.measurements, bragg::is_measured);
     for (std::size_t i = 0; i < result.crystals.size(); ++i) identifiers_.push_back(identifier_of(name, i));
-    if (rows_ >= rows_at_once || stills_.size() == most_stills_) submit();
+    if (rows_ >= rows_at_once || stills_.size() == max_stills_) submit();
   }
 
   void close() override {
@@ -182,7 +180,7 @@ class ReflOutput final : public FrameOutput {
     rows_ = 0;
   }
 
-  std::size_t most_stills_;  // In a task. Fewer and longer writes matter only at the pace of a GPU.
+  std::size_t max_stills_;  // In a task. Fewer and longer writes matter only at the pace of a GPU.
   ReflWriter writer_;
   FrameFormatter<FormatRefl, bool> formatter_;
   std::vector<Still> stills_;

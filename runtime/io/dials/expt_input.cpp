@@ -17,7 +17,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::size_t largest_file = std::size_t{1} << 30, most_images = 1 << 21;
+constexpr std::size_t largest_file = std::size_t{1} << 30, max_images = 1 << 21;
 constexpr int deepest_nesting = 100;
 
 /// A value and the way to it, for messages.
@@ -330,7 +330,7 @@ void limit_images(const Node& root) {
       images += range.at(1).integer(range.at(0).integer()) - range.at(0).integer() + 1;
     }
     for (const char* key : {"images", "single_file_indices"}) images += imageset.has(key) ? imageset[key].size() : 0;
-    if (images > most_images) entry.fail("the experiments name more than 2 million images");
+    if (images > max_images) entry.fail("the experiments name more than 2 million images");
   }
 }
 

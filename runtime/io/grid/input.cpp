@@ -19,8 +19,8 @@ namespace {
 using hdf5::Reader;
 using hdf5::Shape;
 
-constexpr std::size_t most_rows = 500'000'000;
-constexpr std::size_t most_basis_values = std::size_t{1} << 26;
+constexpr std::size_t max_rows = 500'000'000;
+constexpr std::size_t max_basis_values = std::size_t{1} << 26;
 
 void check_shape(const auto& file, const std::string& name, const Shape& expected) {
   const Shape shape = file.shape(name);
@@ -30,12 +30,12 @@ void check_shape(const auto& file, const std::string& name, const Shape& expecte
             fmt::format("its shape is ({}), but must be ({})", fmt::join(shape, ", "), fmt::join(expected, ", ")));
 }
 
-Shape shape_of(const auto& file, const std::string& name, std::size_t rank, std::size_t most_values) {
+Shape shape_of(const auto& file, const std::string& name, std::size_t rank, std::size_t max_values) {
   Shape shape = file.shape(name);
   if (file.size(name) == 0) shape.resize(rank);
   if (shape.size() != rank) file.fail(name, fmt::format("it has {} dimensions, but must have {}", shape.size(), rank));
-  if (std::max(file.size(name), std::ranges::max(shape)) > most_values) {
-    file.fail(name, fmt::format("its shape is ({}), but the limit is {} values", fmt::join(shape, ", "), most_values));
+  if (std::max(file.size(name), std::ranges::max(shape)) > max_values) {
+    file.fail(name, fmt::format("its shape is ({}), but the limit is {} values", fmt::join(shape, ", "), max_values));
   }
   return shape;
 }
@@ -49,7 +49,7 @@ void check_finite(const auto& file, const std::string& name, std::span<const dou
 template <class T>
 std::vector<T> read(const auto& file, const std::string& name, const Shape& shape) {
   check_shape(file, name, shape);
-  std::vector<T> values = file.template read<T>(name, 3 * most_rows);
+  std::vector<T> values = file.template read<T>(name, 3 * max_rows);
   if constexpr (std::is_floating_point_v<T>) check_finite(file, name, values);
   return values;
 }
@@ -77,9 +77,9 @@ bool is_orthorhombic(const auto& file) {
 }
 
 BasisSet read_basis(const auto& file, const std::string& group) {
-  const Shape sets = shape_of(file, group + "/lmax", 1, most_basis_values);
-  const Shape zet = shape_of(file, group + "/zet", 2, most_basis_values);
-  const Shape sphi = shape_of(file, group + "/sphi", 2, most_basis_values);
+  const Shape sets = shape_of(file, group + "/lmax", 1, max_basis_values);
+  const Shape zet = shape_of(file, group + "/zet", 2, max_basis_values);
+  const Shape sphi = shape_of(file, group + "/sphi", 2, max_basis_values);
   return {read<int>(file, group + "/lmin", sets),
           read<int>(file, group + "/lmax", sets),
           read<int>(file, group + "/npgf", sets),
@@ -119,7 +119,7 @@ void check_outline(const auto& file, const ProblemData& data) {
 }
 
 void read_tasks(const auto& file, ProblemData& data) {
-  const Shape tasks = shape_of(file, "tasks/level", 1, most_rows);
+  const Shape tasks = shape_of(file, "tasks/level", 1, max_rows);
   check_shape(file, "tasks/radius", tasks);  // A damaged length shows before anything is allocated for it.
   data.rab = read<double>(file, "tasks/rab", {tasks[0], 3});
   data.radius = read<double>(file, "tasks/radius", tasks);
@@ -141,7 +141,7 @@ GridInput read_datasets(const std::shared_ptr<const File>& file, bool with_poten
   GridInput input;
   ProblemData& data = input.data;
   data.orthorhombic = is_orthorhombic(*file);
-  const Shape atoms = shape_of(*file, "atoms/kind", 1, most_rows);
+  const Shape atoms = shape_of(*file, "atoms/kind", 1, max_rows);
   data.positions = read<double>(*file, "atoms/position", {atoms[0], 3});
   data.kinds = read<int>(*file, "atoms/kind", atoms);
   const auto next_basis = [&] { return fmt::format("basis/{}", data.basis_sets.size()); };
@@ -154,7 +154,7 @@ GridInput read_datasets(const std::shared_ptr<const File>& file, bool with_poten
   data.levels = read_levels(*file);
   check_outline(*file, data);
   read_tasks(*file, data);
-  data.block_offsets = read<int>(*file, "blocks/offset", shape_of(*file, "blocks/offset", 1, most_rows));
+  data.block_offsets = read<int>(*file, "blocks/offset", shape_of(*file, "blocks/offset", 1, max_rows));
   data.matrix_size = shape_of(*file, "blocks/pab", 1, std::size_t{1} << 32)[0];
   for (std::size_t level = 0; level < data.levels.size() && with_potentials; ++level) {
     const std::array<int, 3>& points = data.levels[level].npts_local;

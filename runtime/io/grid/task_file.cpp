@@ -16,7 +16,7 @@ namespace ewald::grid {
 namespace {
 
 constexpr int most = 1 << 20;
-constexpr std::size_t most_bytes = std::size_t{48} << 20;  // A million grid points.
+constexpr std::size_t max_bytes = std::size_t{48} << 20;  // A million grid points.
 constexpr std::size_t longest_line = 4096;
 
 /// The words before any comment. Commas part them only where they also follow the key.
@@ -38,7 +38,7 @@ std::vector<std::string> words_of(std::string line) {
 class Records {
  public:
   explicit Records(const std::filesystem::path& path)
-      : path_(path), lines_(plain_text(io::read_decompressed(path, most_bytes))) {}
+      : path_(path), lines_(plain_text(io::read_decompressed(path, max_bytes))) {}
 
   [[noreturn]] void fail(const std::string& cause) const {
     throw InputError(fmt::format("{}: line {}: {}", path_.string(), number_, cause));

@@ -110,7 +110,7 @@ CbfSection parse_section(std::string_view file, std::size_t first, std::size_t m
     section.layers = static_cast<int>(count(key, 1 << 12));
   section.height =
       section.layers * static_cast<int>(count("X-Binary-Size-Second-Dimension:", 65536.0 / section.layers));
-  const std::size_t pixels = count("X-Binary-Number-of-Elements:", bragg::most_pixels);
+  const std::size_t pixels = count("X-Binary-Number-of-Elements:", bragg::max_pixels);
   section.bytes = {marker + cbf_binary_marker.size(), count("X-Binary-Size:", 1 << 30)};
   const std::string_view md5 = trimmed(mime.find("Content-MD5:").value_or(""));
   if (!md5.empty() && !md5.starts_with('=')) section.md5 = digest_from_base64(md5);
@@ -208,7 +208,7 @@ class CbfHeader final : public ImageHeader {
     for (CbfSection section = first_;;) {
       const std::size_t end = require_whole(file, section),
                         count = bragg::ImageShape{image.width, section.height}.pixels();
-      if (section.width != image.width || image.pixels.size() + count > bragg::most_pixels)
+      if (section.width != image.width || image.pixels.size() + count > bragg::max_pixels)
         throw InputError("its arrays must have one width, and at most 2^28 pixels together");
       require_digest(file, section);
       const std::vector<std::int32_t> pixels =

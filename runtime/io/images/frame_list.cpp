@@ -73,7 +73,7 @@ FrameList::FrameList(const std::vector<std::string>& names, Options options) : o
 std::size_t FrameList::pixels() const {
   const Entry& first = entries_.at(0);
   const std::optional<HeaderGeometry> header = files_[first.file].header_geometry(first.index, options_.geometry);
-  return header ? bragg::shape_of(header->detector).pixels() : bragg::most_pixels;
+  return header ? bragg::shape_of(header->detector).pixels() : bragg::max_pixels;
 }
 
 bool FrameList::is_excluded(std::int64_t number) const {

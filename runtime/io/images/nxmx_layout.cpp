@@ -156,7 +156,7 @@ bool NxmxFrames::add_dataset(const NxmxMaster& master, const std::string& name) 
   if (shape.size() != 3 && (shape.size() != 4 || shape[1] != std::max<std::size_t>(master.channels.size(), 1)))
     master.fail(name, "expected the dimensions frames, rows and columns, or frames, channels, rows and columns");
   const std::size_t height = shape[shape.size() - 2], width = shape.back();
-  if (shape[0] > max_frames - size_ || std::max(width, height) > 1 << 16 || width * height > bragg::most_pixels ||
+  if (shape[0] > max_frames - size_ || std::max(width, height) > 1 << 16 || width * height > bragg::max_pixels ||
       width * height == 0) {
     master.fail(name, "there must be at most 2^22 frames of 1 to 2^28 pixels, and at most 65536 each way");
   }

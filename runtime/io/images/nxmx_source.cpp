@@ -65,7 +65,7 @@ FrameDataset::FrameDataset(const FrameRun& run, int width, int height)
     H5Pget_chunk(properties.get(), rank_, chunk_.data());
     if (rank_ == 3) chunk_ = {chunk_[0], 1, chunk_[1], chunk_[2]};
   }
-  if (chunk_[0] * chunk_[1] * chunk_[2] * chunk_[3] > bragg::most_pixels)
+  if (chunk_[0] * chunk_[1] * chunk_[2] * chunk_[3] > bragg::max_pixels)
     file_.fail(run.dataset, "a chunk must have at most 2^28 pixels");
   H5Pget_fill_value(properties.get(), type_.get(), fill_.data());
   choose_unpacking(

@@ -128,8 +128,8 @@ ObservationInput open_csv_input(const std::filesystem::path& file, bool with_pos
   TextTable::Columns columns{.known = {"frame", "h", "k", "l", "intensity", "sigma", "sweep", "crystal"},
                              .ignore_others = true,
                              .allow_missing = true,
-                             .most_rows = bragg::most_observations,
-                             .most_bytes = std::size_t{1} << 39};
+                             .max_rows = bragg::most_observations,
+                             .max_bytes = std::size_t{1} << 39};
   const auto& names = ObservationInput::column_names;
   columns.known.insert(columns.known.end(), names.begin(), with_positions ? names.end() : names.begin() + Column::x);
   const auto rows = std::make_shared<Rows>();

@@ -186,11 +186,11 @@ void write_observations(const OutputFile& output, std::span<const bragg::SweepRe
   std::vector<std::uint32_t> counts;
   std::vector<double> wavelengths, axes, mounts, spindles, beams, ranges, detectors;
   std::set<std::string> groups;
-  std::size_t most_rows = 0;
-  for (const bragg::SweepResult& sweep : sweeps) most_rows += sweep.passages.size();
-  for (std::vector<float>& column : reals) column.reserve(most_rows);
-  hkl.reserve(3 * most_rows);
-  panels.reserve(most_rows);
+  std::size_t max_rows = 0;
+  for (const bragg::SweepResult& sweep : sweeps) max_rows += sweep.passages.size();
+  for (std::vector<float>& column : reals) column.reserve(max_rows);
+  hkl.reserve(3 * max_rows);
+  panels.reserve(max_rows);
   for (std::size_t s = 0; s < sweeps.size(); ++s) {
     const model::Experiment& experiment = sweeps[s].experiment;
     if (!experiment.crystal) continue;

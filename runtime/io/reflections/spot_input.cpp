@@ -29,7 +29,7 @@ std::vector<bragg::Chain> linked(std::span<const bragg::Chain> rows) {
 std::vector<bragg::Pattern> read_spots(const std::filesystem::path& file,
                                        std::span<const model::Experiment> experiments, bool has_one_geometry) {
   const TextTable table(
-      file, {.known = {"frame", "panel", "x", "y", "z", "intensity"}, .ignore_others = true, .most_rows = max_spots});
+      file, {.known = {"frame", "panel", "x", "y", "z", "intensity"}, .ignore_others = true, .max_rows = max_spots});
   const std::vector<int> frames = table.integers("frame");
   const std::vector<int> panels = table.has("panel") ? table.integers("panel") : std::vector<int>(table.rows());
   const std::vector<double>&x = table.reals("x"), &y = table.reals("y");

@@ -25,8 +25,8 @@ struct Key {
 };
 
 constexpr Key keys[] = {
-    {.name = "cores", .least = 1, .most = replay::most_cores, .count = &Node::cores},
-    {.name = "gpus", .least = 0, .most = replay::most_gpus, .count = &Node::gpus},
+    {.name = "cores", .least = 1, .most = replay::max_cores, .count = &Node::cores},
+    {.name = "gpus", .least = 0, .most = replay::max_gpus, .count = &Node::gpus},
     {"gpu_memory_GiB", 0.01, 1e4, 1 << 30, &Node::gpu_bytes},
     {"to_gpu_GB_per_s", 1e-3, 1e6, 1e9, &Node::to_gpu},
     {"from_gpu_GB_per_s", 1e-3, 1e6, 1e9, &Node::from_gpu},

@@ -12,14 +12,14 @@
 namespace ewald::io {
 namespace {
 
-constexpr std::size_t most_bytes = 4096;
+constexpr std::size_t max_bytes = 4096;
 
 nlohmann::json read_object(const std::filesystem::path& file) {
   std::ifstream stream(file, std::ios::binary);
-  std::string text(most_bytes + 1, '\0');
-  text.resize(stream.read(text.data(), most_bytes + 1).gcount());
+  std::string text(max_bytes + 1, '\0');
+  text.resize(stream.read(text.data(), max_bytes + 1).gcount());
   if (!stream.is_open() || stream.bad()) throw InputError(std::strerror(errno));
-  if (text.size() > most_bytes) throw InputError(fmt::format("a settings file has at most {} bytes", most_bytes));
+  if (text.size() > max_bytes) throw InputError(fmt::format("a settings file has at most {} bytes", max_bytes));
   nlohmann::json settings = nlohmann::json::parse(text, nullptr, true, true);
   if (!settings.is_object() || settings.value("version", nlohmann::json()) != 1) {
     throw InputError("this is no settings file of version 1");

@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::size_t most_bytes = std::size_t{4} << 30;
+constexpr std::size_t max_bytes = std::size_t{4} << 30;
 
 double amount(const Json& object, const char* key, double most = 1e15) {
   const Json& value = object.at(key);
@@ -129,7 +129,7 @@ class Reader {
 }  // namespace
 
 Report read_trace(const std::filesystem::path& file) {
-  const std::string text = io::read_decompressed(file, most_bytes);
+  const std::string text = io::read_decompressed(file, max_bytes);
   Reader reader;
   const auto refusal = [&](const std::string& cause) { return InputError(file.string() + ": " + cause); };
   try {

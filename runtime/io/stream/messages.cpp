@@ -71,7 +71,7 @@ std::vector<const Item*> tuple(const Item& item, std::size_t size, std::string_v
 std::pair<int, int> width_and_height(const Item& columns, const Item& rows) {
   constexpr std::uint64_t max_edge = 1 << 16;
   const std::uint64_t width = columns.natural("an image's width"), height = rows.natural("an image's height");
-  if (std::max(width, height) > max_edge || width * height == 0 || width * height > bragg::most_pixels)
+  if (std::max(width, height) > max_edge || width * height == 0 || width * height > bragg::max_pixels)
     throw InputError("an image must have 1 to 2^28 pixels, and at most 65536 each way");
   return {static_cast<int>(width), static_cast<int>(height)};
 }

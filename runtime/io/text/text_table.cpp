@@ -21,8 +21,8 @@ namespace {
 using Cells = std::vector<std::string_view>;
 
 constexpr char blanks = ' ';
-constexpr std::size_t most_title_lines = 50;
-constexpr std::size_t most_columns = 4096;
+constexpr std::size_t max_title_lines = 50;
+constexpr std::size_t max_columns = 4096;
 constexpr std::size_t longest_line = std::size_t{16} << 20;
 constexpr std::size_t rows_in_block = 8192;
 
@@ -41,7 +41,7 @@ void split(std::string_view line, char separator, Cells& cells) {
            (separator == blanks && (rest[0] == '\t' || rest.starts_with(no_break_space)));
   };
   cells.clear();
-  for (std::size_t at = 0; at <= line.size() && cells.size() <= most_columns; ++at) {
+  for (std::size_t at = 0; at <= line.size() && cells.size() <= max_columns; ++at) {
     const std::size_t start = at;
     for (bool quoted = false; at < line.size() && (quoted || !ends_cell(line.substr(at))); ++at) {
       if (line[at] == '"') quoted = !quoted;
@@ -110,7 +110,7 @@ void take_columns(const TableInMemory& given, const TextTable::Columns& columns,
 class TableParser {
  public:
   TableParser(TextTable& table, const TextTable::Columns& columns)
-      : table_(table), columns_(columns), reader_(table.path_, columns.most_bytes) {}
+      : table_(table), columns_(columns), reader_(table.path_, columns.max_bytes) {}
 
   void parse(const std::function<void(const TextTable&)>& take_block) {
     read_header(find_header());
@@ -177,7 +177,7 @@ class TableParser {
     Header commented;  // As numpy.savetxt writes it.
     Cells cells;
     std::size_t tried = 0;
-    for (std::string_view line; tried <= most_title_lines && next(line);) {
+    for (std::string_view line; tried <= max_title_lines && next(line);) {
       const bool is_comment = trimmed(line).starts_with('#');
       if (is_comment) line = trimmed(line).substr(1);
       bool is_row = false;
@@ -219,7 +219,7 @@ class TableParser {
     Cells words;
     split(header.text, blanks, words);
     if (separator_ == '\t' && words == cells && !columns_.allow_missing && !columns_.ignore_others) separator_ = blanks;
-    if (cells.size() > most_columns) fail(fmt::format("there are more than {} columns", most_columns));
+    if (cells.size() > max_columns) fail(fmt::format("there are more than {} columns", max_columns));
     for (const std::string_view cell : cells) {
       const std::optional<std::string> name = known_name(columns_, cell);
       const bool is_ignored = columns_.ignore_others || (columns_.is_needless != nullptr && columns_.is_needless(cell));
@@ -236,7 +236,7 @@ class TableParser {
   }
 
   void read_row(Cells& cells) {
-    if (rows_++ == columns_.most_rows) fail(fmt::format("it is past the limit of {} rows", columns_.most_rows));
+    if (rows_++ == columns_.max_rows) fail(fmt::format("it is past the limit of {} rows", columns_.max_rows));
     const std::size_t expected = column_of_cell_.size();
     const bool may_be_short =
         separator_ != blanks && (columns_.allow_missing || columns_.ignore_others || !remarks_.empty());
@@ -316,7 +316,7 @@ TextTable::TextTable(std::filesystem::path path, const Columns& columns,
     return;
   }
   if (given->rows() == 0 && !columns.allow_no_rows) fail("it has no rows");
-  if (given->rows() > columns.most_rows) fail(fmt::format("it is past the limit of {} rows", columns.most_rows));
+  if (given->rows() > columns.max_rows) fail(fmt::format("it is past the limit of {} rows", columns.max_rows));
   take_columns(*given, columns, *this, names_, values_);
   lines_.resize(given->rows());
   std::iota(lines_.begin(), lines_.end(), 0);

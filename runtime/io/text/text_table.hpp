@@ -24,8 +24,8 @@ class TextTable {
     bool ignore_others = false;           // Otherwise an unknown column must hold no numbers.
     bool allow_missing = false;           // An empty cell, "NA" or "nan" reads as NaN. Otherwise they are refused.
     bool allow_no_rows = false;
-    std::size_t most_rows = SIZE_MAX;
-    std::size_t most_bytes = std::size_t{1} << 34;  // After unpacking.
+    std::size_t max_rows = SIZE_MAX;
+    std::size_t max_bytes = std::size_t{1} << 34;  // After unpacking.
     /// Names the unknown columns that are ignored all the same.
     bool (*is_needless)(std::string_view name) = nullptr;
   };

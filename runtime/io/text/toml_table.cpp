@@ -16,7 +16,7 @@ namespace ewald {
 namespace {
 
 constexpr std::size_t largest_file = std::size_t{8} << 20;
-constexpr std::size_t most_key_parts = 200;
+constexpr std::size_t max_key_parts = 200;
 
 const toml::table& as_table(const void* table) { return *static_cast<const toml::table*>(table); }
 
@@ -29,8 +29,8 @@ void refuse_deep_keys(const std::filesystem::path& file, std::string_view text) 
     in_comment = c != '\n' && (in_comment || (c == '#' && dots == 0));
     dots = c == '\n' || c == ',' || c == '=' ? 0 : dots + (c == '.' && !in_comment ? 1 : 0);
     line += c == '\n' ? 1 : 0;
-    if (dots > most_key_parts) {
-      throw InputError(fmt::format("{}: line {}: a key has over {} parts", file.string(), line, most_key_parts));
+    if (dots > max_key_parts) {
+      throw InputError(fmt::format("{}: line {}: a key has over {} parts", file.string(), line, max_key_parts));
     }
   }
 }

@@ -49,10 +49,10 @@ bool names_cbf(const fs::path& name) { return folded(name.extension().string()) 
 
 template <class Submit, class Write>
 void each_frame(Engine& engine, const Case& given, const Submit& submit, const Write& write) {
-  const std::size_t most_under_way = 2 + engine.workers().cuda;
+  const std::size_t max_under_way = 2 + engine.workers().cuda;
   std::deque<decltype(submit(0))> under_way;
   for (std::size_t started = 0, done = 0; done < given.frames(); ++done) {
-    while (started < given.frames() && under_way.size() < most_under_way) under_way.push_back(submit(started++));
+    while (started < given.frames() && under_way.size() < max_under_way) under_way.push_back(submit(started++));
     write(done, under_way.front().get());
     under_way.pop_front();
   }

@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t most_digests = 1024;
+constexpr std::size_t max_digests = 1024;
 
 using FileIdentity = std::pair<dev_t, ino_t>;
 
@@ -117,7 +117,7 @@ ShotOutputs::ShotOutputs(std::vector<std::string> case_files, OutputFolders fold
 std::string ShotOutputs::digest_of(std::size_t number) {
   std::array<char, MD5_DIGEST_STRING_LENGTH> digits{};
   std::string all;
-  if (digests_.size() > most_digests) digests_.clear();
+  if (digests_.size() > max_digests) digests_.clear();
   for (const fs::path& input : inputs_of(cases_[number])) {
     std::string& digest = digests_[input];
     if (digest.empty() && identity_of(input) && MD5File(input.c_str(), digits.data()) != nullptr)

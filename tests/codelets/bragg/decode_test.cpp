@@ -199,7 +199,7 @@ TEST_P(DecodeTest, KeepsCorruptBytesFromHarmingTheNextFrame) {
   for (const Encoding encoding : {Encoding::byte_offset, Encoding::bitshuffle_lz4, Encoding::lz4}) {
     int damaged = 0;
     for (int round = 0; round < 8; ++round) {
-      std::vector<Bytes> suspects(most_frames_in_batch - 1,
+      std::vector<Bytes> suspects(max_frames_in_batch - 1,
                                   synthetic::pack(noise(1 << round, 18), encoding, 4, 512 << round));
       for (Bytes& bytes : suspects) {
         for (std::size_t i = random_() % 4; i < 4; ++i) mutate(bytes, round % 4 != 3);

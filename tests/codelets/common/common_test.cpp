@@ -71,7 +71,7 @@ TEST_P(CommonCodelets, ReductionHasTheBitsOfItsTreeForAnyGrouping) {
     for (const std::size_t leaves : {0, 1, 5, 32, 33, 150, 224, 225, 1300}) {
       const std::vector<double> values = ragged_numbers(width * leaves, width + leaves);
       for (const std::size_t group : {1, 7, 300, 1000}) {
-        if (leaves / group + 2 > Reduction::most_pieces) continue;
+        if (leaves / group + 2 > Reduction::max_pieces) continue;
         std::vector<std::span<const double>> pieces(1);  // An empty piece is allowed.
         for (std::size_t first = 0; first < leaves; first += group) {
           pieces.emplace_back(values.data() + first * width, std::min(group, leaves - first) * width);

@@ -23,8 +23,9 @@ void deliver_each(const Feeder& feeder, const std::function<bool(std::size_t)>& 
 }
 
 TEST(Feeders, DeliverEveryUnitOnceInOrderOnTheCallingThread) {
-  for (const Deal deal : {Deal{0, 1, 3}, {1, 4, 3}, {13, 4, 1}, {13, 4, 3}, {24, 4, 3}, {301, 16, 2}, {301, 1, 8}}) {
-    std::vector<std::size_t> received, expected(deal.units);
+  for (const StreamShape shape :
+       {StreamShape{0, 1, 3}, {1, 4, 3}, {13, 4, 1}, {13, 4, 3}, {24, 4, 3}, {301, 16, 2}, {301, 1, 8}}) {
+    std::vector<std::size_t> received, expected(shape.units);
     std::iota(expected.begin(), expected.end(), 0);
     const std::function receive = [&, caller = std::this_thread::get_id()](std::size_t unit) {
       EXPECT_EQ(std::this_thread::get_id(), caller);
@@ -32,17 +33,17 @@ TEST(Feeders, DeliverEveryUnitOnceInOrderOnTheCallingThread) {
       return true;
     };
     std::atomic<std::size_t> units = 0;
-    feed_stream(shared_engine(), deal, [&](const Feeder& feeder) {
+    feed_stream(shared_engine(), shape, [&](const Feeder& feeder) {
       units += feeder.units();
       deliver_each(feeder, receive);
     });
     EXPECT_EQ(received, expected);
-    EXPECT_EQ(units, deal.units);
+    EXPECT_EQ(units, shape.units);
   }
 }
 
 TEST(Feeders, StopSoonAfterADeliveryDeclinesOrEitherSideThrows) {
-  const Deal endless{SIZE_MAX / 2, 4, 3};
+  const StreamShape endless{SIZE_MAX / 2, 4, 3};
   std::size_t last = 0;
   const std::function until_100 = [&](std::size_t unit) { return (last = unit) < 100; };
   feed_stream(shared_engine(), endless, [&](const Feeder& feeder) { deliver_each(feeder, until_100); });

@@ -17,7 +17,7 @@ struct Stream {
   double slowing = 1;  // Of the GPU, while any core works.
 
   double seconds = 0;
-  std::size_t to_cores = 0, most_on_cores = 0;
+  std::size_t to_cores = 0, max_on_cores = 0;
 
   Stream& run() {
     StreamShare share({.cpu = 15, .cuda = 1}, true, units);
@@ -33,7 +33,7 @@ struct Stream {
         double end = 0;
         if (offer.side == Side::core) {
           ++to_cores;
-          most_on_cores = std::max(most_on_cores, on_cores += offer.cores);
+          max_on_cores = std::max(max_on_cores, on_cores += offer.cores);
           end = seconds + on_core / static_cast<double>(offer.cores);
         } else {
           end = gpu_is_free = std::max(gpu_is_free, seconds) + on_gpu * count * (on_cores > 0 ? slowing : 1);
@@ -58,7 +58,7 @@ struct Stream {
 TEST(StreamShare, GivesEveryFreeCoreWorkInALongStream) {
   for (const std::size_t batch : {1, 8}) {
     const Stream stream = Stream{.batch = batch}.run();
-    EXPECT_EQ(stream.most_on_cores, 14);
+    EXPECT_EQ(stream.max_on_cores, 14);
     EXPECT_LT(stream.seconds, 1.02 * 5000 / (1 / 1e-3 + 14 / 40e-3));
   }
 }
@@ -90,7 +90,7 @@ TEST(StreamShare, StopsCoresThatCostTheGpuMoreThanTheyGive) {
 }
 
 TEST(StreamShare, LeavesCoresForReading) {
-  EXPECT_LE(Stream{.on_host = 4e-3}.run().most_on_cores, 8);
+  EXPECT_LE(Stream{.on_host = 4e-3}.run().max_on_cores, 8);
   EXPECT_EQ(Stream{.on_host = 12e-3}.run().to_cores, 0);
 }
 
