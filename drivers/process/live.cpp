@@ -157,6 +157,11 @@ struct Session {
 
   int receive_one() {
     const io::stream::ReceiverSettings wanted = receiver_settings();
+    // Results of files can be made again, but the frames of a stream may be gone.
+    const bool has_results =
+        fs::exists(folder / ResultFiles::merged_name) || fs::exists(folder / ResultFiles::refl_name);
+    if (has_results && !is_overwriting_allowed())
+      throw NeedsOverwriting(folder.string() + ": it holds the results of an earlier run; name another folder");
     SeriesFolder files(folder, terminal);
     run.engine();  // Before the first frame, which would wait for it.
     io::stream::Receiver receiver(wanted, interrupted);

@@ -15,7 +15,7 @@ ResultFiles::ResultFiles(const Open& open, const std::filesystem::path& folder)
       report(open(folder / "report.html", FileKind::report)),
       summary(open(folder / summary_name, FileKind::summary)),
       integrated{.expt = &open(folder / "integrated.expt", FileKind::experiments),
-                 .refl = &open(folder / "integrated.refl", FileKind::refl)} {}
+                 .refl = &open(folder / refl_name, FileKind::refl)} {}
 
 void ResultFiles::write(Engine& engine, const workflow::LatticeFinding& lattice, const workflow::Processed& processed,
                         const std::function<void(const OutputFile&)>& written) const {

@@ -11,7 +11,7 @@ namespace ewald::process {
 
 struct ResultFiles {
   using Open = std::function<const OutputFile&(const std::filesystem::path&, FileKind)>;
-  static constexpr char merged_name[] = "merged.mtz", summary_name[] = "summary.json";
+  static constexpr char merged_name[] = "merged.mtz", summary_name[] = "summary.json", refl_name[] = "integrated.refl";
 
   ResultFiles(const Open& open, const std::filesystem::path& folder);
   /// `written` is told of each file at once.

@@ -104,7 +104,9 @@ class [[nodiscard]] Future {
 
   /// Returns whether the result is ready.
   bool wait_for(std::chrono::duration<double> limit) const {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::ceil<std::chrono::nanoseconds>(limit);
+    constexpr std::chrono::duration<double> century = std::chrono::years(100);  // Much more would overflow the clock.
+    const auto deadline = std::chrono::steady_clock::now() +
+                          std::chrono::ceil<std::chrono::nanoseconds>(limit < century ? limit : century);
     return advance([deadline](const detail::Completion& item) { return item.wait_until(deadline); });
   }
 

@@ -106,6 +106,7 @@ void remove_drafts_on_signals() {
 }
 
 void allow_overwriting(bool allows) { overwrites = allows; }
+bool is_overwriting_allowed() { return overwrites; }
 
 OutputFile::OutputFile(fs::path target, FileKind kind) : target_(std::move(target)), draft_(target_), kind_(kind) {
   const auto refuse = [&](const char* cause) {

@@ -18,6 +18,7 @@ class NeedsOverwriting : public InputError {
 /// An output replaces only an empty file, or one of its own kind that Ewald wrote. After this, those of the whole
 /// process replace any file but detector frames.
 void allow_overwriting(bool allows);
+bool is_overwriting_allowed();
 
 /// A file that is written beside its target and renamed when whole, so that a failure leaves an older one intact.
 /// A target that is no regular file, such as /dev/stdout, is written directly.

@@ -271,6 +271,8 @@ TEST_F(Live, AMergeThatIsRefusedDoesNotCostTheIntegratedReflections) {
     expect_status(1);
     run_on_cores({"ewald-merge", at("live/integrated.expt"), at("live/integrated.refl"), "--summary", at("s.json")});
     expect_helices(json::parse(read_text(at("s.json"))));
+    start({"--stream", address});  // Nor does the next series.
+    expect_status(2);
   }
 }
 

@@ -70,7 +70,7 @@ TEST(Futures, AreNotReadyWhileTheWorkOfAContinuationRuns) {
   EXPECT_FALSE(future.ready());
   EXPECT_FALSE(future.wait_for(5ms));
   gate.open.set_value();
-  EXPECT_TRUE(future.wait_for(1min));
+  EXPECT_TRUE(future.wait_for(std::chrono::duration<double>::max()));
   EXPECT_TRUE(gate.has_passed);
   EXPECT_EQ(future.get(), 7);
 }
