@@ -31,7 +31,8 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
   std::u16string units;
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
     const auto* const unit = reinterpret_cast<const unsigned char*>(&bytes[at]);
-    units += big_endian ? boost::endian::load_big_u16(unit) : boost::endian::load_little_u16(unit);
+    units +=
+        static_cast<char16_t>(big_endian ? boost::endian::load_big_u16(unit) : boost::endian::load_little_u16(unit));
   }
   return boost::locale::conv::utf_to_utf<char>(units);
 }
