@@ -44,7 +44,7 @@ EWALD_HOST_DEVICE constexpr int degree_capacity(int compiled) { return compiled 
 
 /// What one kernel is compiled for.
 template <bool kStepped, bool kSpheres, int kDegree>
-struct KernelVariant {
+struct Repertoire {
   static constexpr bool stepped = kStepped;
   static constexpr bool spheres = kSpheres;
   static constexpr bool everything = kStepped && kSpheres;  // Then also steep and upright tasks, and any degree.
@@ -73,11 +73,11 @@ void with_repertoire(const Lattice& lattice, const Variety& variety, int added_d
   const int degree = variety.degree + added_degree;
   const bool spheres = variety.has(Rule::sphere) || variety.has(Rule::steep);
   const bool plain_stepped = !spheres && variety.packed;
-  if (plain_stepped && degree <= 4) return launch(KernelVariant<true, false, 4>{});
-  if (plain_stepped && degree <= max_unrolled_degree) return launch(KernelVariant<true, false, max_unrolled_degree>{});
+  if (plain_stepped && degree <= 4) return launch(Repertoire<true, false, 4>{});
+  if (plain_stepped && degree <= max_unrolled_degree) return launch(Repertoire<true, false, max_unrolled_degree>{});
   const bool plain_spheres = !variety.has(Rule::stepped) && !variety.has(Rule::steep) && !lattice.is_upright(degree);
-  if (plain_spheres && degree <= 4) return launch(KernelVariant<false, true, 4>{});
-  launch(KernelVariant<true, true, max_unrolled_degree>{});
+  if (plain_spheres && degree <= 4) return launch(Repertoire<false, true, 4>{});
+  launch(Repertoire<true, true, max_unrolled_degree>{});
 }
 
 /// The shuffle tells the compiler that a whole warp has the same value.
