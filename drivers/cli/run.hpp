@@ -18,7 +18,7 @@
 
 namespace ewald::cli {
 
-/// A bad option. It is no InputError, to which a reader that started the engine would add its file's name.
+/// A bad engine option. It is not an InputError, because readers put their file's name before those.
 class UsageError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -15,7 +15,7 @@ bool is_compressed(std::string_view bytes);
 
 /// Unwraps gzip or bzip2, also several streams in a row. Throws InputError, naming the file, if it is damaged or holds
 /// more than `limit`; if packed, also if its start predicts that, or it holds over both 48 MiB and 400 times its size.
-/// `check_start` may refuse a file of a mebibyte or more by that much of it, before the rest is read.
+/// `check_start` sees the first mebibyte of a larger file, and may throw before the rest is read.
 std::string read_decompressed(const std::filesystem::path& file, std::size_t limit = std::size_t{1} << 34,
                               const std::function<void(std::string_view)>& check_start = {});
 

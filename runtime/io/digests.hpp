@@ -1,4 +1,4 @@
-// Bytes in brief.
+// A 64-bit checksum for journals, checkpoints and fingerprints.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,7 @@ inline std::uint64_t hash_with(std::uint64_t hash, std::uint64_t word) {
   return hash ^ hash >> 32;
 }
 
-/// Tells accidental changes. Files hold it, so it must stay as it is, which std::hash does not promise.
+/// Detects accidental changes. Files hold it, so it must stay as it is, which std::hash does not promise.
 inline std::uint64_t hash_of(std::span<const std::byte> bytes) {
   std::uint64_t hash = ~bytes.size();  // Zeros, as a crash may leave, are then not the hash of nothing.
   const auto add = [&](std::size_t first, std::size_t count) {

@@ -25,7 +25,7 @@ bool is_overwriting_allowed();
 class OutputFile {
  public:
   /// Throws InputError at once if the target cannot be written, may not be replaced, or has the extension of another
-  /// format. What it takes the kind to know of that is otherwise found only by commit().
+  /// format. Without a `kind`, the checks that depend on it wait until commit().
   explicit OutputFile(std::filesystem::path target, FileKind kind = FileKind::unknown);
   /// Removes the draft, unless it was committed.
   ~OutputFile();

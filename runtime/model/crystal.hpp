@@ -11,9 +11,8 @@ namespace ewald::model {
 /// A still's rocking curves, as the two parts of their standard deviation.
 struct Mosaic {
   Mosaic() = default;
-  /// From DIALS's ML_domain_size_ang and ML_half_mosaicity_deg. They describe the envelope of the spots, |Δψ| ≤ d /
-  /// size
-  /// + half mosaicity: Sauter et al., Acta Cryst. D70, 3299 (2014).
+  /// From DIALS's ML_domain_size_ang and ML_half_mosaicity_deg. They describe the envelope of the spots,
+  /// |Δψ| ≤ d / size + half mosaicity: Sauter et al., Acta Cryst. D70, 3299 (2014).
   Mosaic(double domain_size, double half_mosaicity_deg)
       : sigma0(1 / (envelope * domain_size)), eta(half_mosaicity_deg * degree / envelope) {}
   static Mosaic of_sigmas(double sigma0, double eta) {

@@ -58,10 +58,10 @@ struct Experiment {
 
   std::string identifier{};
   std::vector<ImageName> images{};
-  /// The key of an external mask, gain or pedestal that DIALS's imageset names: a Python pickle, which Ewald cannot
-  /// read.
+  /// Set if DIALS's imageset names an external mask, gain or pedestal: the key of that entry. Such files are Python
+  /// pickles, which Ewald cannot read.
   std::string unreadable_correction{};
-  std::optional<SpotModel> spot_model{};  // It describes this crystal, so a step that changes that resets it.
+  std::optional<SpotModel> spot_model{};  // A step that changes the crystal resets it.
 
   bool is_sweep() const { return sweep.step != 0; }
 };

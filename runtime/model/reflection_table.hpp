@@ -29,10 +29,10 @@ struct ReflectionTable {
 
   Array<Hkl> hkl;
   Reals intensity, sigma;  // Recorded photons: the profile fit, if there is one.
-  Reals background, rlp;   // Photons in a pixel, and the factor that corrects the intensity. Of one precision.
+  Reals background, rlp;   // Photons in a pixel; the factor that corrects the intensity. Both float or both double.
   Array<float> partiality;
   Array<float> dpsi;  // Stills: radians from the Ewald sphere.
-  Array<float> phi;   // Sweeps, which it marks: degrees.
+  Array<float> phi;   // Sweeps: degrees. A table is of sweeps if it has this column.
 
   Array<float> i_sum, sigma_sum;  // The box sum beside a profile fit, or NaN.
   Array<float> flux;              // Sweeps: of the reflection's frames, relative to the mean. NaN counts as 1.

@@ -10,7 +10,7 @@ namespace ewald::model {
 /// reflection is at rotation(phi * axis) * mount * A * hkl.
 struct Sweep {
   Vec3 axis{1, 0, 0};  // A unit vector in the laboratory.
-  Mat3 mount;          // The goniometer's other rotations.
+  Mat3 mount;          // The fixed rotation: that of the goniometer's other circles.
   int first_frame = 1, frames = 0;
   double start = 0, step = 0;  // Degrees.
 
@@ -34,8 +34,7 @@ inline void mount_on(Sweep& sweep, const std::vector<Circle>& circles, std::size
   }
 }
 
-/// How a crystal changes along a sweep: its matrix A at equal steps of z, and linear between them. Empty if it does
-/// not.
+/// A scan-varying model: the crystal's matrix A at equal steps of z, and linear between them. Empty if A is constant.
 struct Drift {
   double first_z = 0, last_z = 0;
   std::vector<Mat3> reciprocals;
