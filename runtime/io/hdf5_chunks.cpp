@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "runtime/io/digests.hpp"
-#include "runtime/io/images/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
 
 namespace ewald::hdf5 {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "runtime/engine/over_ranks.hpp"
-#include "runtime/io/images/nxmx_output.hpp"
+#include "runtime/io/images/nxmx/nxmx_output.hpp"
 #include "runtime/io/journal/frame_record.hpp"
 #include "runtime/workflow/integration.hpp"
 #include "runtime/workflow/merging/verdict.hpp"

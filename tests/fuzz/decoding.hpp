@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/io/images/cbf.hpp"
+#include "runtime/io/images/cbf/cbf.hpp"
 
 namespace ewald::fuzz {
 

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "runtime/io/hdf5_chunks.hpp"
-#include "runtime/io/images/cbf.hpp"
-#include "runtime/io/images/lz4_filters.hpp"
-#include "runtime/io/images/nxmx.hpp"
+#include "runtime/io/images/cbf/cbf.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/nxmx.hpp"
 #include "tests/fuzz/decoding.hpp"
 #include "tests/fuzz/harness.hpp"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/io/images/nxmx.hpp"
+#include "runtime/io/images/nxmx/nxmx.hpp"
 
 namespace ewald::io {
 

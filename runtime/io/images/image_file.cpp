@@ -10,7 +10,7 @@
 #include <fstream>
 
 #include "runtime/io/compressed_file.hpp"
-#include "runtime/io/images/cbf.hpp"
+#include "runtime/io/images/cbf/cbf.hpp"
 #include "runtime/io/images/smv.hpp"
 
 namespace ewald::io {

@@ -7,7 +7,7 @@
 
 #include "runtime/io/hdf5_chunks.hpp"
 #include "runtime/io/images/image_file.hpp"
-#include "runtime/io/images/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
 
 namespace ewald::io {
 namespace {

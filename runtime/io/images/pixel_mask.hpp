@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/io/images/nxmx_master.hpp"
+#include "runtime/io/images/nxmx/nxmx_master.hpp"
 
 namespace ewald::io {
 

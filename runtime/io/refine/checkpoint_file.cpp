@@ -9,7 +9,7 @@
 
 #include "runtime/diffraction/diffraction.hpp"
 #include "runtime/io/digests.hpp"
-#include "runtime/io/images/nxmx.hpp"
+#include "runtime/io/images/nxmx/nxmx.hpp"
 
 namespace ewald::refine {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "runtime/io/background_writer.hpp"
 #include "runtime/io/hdf5.hpp"
-#include "runtime/io/images/nxmx.hpp"
+#include "runtime/io/images/nxmx/nxmx.hpp"
 #include "runtime/io/reflections/frame_output.hpp"
 #include "runtime/io/reflections/observation_format.hpp"
 #include "runtime/io/reflections/sweep_output.hpp"

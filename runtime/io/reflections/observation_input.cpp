@@ -10,7 +10,7 @@
 #include "codelets/core/error.hpp"
 #include "runtime/bragg/scale/merge.hpp"
 #include "runtime/engine/host_task.hpp"
-#include "runtime/io/images/nxmx.hpp"
+#include "runtime/io/images/nxmx/nxmx.hpp"
 #include "runtime/io/text/spelling.hpp"
 
 namespace ewald::io {

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "runtime/io/digests.hpp"
-#include "runtime/io/images/nxmx_source.hpp"
+#include "runtime/io/images/nxmx/nxmx_source.hpp"
 
 namespace ewald::io::stream {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "runtime/io/digests.hpp"
-#include "runtime/io/images/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
 #include "runtime/io/still_step.hpp"
 #include "runtime/io/stream/cbor_items.hpp"
 

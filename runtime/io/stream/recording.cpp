@@ -14,8 +14,8 @@
 #include <mutex>
 
 #include "runtime/io/crystfel/geom_file.hpp"
-#include "runtime/io/images/lz4_filters.hpp"
-#include "runtime/io/images/nxmx_fields.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/nxmx_fields.hpp"
 
 namespace ewald::io::stream {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "runtime/io/images/cbf_output.hpp"
-#include "runtime/io/images/nxmx_output.hpp"
+#include "runtime/io/images/cbf/cbf_output.hpp"
+#include "runtime/io/images/nxmx/nxmx_output.hpp"
 #include "runtime/io/output_claim.hpp"
 #include "runtime/io/text/spelling.hpp"
 

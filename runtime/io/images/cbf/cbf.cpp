@@ -1,4 +1,4 @@
-#include "runtime/io/images/cbf.hpp"
+#include "runtime/io/images/cbf/cbf.hpp"
 
 #include <fmt/core.h>
 #include <md5.h>
@@ -10,7 +10,7 @@
 #include <cmath>
 
 #include "codelets/bragg/frames/decode_rules.hpp"
-#include "runtime/io/images/pilatus_header.hpp"
+#include "runtime/io/images/cbf/pilatus_header.hpp"
 #include "runtime/io/text/spelling.hpp"
 
 namespace ewald::io {

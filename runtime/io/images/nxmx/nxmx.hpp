@@ -9,7 +9,7 @@
 
 #include "runtime/bragg/frame.hpp"
 #include "runtime/engine/engine.hpp"
-#include "runtime/io/images/nxmx_master.hpp"
+#include "runtime/io/images/nxmx/nxmx_master.hpp"
 #include "runtime/io/images/pixel_mask.hpp"
 
 namespace ewald::io {

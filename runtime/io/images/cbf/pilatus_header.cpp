@@ -1,4 +1,4 @@
-#include "runtime/io/images/pilatus_header.hpp"
+#include "runtime/io/images/cbf/pilatus_header.hpp"
 
 #include <algorithm>
 #include <charconv>

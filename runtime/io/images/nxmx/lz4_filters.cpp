@@ -1,4 +1,4 @@
-#include "runtime/io/images/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
 
 #include <lz4.h>
 #include <zstd.h>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/io/images/nxmx_master.hpp"
+#include "runtime/io/images/nxmx/nxmx_master.hpp"
 #include "runtime/io/still_step.hpp"
 
 namespace ewald::io {

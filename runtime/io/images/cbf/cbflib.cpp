@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "runtime/io/images/cbf.hpp"
+#include "runtime/io/images/cbf/cbf.hpp"
 #include "runtime/io/images/pixel_flags.hpp"
 
 namespace ewald::io {

@@ -1,4 +1,4 @@
-#include "runtime/io/images/nxmx_fields.hpp"
+#include "runtime/io/images/nxmx/nxmx_fields.hpp"
 
 #include <fmt/core.h>
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "runtime/io/images/nxmx.hpp"
+#include "runtime/io/images/nxmx/nxmx.hpp"
 
 namespace ewald::io {
 

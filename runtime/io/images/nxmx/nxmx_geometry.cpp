@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/io/images/nxmx_master.hpp"
+#include "runtime/io/images/nxmx/nxmx_master.hpp"
 
 namespace ewald::io {
 namespace {

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "runtime/io/hdf5_chunks.hpp"
-#include "runtime/io/images/nxmx.hpp"
+#include "runtime/io/images/nxmx/nxmx.hpp"
 
 namespace ewald::io {
 namespace {

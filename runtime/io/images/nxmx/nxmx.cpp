@@ -1,4 +1,4 @@
-#include "runtime/io/images/nxmx.hpp"
+#include "runtime/io/images/nxmx/nxmx.hpp"
 
 #include <fmt/core.h>
 
@@ -6,8 +6,8 @@
 #include <cmath>
 #include <deque>
 
-#include "runtime/io/images/lz4_filters.hpp"
-#include "runtime/io/images/nxmx_source.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/nxmx_source.hpp"
 
 namespace ewald::io {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/io/images/nxmx_master.hpp"
+#include "runtime/io/images/nxmx/nxmx_master.hpp"
 
 #include <fmt/format.h>
 

@@ -1,5 +1,5 @@
 // International Tables for Crystallography G, chapters 2.3 and 3.7. The laboratory frame of imgCIF is DIALS's.
-#include "runtime/io/images/cbf_output.hpp"
+#include "runtime/io/images/cbf/cbf_output.hpp"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <limits>
 #include <utility>
 
-#include "runtime/io/images/cbf.hpp"
+#include "runtime/io/images/cbf/cbf.hpp"
 
 namespace ewald::io {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/io/images/nxmx_source.hpp"
+#include "runtime/io/images/nxmx/nxmx_source.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "runtime/io/hdf5_chunks.hpp"
-#include "runtime/io/images/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
 #include "runtime/io/images/pixel_flags.hpp"
 
 namespace ewald::io {

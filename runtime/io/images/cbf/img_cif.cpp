@@ -6,7 +6,7 @@
 #include <gemmi/numb.hpp>
 #include <map>
 
-#include "runtime/io/images/cbf.hpp"
+#include "runtime/io/images/cbf/cbf.hpp"
 #include "runtime/io/still_step.hpp"
 
 namespace ewald::io {

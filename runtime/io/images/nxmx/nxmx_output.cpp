@@ -1,9 +1,9 @@
-#include "runtime/io/images/nxmx_output.hpp"
+#include "runtime/io/images/nxmx/nxmx_output.hpp"
 
 #include <array>
 #include <cmath>
 
-#include "runtime/io/images/lz4_filters.hpp"
+#include "runtime/io/images/nxmx/lz4_filters.hpp"
 
 namespace ewald::io {
 

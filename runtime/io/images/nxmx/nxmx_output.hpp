@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/io/images/nxmx_fields.hpp"
+#include "runtime/io/images/nxmx/nxmx_fields.hpp"
 #include "runtime/model/experiment.hpp"
 
 namespace ewald::io {
