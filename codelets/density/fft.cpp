@@ -44,7 +44,11 @@ void FftPlanes::cpu(const Params& params, In<double> slab, Scratch<Term> scratch
     const std::size_t width = box.kept(0);
     for (int y = 0; y < box.period[1]; ++y) {
       Term* const target = table + box.place(1, y) * width;
-      y < box.stored[1] ? std::copy_n(along_x + y * half, width, target) : std::fill_n(target, width, Term{});
+      if (y < box.stored[1]) {
+        std::copy_n(along_x + y * half, width, target);
+      } else {
+        std::fill_n(target, width, Term{});
+      }
     }
     out = transform_down(box, 1, table, out);
   }

@@ -41,7 +41,10 @@ io::Picture draw_frame(const model::Panel& panel, std::span<const std::int32_t> 
   const std::vector<float> photons = binned(panel, pixels, bin, picture);
   double sum = 0, count = 0;
   for (const float value : photons) {
-    if (!std::isnan(value)) sum += value, ++count;
+    if (!std::isnan(value)) {
+      sum += value;
+      ++count;
+    }
   }
   const double black = 8 * std::max(sum / count, 0.0) + 6.0 / static_cast<double>(bin);
   for (const float value : photons) {

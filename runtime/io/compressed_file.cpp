@@ -59,7 +59,11 @@ class Unpacker {
       if (is_gzip(bytes)) gzip_ = std::make_unique<Gzip>();
       if (is_bzip2(bytes)) bzip2_ = std::make_unique<Bzip2>();
     }
-    gzip_ ? step(gzip_, bytes, out) : step(bzip2_, bytes, out);
+    if (gzip_) {
+      step(gzip_, bytes, out);
+    } else {
+      step(bzip2_, bytes, out);
+    }
     check_size();
     return true;
   }

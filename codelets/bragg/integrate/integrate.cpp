@@ -160,7 +160,8 @@ void fit_reflection(const IntegrationFrame& frame, int index) {
     box.for_each(SerialTeam{}, disc, [&](int i, int j) {
       if (std::int32_t value = 0; is_fitted(frame, box, index, i, j, value)) own_centre[j * row + i] = value;
     });
-    centre = own_centre, stride = row;
+    centre = own_centre;
+    stride = row;
   }
 
   const auto background = op::Set(d, static_cast<float>(frame.sums[index].background));
@@ -191,35 +192,35 @@ void fit_reflection(const IntegrationFrame& frame, int index) {
 
 /// Takes the reflections band by band of the image, so that neighbours share cache lines and pages, and fetches each
 /// one's pixels ahead.
-class Tour {
+class BandOrder {
  public:
-  explicit Tour(const IntegrationFrame& frame) : frame_(frame), stops_(frame.count) {
+  explicit BandOrder(const IntegrationFrame& frame) : frame_(frame), keys_(frame.count) {
     for (int i = 0; i < frame.count; ++i) {
       const Reflection& r = frame.reflections[i];
       const auto band = static_cast<std::uint64_t>(r.panel) << 12 | static_cast<int>(r.y) / 32;
-      stops_[i] = (band << 16 | static_cast<int>(r.x)) << owner_index_bits | i;
+      keys_[i] = (band << 16 | static_cast<int>(r.x)) << owner_index_bits | i;
     }
-    std::sort(stops_.begin(), stops_.end());
+    std::sort(keys_.begin(), keys_.end());
   }
 
   template <class F>
   HWY_INLINE void visit(float radius, const F& take) const {
     const Circle circle(radius);
-    for (int stop = 0; stop < frame_.count; ++stop) {
-      const Shoebox next(frame_, index_at(std::min(stop + 2, frame_.count - 1)));
+    for (int place = 0; place < frame_.count; ++place) {
+      const Shoebox next(frame_, index_at(std::min(place + 2, frame_.count - 1)));
       const Span columns = next.columns(circle), rows = next.rows(circle);
       for (int i = columns.first; i < columns.last + 16; i += 16) {
         for (int j = rows.first; j <= rows.last; ++j) __builtin_prefetch(frame_.image + next.pixel(i, j), 0, 2);
       }
-      take(index_at(stop));
+      take(index_at(place));
     }
   }
 
  private:
-  int index_at(int stop) const { return static_cast<int>(stops_[stop] % (1U << owner_index_bits)); }
+  int index_at(int place) const { return static_cast<int>(keys_[place] % (1U << owner_index_bits)); }
 
   const IntegrationFrame& frame_;
-  std::vector<std::uint64_t> stops_;
+  std::vector<std::uint64_t> keys_;
 };
 
 HWY_FLATTEN void integrate_frame(const IntegrationFrame& frame) {
@@ -229,11 +230,11 @@ HWY_FLATTEN void integrate_frame(const IntegrationFrame& frame) {
   find_resolution_range(team, frame);
   for (int i = 0; i < frame.count; ++i) mark_mask(team, frame, i);
 
-  const Tour tour(frame);
+  const BandOrder order(frame);
   alignas(64) std::int32_t values[64 * 64];
   RadialWindow window;
   const Circle outer(frame.radii.outer);
-  tour.visit(frame.radii.outer, [&](int i) HWY_ATTR {
+  order.visit(frame.radii.outer, [&](int i) HWY_ATTR {
     const Shoebox box(frame, i);
     const int count = gather_background(frame, box, values);
     frame.sums[i] = boxsum(team, frame, i, box, sum_disc(frame, box, i),
@@ -249,7 +250,7 @@ HWY_FLATTEN void integrate_frame(const IntegrationFrame& frame) {
   for (int bin = 0; bin < frame.params.radial_bins; ++bin) set_radial_mean(frame, bin);
   for (int i = 0; i < frame.count && !is_radial; ++i) reweigh_slope(team, frame, i);
   for (int i = 0; i < frame.count && !is_radial; ++i) correct_for_slope(frame, i, frame.sums[i]);
-  tour.visit(is_radial ? frame.radii.outer : frame.radii.disc, [&](int i) HWY_ATTR {
+  order.visit(is_radial ? frame.radii.outer : frame.radii.disc, [&](int i) HWY_ATTR {
     const Shoebox box(frame, i);
     if (is_radial) correct_background(team, frame, box, frame.sums[i], window);
     learn_profile(team, frame, box, i, frame.sums[i]);
@@ -257,7 +258,7 @@ HWY_FLATTEN void integrate_frame(const IntegrationFrame& frame) {
 
   if (!frame.has_profile()) return;
   for (int shell = 0; shell < profile_shells; ++shell) build_profile(team, frame, shell);
-  tour.visit(frame.radii.disc, [&](int i) HWY_ATTR {
+  order.visit(frame.radii.disc, [&](int i) HWY_ATTR {
     if (frame.sums[i].is_usable()) fit_reflection(frame, i);
   });
 }

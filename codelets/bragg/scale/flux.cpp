@@ -175,7 +175,10 @@ void RelativeFlux::cpu(const Params& /*unused*/, Many<In<double>> means, Out<dou
   for (const In<double>& part : means) next = std::copy(part.begin(), part.end(), next);
   double sum = 0, count = 0;
   for (const double mean : flux) {
-    if (mean > 0) sum += mean, count += 1;
+    if (mean > 0) {
+      sum += mean;
+      count += 1;
+    }
   }
   for (double& mean : flux) mean = mean > 0 ? mean / (sum / count) : 1;
 }

@@ -26,7 +26,10 @@ void FileCache::admit(const std::shared_ptr<Content>& content, std::size_t bytes
   bytes_read_ += bytes;
   const std::scoped_lock lock(mutex_);
   const auto own = std::ranges::find(entries_, content, &Entry::content);
-  if (own != entries_.end()) bytes_ += own->bytes = bytes;
+  if (own != entries_.end()) {
+    own->bytes = bytes;
+    bytes_ += bytes;
+  }
   while (entries_.size() > max_entries || (bytes_ > remembered_bytes && entries_.size() > files_of_one_case)) {
     bytes_ -= entries_.back().bytes;
     entries_.pop_back();

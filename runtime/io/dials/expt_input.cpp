@@ -379,7 +379,10 @@ std::string with_nulls(std::string_view text) {
     if (!is_quoted) depth += text[0] == '[' || text[0] == '{' ? 1 : text[0] == ']' || text[0] == '}' ? -1 : 0;
     if (depth > deepest_nesting) throw InputError("it is nested more than 100 levels deep");
     for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (!is_quoted && text[0] == word[0] && text.starts_with(word)) piece = "null", taken = word.size();
+      if (!is_quoted && text[0] == word[0] && text.starts_with(word)) {
+        piece = "null";
+        taken = word.size();
+      }
     }
     strict += piece;
     text.remove_prefix(taken);

@@ -63,7 +63,9 @@ class GrowingDataset {
 
   void flush() {
     std::fill(chunk_.begin() + filled_, chunk_.end(), T{});
-    const std::array<hsize_t, 2> start{rows_, 0}, extent{rows_ += filled_ / Width, Width};
+    const std::array<hsize_t, 2> start{rows_, 0};
+    rows_ += filled_ / Width;
+    const std::array<hsize_t, 2> extent{rows_, Width};
     const std::scoped_lock lock(hdf5_mutex());
     H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // Each thread has this setting.
     errno = 0;

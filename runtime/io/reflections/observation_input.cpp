@@ -88,7 +88,12 @@ bool is_refl(const fs::path& file) { return extension_of(file) == ".refl" || ext
 void require_one_kind(std::span<const ObservationInput> inputs) {
   const ObservationInput *sweeps = nullptr, *stills = nullptr;
   for (const ObservationInput& input : inputs) {
-    if (input.size() > 0) (input.has_sweeps() ? sweeps : stills) = &input;
+    if (input.size() == 0) continue;
+    if (input.has_sweeps()) {
+      sweeps = &input;
+    } else {
+      stills = &input;
+    }
     if (sweeps != nullptr && stills != nullptr) {
       throw InputError(
           fmt::format("{} holds sweeps and {} stills, which cannot be merged together", sweeps->name, stills->name));

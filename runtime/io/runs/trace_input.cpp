@@ -38,7 +38,13 @@ BufferUse read_buffer(const Json& buffer) {
 Submission read_submission(const Json& details) {
   Submission known{count(details, "task"), amount(details, "submitted"), amount(details, "predicted_cpu"),
                    amount(details, "predicted_cuda")};
-  for (const Json& kind : details.at("may_run_on")) (kind == "cuda" ? known.may_use_cuda : known.may_use_cpu) = true;
+  for (const Json& kind : details.at("may_run_on")) {
+    if (kind == "cuda") {
+      known.may_use_cuda = true;
+    } else {
+      known.may_use_cpu = true;
+    }
+  }
   known.host_only = details.at("host_only");
   known.priority = details.at("priority");
   for (const Json& buffer : details.at("buffers")) known.buffers.push_back(read_buffer(buffer));

@@ -10,7 +10,8 @@ namespace {
 class ClassifyTest : public ObservationsTest {};
 
 TEST_P(ClassifyTest, ClassifiesAsTheAsymmetricUnitDoes) {
-  data_.intensity[5] = NAN, data_.sigma[9] = 0;
+  data_.intensity[5] = NAN;
+  data_.sigma[9] = 0;
   // A core sorts in another way where there is no room to count every possible key.
   for (const auto& [anomalous, limit] : {std::pair{false, 30}, {true, 30}, {false, 700}, {true, 700}}) {
     keying_.anomalous = anomalous;

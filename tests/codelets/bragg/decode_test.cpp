@@ -27,7 +27,10 @@ std::optional<Image> plainly_decoded(const Bytes& bytes, std::size_t pixels) {
 
 class DecodeTest : public ewald::testing::BackendTest {
  protected:
-  DecodeTest() { detector_.panels[0].trusted_min = -3e9, detector_.panels[0].trusted_max = 3e9; }
+  DecodeTest() {
+    detector_.panels[0].trusted_min = -3e9;
+    detector_.panels[0].trusted_max = 3e9;
+  }
 
   /// The stream starts at an odd address, as it does in a file.
   void add(Bytes bytes, Encoding encoding, int element_bytes = 4, bool is_signed = true) {
@@ -64,7 +67,9 @@ class DecodeTest : public ewald::testing::BackendTest {
 
   /// Beside a sound frame, which they must leave alone. Returns how many are damaged.
   int decode_suspects(const std::vector<Bytes>& suspects, Encoding encoding, const Image& sound) {
-    params_ = {shape_, 0, INT32_MIN + 1, INT32_MAX - 1}, stored_ = {}, table_ = {};
+    params_ = {shape_, 0, INT32_MIN + 1, INT32_MAX - 1};
+    stored_ = {};
+    table_ = {};
     for (const Bytes& bytes : suspects) {
       try {
         add(bytes, encoding);
@@ -163,7 +168,10 @@ TEST_P(DecodeTest, UnpacksLz4AndRawPixelsOfEveryWidth) {
 
 TEST_P(DecodeTest, AppliesTheMaskTheTrustedRangeAndTheGain) {
   model::Panel& panel = detector_.panels[0];
-  panel.trusted_min = 1, panel.trusted_max = 200, panel.gain = 2.6, panel.pedestal = 7;
+  panel.trusted_min = 1;
+  panel.trusted_max = 200;
+  panel.gain = 2.6;
+  panel.pedestal = 7;
   panel.mask = {{3, 5, 131, 9}, {-4, 90, 2, 200}};
   params_.by_panel = true;
   Image image = noise(2, 8);

@@ -82,7 +82,8 @@ TEST_P(IntegrateTest, AddedSpotsComeBackUnbiasedWithHonestSigmas) {
       for (std::size_t i = 0; i < truth.size(); ++i) {
         const double error = (is_fit ? measured[i].i_prf : measured[i].i_sum) - truth[i],
                      z = error / (is_fit ? measured[i].sigma_prf : measured[i].sigma_sum);
-        mean += z / 1600, squares += z * z / 1600;
+        mean += z / 1600;
+        squares += z * z / 1600;
         squared_errors[is_fit ? 1 : 0] += truth[i] < 100 ? error * error : 0;
       }
       EXPECT_NEAR(mean, 0,
@@ -153,7 +154,8 @@ TEST_P(IntegrateTest, SigmasIncludeReadNoise) {
     for (std::size_t i = 0; i < truth.size(); ++i) {
       const Measurement& m = measured[i];
       const double z = is_fit ? (m.i_prf - truth[i]) / m.sigma_prf : (m.i_sum - truth[i]) / m.sigma_sum;
-      mean += z / 1600, squares += z * z / 1600;
+      mean += z / 1600;
+      squares += z * z / 1600;
     }
     EXPECT_NEAR(mean, 0, 0.12);
     EXPECT_NEAR(std::sqrt(squares - mean * mean), 1, 0.06);  // Counting alone would give 4.

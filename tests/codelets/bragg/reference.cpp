@@ -42,7 +42,10 @@ struct Ring {
     double cut = INFINITY, deviation = 0;
     for (int pass = 0; pass < 3; ++pass) {
       double count = 0, sum = 0, squares = 0;
-      for (const double v : values) count += v <= cut ? 1 : 0, sum += v <= cut ? v : 0;
+      for (const double v : values) {
+        count += v <= cut ? 1 : 0;
+        sum += v <= cut ? v : 0;
+      }
       mean = count > 0 ? sum / count : 0;
       for (const double v : values) squares += v <= cut ? (v - mean) * (v - mean) : 0;
       deviation = std::sqrt(squares / count);
@@ -131,7 +134,9 @@ std::vector<Spot> find_spots(const Setup& setup, const Image& image) {
     for (std::size_t i = 0; i < group.size(); ++i) {
       const int column = group[i] % width, row = group[i] / width;
       const double weight = is_counted(image[group[i]]) ? image[group[i]] - ring_of[group[i]]->mean : 0;
-      sum += weight, x += weight * (column + 0.5), y += weight * (row + 0.5);
+      sum += weight;
+      x += weight * (column + 0.5);
+      y += weight * (row + 0.5);
       for (int n = 0; n < 9; ++n) {
         const int other = column + n % 3 - 1, at = (row + n / 3 - 1) * width + other;
         if (other >= 0 && other < width && at >= 0 && at < std::ssize(image) && take(at, panel)) group.push_back(at);
@@ -162,10 +167,16 @@ std::vector<double> normalize_flux(const std::vector<std::uint32_t>& starts, con
   for (std::size_t f = 0; f < flux.size(); ++f) {
     double count = 0;
     for (std::size_t i = starts[f]; i < starts[f + 1]; ++i) {
-      if (std::isfinite(backgrounds[i])) flux[f] += backgrounds[i], ++count;
+      if (std::isfinite(backgrounds[i])) {
+        flux[f] += backgrounds[i];
+        ++count;
+      }
     }
     flux[f] /= count;
-    if (flux[f] > 0) total += flux[f], ++positive;
+    if (flux[f] > 0) {
+      total += flux[f];
+      ++positive;
+    }
   }
   for (std::size_t f = 0; f < flux.size(); ++f) {
     flux[f] = flux[f] > 0 ? flux[f] / (total / positive) : 1;

@@ -77,8 +77,8 @@ void correct_radially(std::vector<Box>& boxes) {
   std::map<int, std::array<double, 2>> bins, known;
   for (const Box& box : boxes) {
     if (!box.is_usable) continue;
-    for (const Pixel& p : box.annulus)
-      bins[static_cast<int>(p.radius)][0] += p.value, bins[static_cast<int>(p.radius)][1] += 1;
+    for (const Pixel& p : box.annulus) bins[static_cast<int>(p.radius)][0] += p.value;
+    bins[static_cast<int>(p.radius)][1] += 1;
   }
   std::copy_if(bins.begin(), bins.end(), std::inserter(known, known.end()),
                [](const auto& bin) { return bin.second[1] >= 20; });
@@ -177,13 +177,13 @@ void correct_for_slopes(std::vector<Box>& boxes, const Radii& radii) {
   }
 }
 
-struct Learnt {
+struct ProfileSums {
   std::map<int, double> grid;
   double uu = 0, tt = 0, w = 0;
   int count = 0;
 };
 
-void fit(const Box& box, Learnt& learnt, Mode mode, const std::vector<bool>& is_kept, Measurement& m) {
+void fit(const Box& box, ProfileSums& learnt, Mode mode, const std::vector<bool>& is_kept, Measurement& m) {
   std::vector<double> profile;
   double whole = 0, kept = 0;
   for (const Pixel& p : box.disc) {
@@ -199,7 +199,9 @@ void fit(const Box& box, Learnt& learnt, Mode mode, const std::vector<bool>& is_
     double w = 0, signal = 0, gain = 0;
     for (std::size_t i = 0; i < profile.size(); ++i) {
       const double p = is_kept[i] ? profile[i] / whole : 0, v = box.b_plus + std::max(intensity, 0.0) * p;
-      w += p * p / v, signal += p * (box.disc[i].value - box.b) / v, gain += p / v;
+      w += p * p / v;
+      signal += p * (box.disc[i].value - box.b) / v;
+      gain += p / v;
     }
     variance = 1 / w + std::pow(gain / w, 2) * box.b_variance;
     return signal / w;
@@ -222,9 +224,13 @@ std::vector<Measurement> integrate(const Setup& setup, const Image& image, const
   for (const Reflection& r : reflections) {
     for (const Pixel& p : boxes.emplace_back(cut_out(setup, image, r, method.radii)).guard) {
       const int own = static_cast<int>(1024 * p.rho2 / (1.0 * method.radii.guard * method.radii.guard));
-      if (own < nearness[p.at]) nearness[p.at] = own, owners[p.at] = static_cast<int>(boxes.size()) - 1;
+      if (own < nearness[p.at]) {
+        nearness[p.at] = own;
+        owners[p.at] = static_cast<int>(boxes.size()) - 1;
+      }
     }
-    least = std::min(least, 1 / (r.d * r.d)), most = std::max(most, 1 / (r.d * r.d));
+    least = std::min(least, 1 / (r.d * r.d));
+    most = std::max(most, 1 / (r.d * r.d));
   }
   for (Box& box : boxes) measure_background(box, owners, method.radial);
   if (method.radial) {
@@ -235,7 +241,7 @@ std::vector<Measurement> integrate(const Setup& setup, const Image& image, const
 
   std::vector<Measurement> results(boxes.size(), {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN});
   std::vector<std::vector<bool>> is_kept(boxes.size());
-  std::array<Learnt, 7> learnt;
+  std::array<ProfileSums, 7> learnt;
   for (int i = 0; i < std::ssize(boxes); ++i) {
     Box& box = boxes[i];
     Measurement& m = results[i];
@@ -259,11 +265,15 @@ std::vector<Measurement> integrate(const Setup& setup, const Image& image, const
     m.shift_x = m.shift_y = 0;
     for (const Pixel& p : box.disc) {
       const double w = (p.value - box.b) / box.intensity;
-      m.shift_x += static_cast<float>(w * p.dx), m.shift_y += static_cast<float>(w * p.dy);
-      for (Learnt* set : {&learnt[box.shell], &learnt[6]})
-        set->grid[p.cell] += w, set->uu += w * p.u * p.u, set->tt += w * p.t * p.t, set->w += w;
+      m.shift_x += static_cast<float>(w * p.dx);
+      m.shift_y += static_cast<float>(w * p.dy);
+      for (ProfileSums* set : {&learnt[box.shell], &learnt[6]}) set->grid[p.cell] += w;
+      set->uu += w * p.u * p.u;
+      set->tt += w * p.t * p.t;
+      set->w += w;
     }
-    ++learnt[box.shell].count, ++learnt[6].count;
+    ++learnt[box.shell].count;
+    ++learnt[6].count;
   }
   for (std::size_t i = 0; i < boxes.size() && method.mode != Mode::boxsum && learnt[6].count >= 10; ++i) {
     fit(boxes[i], learnt[learnt[boxes[i].shell].count >= 20 ? boxes[i].shell : 6], method.mode, is_kept[i], results[i]);

@@ -76,7 +76,9 @@ TEST_P(SweepTest, CombinePartialsByTheirSharesAndTheFlux) {
   double partiality = 0, share = 0, weight = 0;
   for (int frame = 12; frame <= 14; ++frame) {
     const double g = p(frame) * flux[frame - 11];
-    partiality += p(frame), share += g, weight += g * g / (10 + 1000 * g);
+    partiality += p(frame);
+    share += g;
+    weight += g * g / (10 + 1000 * g);
   }
   EXPECT_NEAR(combined[0].partiality, partiality, 1e-6);
   EXPECT_NEAR(combined[0].flux, share / partiality, 1e-6);

@@ -20,9 +20,12 @@ void append(std::vector<std::uint8_t>& bytes, std::uint64_t value, int count, bo
 Setup flat_setup(int width, int height, double distance) {
   model::Panel panel{"Panel", {-0.172 * (width / 2.0 + 3.3), 0.172 * (height / 2.0 - 1.6), -distance}};
   panel.pixel_fast = panel.pixel_slow = 0.172;
-  panel.width = width, panel.height = height;
+  panel.width = width;
+  panel.height = height;
   panel.material = "Si";
-  panel.thickness = 0.45, panel.mu = model::attenuation("Si", 1), panel.parallax = true;
+  panel.thickness = 0.45;
+  panel.mu = model::attenuation("Si", 1);
+  panel.parallax = true;
   panel.trusted_max = 1000000;
   return {{}, {{panel}}};
 }
@@ -34,7 +37,8 @@ Setup two_panel_setup() {
   second.origin = second.position(254, 1);
   second.image_x = 251;
   const Mat3 tilt = rotation({0.02, 0.05, 0.01});
-  second.fast = tilt * second.fast, second.slow = tilt * second.slow;
+  second.fast = tilt * second.fast;
+  second.slow = tilt * second.slow;
   setup.detector.panels.push_back(second);
   return setup;
 }
@@ -181,7 +185,9 @@ Stills::Stills(Random& random, const model::UnitCell& unit_cell, const std::stri
       sigma.push_back(static_cast<float>(std::sqrt(counts + 100)));
       intensity.push_back(static_cast<float>(counts + sigma.back() * normal(random)));
       background.push_back(static_cast<float>(2 * flux));
-      rlp.push_back(r.rlp), partiality.push_back(r.partiality), dpsi.push_back(r.dpsi);
+      rlp.push_back(r.rlp);
+      partiality.push_back(r.partiality);
+      dpsi.push_back(r.dpsi);
     }
   }
 }
@@ -207,8 +213,12 @@ Observations Stills::observations(Engine& engine) const {
 
 double correlation(const std::vector<double>& x, const std::vector<double>& y) {
   double n = 0, sx = 0, sy = 0, xx = 0, yy = 0, xy = 0;
-  for (std::size_t i = 0; i < x.size(); ++i)
-    n += 1, sx += x[i], sy += y[i], xx += x[i] * x[i], yy += y[i] * y[i], xy += x[i] * y[i];
+  for (std::size_t i = 0; i < x.size(); ++i) n += 1;
+  sx += x[i];
+  sy += y[i];
+  xx += x[i] * x[i];
+  yy += y[i] * y[i];
+  xy += x[i] * y[i];
   return (n * xy - sx * sy) / std::sqrt((n * xx - sx * sx) * (n * yy - sy * sy));
 }
 

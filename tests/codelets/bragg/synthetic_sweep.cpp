@@ -11,7 +11,7 @@ int land(const model::Detector& detector, Vec3 ray, double& x, double& y) {
   for (std::size_t i = 0; i < detector.panels.size(); ++i) {
     const model::Panel& panel = detector.panels[i];
     const double reach = dot(panel.origin, panel.normal()) / dot(ray, panel.normal());
-    x = dot(reach * ray - panel.origin, panel.fast) / panel.pixel_fast,
+    x = dot(reach * ray - panel.origin, panel.fast) / panel.pixel_fast;
     y = dot(reach * ray - panel.origin, panel.slow) / panel.pixel_slow;
     if (reach > 0 && x >= 0 && y >= 0 && x < panel.width && y < panel.height) return static_cast<int>(i);
   }
@@ -52,7 +52,10 @@ void add_passage(const model::Experiment& experiment, const model::Miller& hkl, 
 
 model::Experiment sweep_of(Random& random, Setup setup, const model::UnitCell& cell, const std::string& group,
                            const model::Sweep& sweep, double mosaicity) {
-  for (model::Panel& panel : setup.detector.panels) panel.parallax = false, panel.mu = panel.thickness = 0;
+  for (model::Panel& panel : setup.detector.panels) {
+    panel.parallax = false;
+    panel.mu = panel.thickness = 0;
+  }
   return {setup.beam, std::make_shared<const model::Detector>(setup.detector),
           sweep,      random_crystal(random, cell, group),
           {},         {mosaicity}};
@@ -125,7 +128,8 @@ std::vector<Image> expose(Random& random, const model::Experiment& experiment,
       const int panel = land(*experiment.detector, s0 + q + block + delay * ahead, x, y);
       if (panel < 0) continue;
       const model::Panel& own = experiment.detector->panels[panel];
-      x += 0.8 * normal(random), y += 0.8 * normal(random);
+      x += 0.8 * normal(random);
+      y += 0.8 * normal(random);
       if (x >= 0 && y >= 0 && x < own.width && y < own.height)
         ++images[frame][(static_cast<int>(y) + own.image_y) * width + static_cast<int>(x) + own.image_x];
     }

@@ -10,9 +10,9 @@ namespace {
 constexpr int atoms = 5;  // The last has no functions.
 
 /// The standard's distributions differ between libraries, but its engines do not.
-class Dice {
+class SeededRandom {
  public:
-  explicit Dice(unsigned seed) : engine_(seed) {}
+  explicit SeededRandom(unsigned seed) : engine_(seed) {}
   double real(double lo, double hi) { return lo + (hi - lo) * static_cast<double>(engine_() >> 11) / 0x1p53; }
   int below(std::size_t count) { return static_cast<int>(engine_() % count); }
   std::vector<double> reals(std::size_t count) {
@@ -43,7 +43,7 @@ Level make_level(Cell cell, double step, const std::array<int, 3>& points) {
   return level;
 }
 
-BasisSet make_basis(Dice& dice, const std::vector<int>& lmin, const std::vector<int>& lmax, double exponent) {
+BasisSet make_basis(SeededRandom& random, const std::vector<int>& lmin, const std::vector<int>& lmax, double exponent) {
   BasisSet basis{lmin, lmax};
   basis.maxpgf = 3;
   for (std::size_t set = 0; set < lmax.size(); ++set) {
@@ -52,51 +52,51 @@ BasisSet make_basis(Dice& dice, const std::vector<int>& lmin, const std::vector<
     basis.first_sgf.push_back(basis.nsgf);
     basis.nsgf += basis.nsgf_set.back();
     basis.maxco = std::max(basis.maxco, basis.maxpgf * (lmax[set] + 1) * (lmax[set] + 2) * (lmax[set] + 3) / 6);
-    for (int i = 0; i < basis.maxpgf; ++i) basis.zet.push_back(exponent * dice.real(0.2, 0.9));
+    for (int i = 0; i < basis.maxpgf; ++i) basis.zet.push_back(exponent * random.real(0.2, 0.9));
   }
-  basis.sphi = dice.reals(std::size_t(basis.nsgf) * basis.maxco);
-  for (double& value : basis.sphi) value = lmax[0] > 0 && dice.below(2) == 0 ? 0 : value;
+  basis.sphi = random.reals(std::size_t(basis.nsgf) * basis.maxco);
+  for (double& value : basis.sphi) value = lmax[0] > 0 && random.below(2) == 0 ? 0 : value;
   return basis;
 }
 
-void add_blocks(Dice& dice, Sample& sample) {
+void add_blocks(SeededRandom& random, Sample& sample) {
   sample.block_offsets.resize((atoms - 1) * (atoms - 1) + 1);  // The last has no task.
   for (int i = 0; i < (atoms - 1) * (atoms - 1); ++i) {
     const int block = 7 * i % ((atoms - 1) * (atoms - 1));
     const auto functions = [&](int atom) { return sample.basis_sets[sample.kinds[atom]].nsgf; };
-    sample.block_offsets[block] = static_cast<int>(sample.matrix_size) + dice.below(3);
+    sample.block_offsets[block] = static_cast<int>(sample.matrix_size) + random.below(3);
     sample.matrix_size = sample.block_offsets[block] + functions(block / (atoms - 1)) * functions(block % (atoms - 1));
   }
   sample.matrix_size += 2;
 }
 
-void add_task(Dice& dice, const Recipe& recipe, Sample& sample) {
+void add_task(SeededRandom& random, const Recipe& recipe, Sample& sample) {
   const bool first = sample.level.empty();
-  const int level = std::array{0, 0, 1, 3}[dice.below(first ? 1 : 4)];
-  const int block = dice.below((atoms - 1) * (atoms - 1));
+  const int level = std::array{0, 0, 1, 3}[random.below(first ? 1 : 4)];
+  const int block = random.below((atoms - 1) * (atoms - 1));
   sample.level.push_back(level);
   sample.block.push_back(block);
   const auto pick = [&](int atom, std::vector<int>& atoms_of, std::vector<int>& sets, std::vector<int>& exponents) {
     const BasisSet& basis = sample.basis_sets[sample.kinds[atom]];
     atoms_of.push_back(atom);
-    sets.push_back(recipe.highest_only ? 0 : dice.below(basis.lmax.size()));
-    exponents.push_back(dice.below(basis.npgf[sets.back()]));
+    sets.push_back(recipe.highest_only ? 0 : random.below(basis.lmax.size()));
+    exponents.push_back(random.below(basis.npgf[sets.back()]));
   };
   pick(block / (atoms - 1), sample.iatom, sample.iset, sample.ipgf);
   pick(block % (atoms - 1), sample.jatom, sample.jset, sample.jpgf);
-  for (int axis = 0; axis < 3; ++axis) sample.rab.push_back(first ? 0 : dice.real(-0.5, 0.5));
-  const bool masked = recipe.distributed && dice.below(3) > 0;
-  sample.border_mask.push_back(masked ? (dice.below(2) == 0 ? 1 << dice.below(6) : 1 + dice.below(63)) : 0);
+  for (int axis = 0; axis < 3; ++axis) sample.rab.push_back(first ? 0 : random.real(-0.5, 0.5));
+  const bool masked = recipe.distributed && random.below(3) > 0;
+  sample.border_mask.push_back(masked ? (random.below(2) == 0 ? 1 << random.below(6) : 1 + random.below(63)) : 0);
   const double steps = masked ? 2 * recipe.steps : recipe.steps;
   const bool skipped = sample.level.size() % 13 == 0;
   sample.radius.push_back(sample.levels[level].dh[0][0] *
-                          (skipped ? dice.real(0, 0.4) : steps * (first ? 1 : dice.real(0.5, 1))));
+                          (skipped ? random.real(0, 0.4) : steps * (first ? 1 : random.real(0.5, 1))));
 }
 
 }  // namespace
 
 Sample make_sample(const Recipe& recipe) {
-  Dice dice(recipe.seed);
+  SeededRandom random(recipe.seed);
   Sample sample;
   sample.orthorhombic = recipe.cell == Cell::orthorhombic;
   sample.levels = {make_level(recipe.cell, 0.3, {27, 35, 22}), make_level(recipe.cell, 0.35, {5, 7, 3}),
@@ -111,20 +111,20 @@ Sample make_sample(const Recipe& recipe) {
   }
   const double exponent = recipe.decay / std::pow(0.3 * recipe.steps, 2);
   const int l = recipe.lmax;
-  sample.basis_sets = {make_basis(dice, {0, 0, l / 2}, {l, 0, l / 2}, exponent),
-                       make_basis(dice, {l, 0}, {l, std::min(l, 1)}, exponent), BasisSet{}};
+  sample.basis_sets = {make_basis(random, {0, 0, l / 2}, {l, 0, l / 2}, exponent),
+                       make_basis(random, {l, 0}, {l, std::min(l, 1)}, exponent), BasisSet{}};
   if (recipe.tasks >= 10) sample.basis_sets[1].zet[3] = 0;  // By itself, such a task may have no derivatives.
   sample.kinds = {0, 1, 1, 0, 2};
   const double spread = recipe.distributed ? 0.6 : 12;
-  for (int i = 0; i < 3 * atoms; ++i) sample.positions.push_back(dice.real(-spread, spread));
-  add_blocks(dice, sample);
+  for (int i = 0; i < 3 * atoms; ++i) sample.positions.push_back(random.real(-spread, spread));
+  add_blocks(random, sample);
   for (int task = 0; task < recipe.tasks; ++task) {
-    add_task(dice, recipe, sample);
+    add_task(random, recipe, sample);
     const bool a_is_flat = sample.kinds[sample.iatom[task]] == 1 && sample.iset[task] == 1 && sample.ipgf[task] == 0;
     if (a_is_flat) sample.ipgf[task] = 1;  // Only b may have the exponent 0.
   }
-  sample.pab = dice.reals(sample.matrix_size);
-  for (const Level& level : sample.levels) sample.potentials.push_back(dice.reals(level.size()));
+  sample.pab = random.reals(sample.matrix_size);
+  for (const Level& level : sample.levels) sample.potentials.push_back(random.reals(level.size()));
   return sample;
 }
 

@@ -67,7 +67,10 @@ TEST_P(CutTest, IsUnbiasedAndFindsTheReadNoiseAtAnyLevel) {
     fill([&](int, int) { return photons(random) + static_cast<int>(std::lround(read_noise(random))); });
     cut();
     double mean = 0, excess = 0;
-    for (const Background& own : backgrounds_) mean += own.level / 520, excess += own.excess / 520;
+    for (const Background& own : backgrounds_) {
+      mean += own.level / 520;
+      excess += own.excess / 520;
+    }
     const double read_variance = sigma * sigma + 1.0 / 12, variance = level + read_variance, pixels = 520 * 144;
     EXPECT_NEAR(mean, level, 4 * std::sqrt(variance / pixels));
     EXPECT_NEAR(excess, read_variance, 4 * variance * std::sqrt(2 / pixels) + 0.015 * variance);

@@ -47,8 +47,8 @@ TEST_F(BraggDrivers, NormaliseTheFluxOfATableToTheBit) {
   std::vector<std::uint32_t> starts{0};
   std::vector<double> backgrounds, rlp;
   for (int i = 0; i < 30000; ++i) {  // Several of the reader's blocks and pieces.
-    backgrounds.push_back(static_cast<double>(random() % 90000) / 1e4),
-        rlp.push_back(1 + static_cast<double>(random() % 999) / 1e3);
+    backgrounds.push_back(static_cast<double>(random() % 90000) / 1e4);
+    rlp.push_back(1 + static_cast<double>(random() % 999) / 1e3);
     text += fmt::format("{},{},{},{},1.1,0.3000000,{},{}\r\n", i / 1000, i / 1000 + 1, i / 40 % 25, i % 40,
                         backgrounds.back(), rlp.back());
     if (i % 1000 == 999) starts.push_back(i + 1);

@@ -97,8 +97,8 @@ Values json_numbers(const std::string& json, const std::string& key) {
   return numbers_in(json.substr(first, json.find('"', first) - first));
 }
 
-struct Printed {
-  explicit Printed(const std::string& output) {
+struct Cp2kResults {
+  explicit Cp2kResults(const std::string& output) {
     std::istringstream lines(output);
     bool in_forces = false;
     bool in_stress = false;
@@ -144,7 +144,7 @@ TEST_P(Cp2kDeck, GivesStockCp2ksEnergiesForcesAndStress) {
   const testing::Outcome outcome =
       run_cp2k(testing::shared_path("grid/decks/" + GetParam() + ".inp"), {"--ranks", std::to_string(ranks)});
   ASSERT_EQ(outcome.status, 0) << outcome.err;
-  const Printed printed(outcome.out);
+  const Cp2kResults printed(outcome.out);
   EXPECT_THAT(printed.energies, Pointwise(DoubleNear(1e-10), json_numbers(json, "energy_hartree")));
   EXPECT_THAT(printed.forces, Pointwise(DoubleNear(1e-9), json_numbers(json, "forces_hartree_per_bohr")));
   EXPECT_THAT(printed.stress, Pointwise(DoubleNear(1e-6), json_numbers(json, "stress_gpa")));
@@ -162,9 +162,9 @@ TEST(Cp2kExample, GivesTheSameResultsAndCountsWithAndWithoutEwald) {
   const testing::Outcome stock = run_cp2k(deck, {"--stock"});
   const testing::Outcome ewald = run_cp2k(deck, {});
   ASSERT_EQ(stock.status + ewald.status, 0) << stock.err << ewald.err;
-  ASSERT_EQ(Printed(stock.out).forces.size(), 6);
-  EXPECT_THAT(Printed(ewald.out).energies, Pointwise(DoubleNear(1e-10), Printed(stock.out).energies));
-  EXPECT_THAT(Printed(ewald.out).forces, Pointwise(DoubleNear(1e-9), Printed(stock.out).forces));
+  ASSERT_EQ(Cp2kResults(stock.out).forces.size(), 6);
+  EXPECT_THAT(Cp2kResults(ewald.out).energies, Pointwise(DoubleNear(1e-10), Cp2kResults(stock.out).energies));
+  EXPECT_THAT(Cp2kResults(ewald.out).forces, Pointwise(DoubleNear(1e-9), Cp2kResults(stock.out).forces));
   const auto table = [](const std::string& output) {
     const std::size_t first = output.find("LP    KERNEL");
     return output.substr(first, output.find("---", first) - first);

@@ -15,14 +15,14 @@ void PrintTo(const Case& own, std::ostream* out) { *out << own.name; }
 
 class PipelineTruth : public PipelineProgram, public ::testing::WithParamInterface<Case> {
  protected:
-  std::vector<Judged> judged() const {
+  std::vector<IntensityAndTruth> judged() const {
     const gemmi::Mtz merged = gemmi::read_mtz_file(at("out/merged.mtz")),
                      truth = gemmi::read_mtz_file(at("out/truth.mtz"));
     const auto column = [](const gemmi::Mtz& file, const char* label) { return *file.column_with_label(label); };
     const auto indices = [](const gemmi::Mtz& file, int row) { return file.get_hkl(row * file.columns.size()); };
     std::map<gemmi::Miller, double> amplitudes;
     for (int row = 0; row < truth.nreflections; ++row) amplitudes[indices(truth, row)] = column(truth, "FC")[row];
-    std::vector<Judged> all;
+    std::vector<IntensityAndTruth> all;
     for (int row = 0; row < merged.nreflections; ++row) {
       const gemmi::Miller hkl = indices(merged, row);
       if (!amplitudes.contains(hkl)) continue;  // A systematic absence.

@@ -66,7 +66,11 @@ std::map<std::string, std::vector<double>> read_columns(const std::string& file)
     for (std::string cell; std::getline(cells, cell, ',');) {
       double number = NAN;
       std::from_chars(cell.data(), cell.data() + cell.size(), number);
-      is_header ? names.push_back(cell) : columns[names.at(column++)].push_back(number);
+      if (is_header) {
+        names.push_back(cell);
+      } else {
+        columns[names.at(column++)].push_back(number);
+      }
     }
   }
   return columns;

@@ -10,16 +10,16 @@
 
 namespace ewald::testing {
 
-struct Judged {
+struct IntensityAndTruth {
   double d, found, sigma, truth;
 };
 
 /// The total of each of ten shells of equal volume over the true one, on the scale of all reflections.
-inline std::array<double, 10> shells_over_truth(const std::vector<Judged>& all) {
-  const double d_min = std::ranges::min(all, {}, &Judged::d).d;
+inline std::array<double, 10> shells_over_truth(const std::vector<IntensityAndTruth>& all) {
+  const double d_min = std::ranges::min(all, {}, &IntensityAndTruth::d).d;
   std::array<double, 10> found{}, truth{};
   double all_found = 0, all_true = 0;
-  for (const Judged& own : all) {
+  for (const IntensityAndTruth& own : all) {
     const int shell = std::min(static_cast<int>(10 * std::pow(d_min / own.d, 3)), 9);
     found[shell] += own.found;
     truth[shell] += own.truth;
@@ -30,9 +30,9 @@ inline std::array<double, 10> shells_over_truth(const std::vector<Judged>& all) 
   return found;
 }
 
-inline double weighted_scale(const std::vector<Judged>& all) {
+inline double weighted_scale(const std::vector<IntensityAndTruth>& all) {
   double products = 0, squares = 0;
-  for (const Judged& own : all) {
+  for (const IntensityAndTruth& own : all) {
     products += own.found * own.truth / (own.sigma * own.sigma);
     squares += own.truth * own.truth / (own.sigma * own.sigma);
   }
@@ -40,8 +40,8 @@ inline double weighted_scale(const std::vector<Judged>& all) {
 }
 
 /// The r.m.s. of (I - true) / sigma in each third, from weak to strong.
-inline std::array<double, 3> errors_over_sigmas(std::vector<Judged> all) {
-  std::ranges::sort(all, {}, &Judged::truth);
+inline std::array<double, 3> errors_over_sigmas(std::vector<IntensityAndTruth> all) {
+  std::ranges::sort(all, {}, &IntensityAndTruth::truth);
   const double scale = weighted_scale(all);
   std::array<double, 3> squares{};
   for (std::size_t i = 0; i < all.size(); ++i)
@@ -50,17 +50,17 @@ inline std::array<double, 3> errors_over_sigmas(std::vector<Judged> all) {
   return squares;
 }
 
-inline double r_against_truth(const std::vector<Judged>& all) {
+inline double r_against_truth(const std::vector<IntensityAndTruth>& all) {
   const double scale = weighted_scale(all);
   double misses = 0, total = 0;
-  for (const Judged& own : all) {
+  for (const IntensityAndTruth& own : all) {
     misses += std::abs(own.found - scale * own.truth);
     total += scale * own.truth;
   }
   return misses / total;
 }
 
-inline void expect_true_intensities(const std::vector<Judged>& all) {
+inline void expect_true_intensities(const std::vector<IntensityAndTruth>& all) {
   using namespace ::testing;
   ASSERT_GT(all.size(), 500U);
   EXPECT_THAT(shells_over_truth(all), Each(DoubleNear(1, 0.05)));

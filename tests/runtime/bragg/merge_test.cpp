@@ -24,8 +24,8 @@ MergeSettings usual() {
 
 double correlation_with_truth(const MergeResult& result) {
   std::vector<double> merged, truth;
-  for (const MergedReflection& r : result.reflections)
-    merged.push_back(r.intensity), truth.push_back(stills().truth(r.hkl));
+  for (const MergedReflection& r : result.reflections) merged.push_back(r.intensity);
+  truth.push_back(stills().truth(r.hkl));
   return synthetic::correlation(merged, truth);
 }
 
@@ -145,7 +145,8 @@ TEST(Merge, KeepsOnlyAcentricMatesApartAndCountsThem) {
   few.sigma.assign(6, 2);
   few.background = few.rlp = few.partiality = few.dpsi = {};
   MergeSettings settings = usual();
-  settings.scale = false, settings.anomalous = true;
+  settings.scale = false;
+  settings.anomalous = true;
   const std::vector<MergedReflection> merged = merge(engine, few.observations(engine), settings).reflections;
   ASSERT_EQ(merged.size(), 3U);
   EXPECT_EQ(std::tuple(merged[0].intensity, merged[1].intensity, merged[2].intensity), std::tuple(6, 12, 23));

@@ -20,10 +20,10 @@ const Stills& stills() {
 MergeResult merged(const Observations& table) { return merge(shared_engine(), table, {stills().cell, stills().group}); }
 
 /// The merge has the B factor of the mean crystal.
-std::vector<Judged> judged(const MergeResult& result) {
+std::vector<IntensityAndTruth> judged(const MergeResult& result) {
   double b = 0;
   for (const double own : stills().b_factors) b += own / static_cast<double>(stills().b_factors.size());
-  std::vector<Judged> all;
+  std::vector<IntensityAndTruth> all;
   all.reserve(result.reflections.size());
   for (const MergedReflection& r : result.reflections)
     all.push_back({r.d, r.intensity, r.sigma, stills().truth(r.hkl) * std::exp(-b / (2 * r.d * r.d))});
@@ -47,12 +47,12 @@ TEST(StillMerge, RecoversStrongIntensitiesAndTheirErrors) {
 }
 
 TEST(StillMerge, TakesNoCountFromWeakReflections) {
-  const std::vector<Judged> all = judged(merged(counted(0.004, 5).observations(shared_engine())));
+  const std::vector<IntensityAndTruth> all = judged(merged(counted(0.004, 5).observations(shared_engine())));
   expect_true_intensities(all);
-  std::vector<Judged> weak;
-  std::ranges::copy_if(all, std::back_inserter(weak), [](const Judged& own) { return own.truth < 1000; });
+  std::vector<IntensityAndTruth> weak;
+  std::ranges::copy_if(all, std::back_inserter(weak), [](const IntensityAndTruth& own) { return own.truth < 1000; });
   double found = 0, truth = 0;
-  for (const Judged& own : weak) {
+  for (const IntensityAndTruth& own : weak) {
     found += own.found;
     truth += own.truth;
   }

@@ -13,7 +13,7 @@ using namespace ewald::testing;
 /// Whole reflections of sweeps about x with frames of 1°, at a wavelength of 1 Å.
 class Sweeps {
  public:
-  struct Seen {
+  struct Observation {
     int frame;
     double phi, d;
     Vec3 ray;  // In the crystal.
@@ -32,7 +32,7 @@ class Sweeps {
     }
   }
 
-  void add(int frames, const std::function<double(const Seen&)>& scale) {
+  void add(int frames, const std::function<double(const Observation&)>& scale) {
     std::normal_distribution<double> normal;
     const Mat3 mount = rotation({3 * normal(random_), 3 * normal(random_), 3 * normal(random_)});
     std::vector<std::vector<Row>> by_frame(frames);
@@ -45,7 +45,7 @@ class Sweeps {
           const double phi = std::fmod((angle - start) / degree + 360, 360) + 360 * turn;
           if (phi >= frames) continue;
           const Vec3 ray = rotation({-phi * degree, 0, 0}) * Vec3{0, 0, -1} * mount + in_crystal;
-          const Seen seen{static_cast<int>(phi) + 1, phi, 1 / length(q), ray, hkl};
+          const Observation seen{static_cast<int>(phi) + 1, phi, 1 / length(q), ray, hkl};
           const double mean = scale(seen) * truth({hkl.h, hkl.k, hkl.l});
           const double counts = std::poisson_distribution<int>(mean + 20)(random_) - 20;
           by_frame[static_cast<std::size_t>(phi)].push_back(
@@ -86,15 +86,15 @@ class Sweeps {
     return merge(engine, table, settings);
   }
 
-  std::vector<Judged> judged(const MergeResult& result) const {
-    std::vector<Judged> all;
+  std::vector<IntensityAndTruth> judged(const MergeResult& result) const {
+    std::vector<IntensityAndTruth> all;
     all.reserve(result.reflections.size());
     for (const MergedReflection& r : result.reflections) all.push_back({r.d, r.intensity, r.sigma, truth(r.hkl)});
     return all;
   }
 
   MergeSettings settings;
-  std::function<bool(const Seen&)> is_cut;  // If it is set, all other spots have box sums.
+  std::function<bool(const Observation&)> is_cut;  // If it is set, all other spots have box sums.
 
  private:
   struct Row {
@@ -113,7 +113,7 @@ class Sweeps {
 Sweeps orthorhombic() { return {{31, 37, 44}, "P222", 2.4}; }
 
 /// The volume swings, and the crystal decays about its mean state.
-double smooth_scale(const Sweeps::Seen& seen) {
+double smooth_scale(const Sweeps::Observation& seen) {
   return std::exp(0.5 * std::sin(seen.phi / 30) - (seen.phi - 90) / 30 / (2 * seen.d * seen.d));
 }
 
@@ -131,9 +131,9 @@ TEST(SweepMerge, RecoversIntensitiesAndErrorsAndLosesNothingByASurfaceThatIsNotN
 
 TEST(SweepMerge, TrustsWholeSpotsOverThoseThatLostPixels) {
   Sweeps data = orthorhombic(), whole = orthorhombic();
-  data.is_cut = [](const Sweeps::Seen& seen) { return seen.d > 8 && (seen.frame + seen.hkl.h) % 2 == 0; };
-  data.add(180, [&](const Sweeps::Seen& seen) { return data.is_cut(seen) ? 1030 : 1000; });
-  whole.add(180, [](const Sweeps::Seen& /*seen*/) { return 1000; });
+  data.is_cut = [](const Sweeps::Observation& seen) { return seen.d > 8 && (seen.frame + seen.hkl.h) % 2 == 0; };
+  data.add(180, [&](const Sweeps::Observation& seen) { return data.is_cut(seen) ? 1030 : 1000; });
+  whole.add(180, [](const Sweeps::Observation& /*seen*/) { return 1000; });
   const double aware = r_against_truth(data.judged(data.merged()));
   data.is_cut = nullptr;
   const double unaware = r_against_truth(data.judged(data.merged()));
@@ -143,8 +143,8 @@ TEST(SweepMerge, TrustsWholeSpotsOverThoseThatLostPixels) {
 
 TEST(SweepMerge, CorrectsAbsorptionFromIndicesAndAnglesAlone) {
   Sweeps data = orthorhombic(), clear = orthorhombic();
-  clear.add(360, [](const Sweeps::Seen& /*seen*/) { return 0.6; });
-  data.add(360, [](const Sweeps::Seen& seen) {  // The path through a plate with rounded edges.
+  clear.add(360, [](const Sweeps::Observation& /*seen*/) { return 0.6; });
+  data.add(360, [](const Sweeps::Observation& seen) {  // The path through a plate with rounded edges.
     return std::exp(-0.4 / std::hypot(dot(seen.ray, unit({1, 1, 1})), 0.6));
   });
   const double corrected = r_against_truth(data.judged(data.merged()));
@@ -155,7 +155,7 @@ TEST(SweepMerge, CorrectsAbsorptionFromIndicesAndAnglesAlone) {
 
 TEST(SweepMerge, ScalesByFriedelMatesAlsoWhenItKeepsThemApart) {
   Sweeps data({31, 37, 44, 80, 95, 105}, "P1", 2.4), steady = data;
-  steady.add(170, [](const Sweeps::Seen& /*seen*/) { return 1; });
+  steady.add(170, [](const Sweeps::Observation& /*seen*/) { return 1; });
   data.add(170, smooth_scale);
   data.settings.anomalous = steady.settings.anomalous = true;
   steady.settings.scale = false;
@@ -165,7 +165,7 @@ TEST(SweepMerge, ScalesByFriedelMatesAlsoWhenItKeepsThemApart) {
 TEST(SweepMerge, LeavesOutFaultyFramesEvenWhereReflectionsHaveOnlyOneEquivalent) {
   Sweeps data({31, 37, 44, 80, 95, 105}, "P1", 2.4), sound = data;
   sound.add(180, smooth_scale);
-  data.add(180, [](const Sweeps::Seen& seen) {
+  data.add(180, [](const Sweeps::Observation& seen) {
     return smooth_scale(seen) * (seen.frame == 40 ? 0 : seen.frame == 100 ? 3 : seen.frame == 141 ? 0.6 : 1);
   });
   const MergeResult result = data.merged();
@@ -191,10 +191,10 @@ TEST(SweepMerge, LeavesOutRunsOfDarkFramesAndTheirNeighbours) {
     SCOPED_TRACE(::testing::Message() << own.first << " to " << own.last << " at " << own.level);
     Sweeps data = orthorhombic(), sound = data;
     const auto is_dark = [&](int frame) { return frame >= own.first && frame <= own.last; };
-    data.add(120, [&](const Sweeps::Seen& seen) {
+    data.add(120, [&](const Sweeps::Observation& seen) {
       return own.level * smooth_scale(seen) * (is_dark(seen.frame) ? own.rest : 1);
     });
-    sound.add(120, [&](const Sweeps::Seen& seen) { return own.level * smooth_scale(seen); });
+    sound.add(120, [&](const Sweeps::Observation& seen) { return own.level * smooth_scale(seen); });
     sound.forget(own.first, own.last);
     const MergeResult result = data.merged();
     const std::vector<int> dark = dark_frames_of(result);
@@ -207,8 +207,8 @@ TEST(SweepMerge, LeavesOutRunsOfDarkFramesAndTheirNeighbours) {
 
 TEST(SweepMerge, FollowsACrystalThatSlidesOutOfTheBeam) {
   Sweeps data = orthorhombic(), sound = data;
-  data.add(120, [](const Sweeps::Seen& seen) { return std::clamp((90 - seen.phi) / 10, 0.0, 1.0); });
-  sound.add(80, [](const Sweeps::Seen& /*seen*/) { return 1.0; });
+  data.add(120, [](const Sweeps::Observation& seen) { return std::clamp((90 - seen.phi) / 10, 0.0, 1.0); });
+  sound.add(80, [](const Sweeps::Observation& /*seen*/) { return 1.0; });
   MergeResult result = data.merged();
   const MergeResult shorter = sound.merged();
   EXPECT_NEAR(dark_frames_of(result).size(), 32, 1);
@@ -221,27 +221,28 @@ TEST(SweepMerge, FollowsACrystalThatSlidesOutOfTheBeam) {
 TEST(SweepMerge, FindsNoDarkFramesInWeakOrDecayingData) {
   for (const double level : {1.0, 0.002}) {
     Sweeps data = orthorhombic();
-    data.add(180,
-             [level](const Sweeps::Seen& seen) { return level * std::exp(-seen.phi / 3 / (2 * seen.d * seen.d)); });
+    data.add(180, [level](const Sweeps::Observation& seen) {
+      return level * std::exp(-seen.phi / 3 / (2 * seen.d * seen.d));
+    });
     EXPECT_THAT(dark_frames_of(data.merged()), ::testing::IsEmpty()) << level;
   }
 }
 
 TEST(SweepMerge, LeavesOutTheFramesOnWhichTheCrystalHasLeftTheBeam) {
   Sweeps data = orthorhombic(), weak = orthorhombic();
-  data.add(180, [](const Sweeps::Seen& seen) { return seen.frame > 70 ? 0 : 1; });
+  data.add(180, [](const Sweeps::Observation& seen) { return seen.frame > 70 ? 0 : 1; });
   const MergeResult result = data.merged();
   EXPECT_THAT(dark_frames_of(result), ::testing::SizeIs(::testing::AllOf(::testing::Ge(110U), ::testing::Le(115U))));
   EXPECT_EQ(result.too_partial, 0U);
   expect_true_intensities(data.judged(result));
   EXPECT_LT(r_against_truth(data.judged(result)), 0.02);
-  weak.add(180, [](const Sweeps::Seen& /*seen*/) { return 5e-4; });
+  weak.add(180, [](const Sweeps::Observation& /*seen*/) { return 5e-4; });
   EXPECT_THAT(dark_frames_of(weak.merged()), ::testing::IsEmpty());
 }
 
 TEST(SweepMerge, TakesStrongBijvoetDifferencesForScatterWhenMatesAreMerged) {
   Sweeps data = orthorhombic();
-  data.add(360, [](const Sweeps::Seen& seen) {
+  data.add(360, [](const Sweeps::Observation& seen) {
     const auto [h, k, l] = seen.hkl;
     const double difference = 0.6 * std::sin(37.0 * std::abs(h) + 11 * std::abs(k) + 5 * std::abs(l));
     return h * k * l == 0 ? 1 : 1 + (h * k * l > 0 ? difference : -difference);
@@ -252,7 +253,7 @@ TEST(SweepMerge, TakesStrongBijvoetDifferencesForScatterWhenMatesAreMerged) {
 
 TEST(SweepMerge, FollowsTheScaleThroughManyTurns) {
   Sweeps data({21, 24, 28}, "P222", 2);
-  data.add(2000, [](const Sweeps::Seen& seen) { return 0.1 * std::exp(0.5 * std::sin(seen.phi / 17)); });
+  data.add(2000, [](const Sweeps::Observation& seen) { return 0.1 * std::exp(0.5 * std::sin(seen.phi / 17)); });
   expect_true_intensities(data.judged(data.merged()));
 }
 
@@ -261,7 +262,7 @@ TEST(SweepMerge, ScalesThousandsOfWedgesThatDifferAHundredfold) {
   std::vector<double> true_scales, found_scales;
   for (int i = 0; i < 1500; ++i) {
     const double scale = true_scales.emplace_back(0.02 * std::pow(100, i * 37 % 100 / 100.0));
-    data.add(2, [scale](const Sweeps::Seen& /*seen*/) { return scale; });
+    data.add(2, [scale](const Sweeps::Observation& /*seen*/) { return scale; });
   }
   const MergeResult result = data.merged();
   expect_true_intensities(data.judged(result));

@@ -40,13 +40,24 @@ struct Errors {
       const double truth = counts(result.passages[i]) * own.partiality * own.flux,
                    value = of_fit ? own.i_prf : own.i_sum;
       const double z = (value - truth) / (of_fit ? own.sigma_prf : own.sigma_sum);
-      size += 1, mean += z, spread += z * z;
-      if (truth < 30) weak += 1, weak_error += (value - truth) * (value - truth);
-      if (truth >= 30) sums[truth > 500 ? 0 : 1][0] += value, sums[truth > 500 ? 0 : 1][1] += truth;
+      size += 1;
+      mean += z;
+      spread += z * z;
+      if (truth < 30) {
+        weak += 1;
+        weak_error += (value - truth) * (value - truth);
+      }
+      if (truth >= 30) {
+        sums[truth > 500 ? 0 : 1][0] += value;
+        sums[truth > 500 ? 0 : 1][1] += truth;
+      }
     }
     EXPECT_GT(size, 500);
-    strong = sums[0][0] / sums[0][1], medium = sums[1][0] / sums[1][1];
-    mean /= size, spread = std::sqrt(spread / size - mean * mean), weak_error = std::sqrt(weak_error / weak);
+    strong = sums[0][0] / sums[0][1];
+    medium = sums[1][0] / sums[1][1];
+    mean /= size;
+    spread = std::sqrt(spread / size - mean * mean);
+    weak_error = std::sqrt(weak_error / weak);
   }
   double strong, medium, mean = 0, spread = 0, weak_error = 0;
 };
@@ -146,7 +157,8 @@ double correlation_of_merge(Engine& engine, const SweepResult& result, const mod
   });
   std::vector<double> merged, expected;
   for (const MergedReflection& r : merge(engine, all, {truth.cell(), truth.space_group}).reflections)
-    merged.push_back(r.intensity), expected.push_back(synthetic::wilson_value(truth.space_group, r.hkl));
+    merged.push_back(r.intensity);
+  expected.push_back(synthetic::wilson_value(truth.space_group, r.hkl));
   return synthetic::correlation(merged, expected);
 }
 

@@ -88,7 +88,10 @@ std::size_t filter(unsigned flags, std::size_t count, const unsigned options[], 
   void* out = H5allocate_memory(unpacked, false);
   const bool is_sound = out != nullptr && unpack(packed, {static_cast<std::uint8_t*>(out), unpacked},
                                                  IsShuffled ? options[2] : 0, is_zstandard);
-  if (is_sound) std::swap(*buffer, out), *room = unpacked;
+  if (is_sound) {
+    std::swap(*buffer, out);
+    *room = unpacked;
+  }
   H5free_memory(out);
   return is_sound ? unpacked : 0;
 }

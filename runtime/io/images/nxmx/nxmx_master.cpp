@@ -167,7 +167,10 @@ std::vector<std::string> NxmxMaster::chain_of(std::string object) const {
   constexpr std::size_t max_steps = 64;
   const auto next = [&] { return has_attribute(object, "depends_on") ? text_attribute(object, "depends_on") : "."; };
   std::string target = next();
-  if (has(object + "/depends_on")) target = text(object += "/depends_on");
+  if (has(object + "/depends_on")) {
+    object += "/depends_on";
+    target = text(object);
+  }
   std::vector<std::string> steps;
   for (; target != "." && !target.empty(); target = next()) {
     if (steps.size() == max_steps) fail(object, "its depends_on chain does not end");
