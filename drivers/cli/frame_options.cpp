@@ -70,7 +70,7 @@ void FrameOptions::add_to(po::options_description& options) {
   add("oscillation", text(oscillation, "[start,]width"), "of a frame in degrees, likewise");
   add("two-theta-axis", text(two_theta_axis, "x,y,z"), "of the detector's arm, if the header gives only its angle");
   add("gain", text(gain, "G"), "detector units per photon");
-  add("trusted-range", text(trusted_range, "least,most"), "of the pixels, in detector units");
+  add("trusted-range", text(trusted_range, "min,max"), "of the pixels, in detector units");
   add("mask", text(mask_file, "FILE"), "mask the pixels that are not 0 in this CBF, SMV or HDF5 file");
   add("mask-circle", text(masked_discs, "x,y,radius"), "mask a beam stop; each mask option may be repeated");
   add("mask-rectangle", text(masked_rectangles, "x0,y0,x1,y1"), "mask x0 <= x < x1, y0 <= y < y1");
@@ -102,7 +102,7 @@ io::FrameList::Options FrameOptions::input() const {
     input.oscillation = {v.back(), v.size() == 2 ? std::optional(v[0]) : std::nullopt};
   }
   if (trusted_range.empty()) return input;
-  const std::vector<double> v = parse_numbers("trusted-range", trusted_range, "least,most");
+  const std::vector<double> v = parse_numbers("trusted-range", trusted_range, "min,max");
   if (v[0] >= v[1]) throw InputError(fmt::format("--trusted-range is '{}', but must rise", trusted_range));
   input.trusted_range = {v[0], v[1]};
   return input;

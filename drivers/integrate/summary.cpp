@@ -34,7 +34,7 @@ void summarize_sweeps(cli::Run& run, const std::vector<bragg::SweepResult>& resu
                         sweep.start, result.chains));
     if (const std::optional<bragg::SweepFit>& fit = result.fit) {
       run.say(
-          fmt::format("  indexed about the axis {:.3f},{:.3f},{:.3f}: {} of {} chains fit to {:.2f} pixels, at a "
+          fmt::format("  indexed about the axis {:.3f},{:.3f},{:.3f}: {} of {} 3D spots fit to {:.2f} pixels, at a "
                       "distance of {:.2f} mm",
                       sweep.axis.x, sweep.axis.y, sweep.axis.z, fit->kept, fit->chains, fit->rms_distance,
                       experiment.detector->panels[0].distance()));

@@ -83,12 +83,14 @@ IN are files from ewald-integrate -o, CSV files with at least frame,h,k,l,intens
       own.scaling.least_partiality = value;
     }
     const std::vector<double> numbers = cli::parse_numbers("shells", shells, "N or d0,d1,...");
+    constexpr int max_shells = 1000;
     if (numbers.size() != 1)
       own.shell_edges = numbers;
-    else if (numbers[0] >= 1 && numbers[0] <= 1000 && numbers[0] == std::floor(numbers[0]))
+    else if (numbers[0] >= 1 && numbers[0] <= max_shells && numbers[0] == std::floor(numbers[0]))
       own.shells = static_cast<int>(numbers[0]);
     else
-      throw InputError(fmt::format("--shells is '{}', but must be a count from 1 to 1000, or the edges", shells));
+      throw InputError(
+          fmt::format("--shells is '{}', but must be a count from 1 to {}, or the edges", shells, max_shells));
     if (!reference.empty()) workflow::read_reference(reference, own);
     return own;
   }

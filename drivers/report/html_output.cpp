@@ -16,9 +16,9 @@ using report::Curve;
 using report::rounded_to;
 
 /// The mean I/σ in bins of one width.
-class Signal {
+class BinnedIOverSigma {
  public:
-  explicit Signal(double width) : width_(width) {}
+  explicit BinnedIOverSigma(double width) : width_(width) {}
 
   void add(double place, double intensity, double sigma) {
     if (!std::isfinite(intensity / sigma)) return;
@@ -42,8 +42,9 @@ class Signal {
 };
 
 constexpr double shell_width = 0.02;  // Å⁻²
+constexpr double min_charted_partiality = 0.5;
 
-void add_signal_by_resolution(report::Page& page, const Signal& signal) {
+void add_signal_by_resolution(report::Page& page, const BinnedIOverSigma& signal) {
   if (const Curve curve = signal.curve(); !curve.x.empty())
     page.add(report::xy_chart({"Single observations", resolution_axis(), Axis{"Mean I/σ"}, {curve}}));
 }
@@ -98,7 +99,7 @@ class HtmlOutput final : public FrameOutput {
   const OutputFile& file_;
   const model::Verdict& verdict_;
   std::size_t frames_ = 0, hits_ = 0, indexed_ = 0;
-  Signal signal_{shell_width};
+  BinnedIOverSigma signal_{shell_width};
   std::pair<bool, std::size_t> best_{false, 0};
   report::Chart shown_;
 };
@@ -150,16 +151,16 @@ void add_merging_statistics(report::Page& page, std::span<const ShellStatistics>
 void write_sweep_report(std::ostream& out, std::span<const bragg::SweepResult> sweeps, const SweepFrame& shown,
                         const model::Verdict& verdict) {
   report::Table rows{{"Sweep", "Frames", "Step (°)", "3D spots", "Misfit (pixels)", "Mosaicity (°)", "Reflections"}};
-  Signal by_resolution(shell_width);
+  BinnedIOverSigma by_resolution(shell_width);
   report::Chart along{"Along the sweep", Axis{"Angle (°)"}, Axis{.label = "Mean I/σ", .from_zero = true}};
   for (const bragg::SweepResult& result : sweeps) {
     const model::Sweep& sweep = result.experiment.sweep;
     const std::vector<std::uint32_t> measured = listed_passages(result);
-    Signal by_angle(std::abs(sweep.step) * std::ceil(sweep.frames / 60.0));
+    BinnedIOverSigma by_angle(std::abs(sweep.step) * std::ceil(sweep.frames / 60.0));
     for (const std::uint32_t i : measured) {
       const bragg::SweepPassage& passage = result.passages[i];
       const bragg::Combined& own = result.combined[i];
-      if (own.partiality < 0.5) continue;
+      if (own.partiality < min_charted_partiality) continue;
       by_resolution.add(1 / (passage.d * passage.d), own.i_prf, own.sigma_prf);
       by_angle.add(sweep.angle_at(passage.z), own.i_prf, own.sigma_prf);
     }

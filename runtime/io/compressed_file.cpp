@@ -45,6 +45,12 @@ struct Bzip2 {
 };
 
 constexpr std::size_t mebibyte = 1 << 20, piece = mebibyte, small_piece = 4096;
+/// Real data never pack by this ratio beyond this size, and a small file must not be able to fill the memory.
+constexpr std::size_t max_ratio = 400, max_unjudged_bytes = 48 * mebibyte;
+
+std::string size_text(std::size_t bytes) {
+  return bytes < mebibyte ? std::to_string(bytes >> 10) + " KiB" : std::to_string(bytes / mebibyte) + " MiB";
+}
 
 /// Unwraps streams in a row.
 class Unpacker {
@@ -70,13 +76,12 @@ class Unpacker {
 
  private:
   void check_size() const {
-    const auto too_much = [&] { return " to more than " + std::to_string(limit_ / mebibyte) + " MiB"; };
+    const auto too_much = [&] { return " to more than " + size_text(limit_); };
     if (unpacked_ > limit_) throw InputError("it unpacks" + too_much());
-    // Real data never pack so well for so long, and a small file should not be able to fill the memory.
-    if (unpacked_ > std::max(48 * mebibyte, 400 * consumed_))
+    if (unpacked_ > std::max(max_unjudged_bytes, max_ratio * consumed_))
       throw InputError("it unpacks to over 400 times its size; if that is right, unpack it first");
     // Neither format tells its size, and to unpack as far as the limit may take minutes.
-    const bool has_rate = consumed_ > mebibyte || unpacked_ > 24 * mebibyte;
+    const bool has_rate = consumed_ > mebibyte || unpacked_ > max_unjudged_bytes / 2;
     if (has_rate && 1.0 * unpacked_ * packed_ > 1.0 * limit_ * consumed_)
       throw InputError("judging by its start, it unpacks" + too_much() + "; if it does not, unpack it first");
   }
@@ -137,8 +142,8 @@ struct PieceReader::State {
     window.resize(kept + std::fread(window.data() + kept, 1, wanted, stream.get()));
     if (std::ferror(stream.get()) != 0) throw InputError(std::strerror(errno));
     unread = window;
-    if (std::max(size, read += window.size() - kept) > limit)
-      throw InputError("it is larger than " + std::to_string(limit >> 20) + " MiB");
+    read += window.size() - kept;
+    if (std::max(size, read) > limit) throw InputError("it is larger than " + size_text(limit));
   }
 
   std::size_t size, limit;
@@ -186,7 +191,7 @@ std::string read_decompressed(const std::filesystem::path& file, std::size_t lim
   if (check_start) check_start(bytes);
   if (!reader.unpacks()) {
     bytes.reserve(size_of(file));
-  } else if (read_up_to(48 * mebibyte) && size_of(file) > 0) {
+  } else if (read_up_to(max_unjudged_bytes) && size_of(file) > 0) {
     bytes.reserve(unpacked_size(file, limit) + piece);  // So a file that is refused has not filled the memory first.
   }
   read_up_to(SIZE_MAX);

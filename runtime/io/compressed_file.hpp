@@ -13,6 +13,11 @@ namespace ewald::io {
 /// Whether the bytes start as gzip or bzip2 does.
 bool is_compressed(std::string_view bytes);
 
+/// A file's name without its folder, and without .gz or .bz2.
+inline std::filesystem::path base_name(const std::filesystem::path& file) {
+  return file.extension() == ".gz" || file.extension() == ".bz2" ? file.stem() : file.filename();
+}
+
 /// Unwraps gzip or bzip2, also several streams in a row. Throws InputError, naming the file, if it is damaged or holds
 /// more than `limit`; if packed, also if its start predicts that, or it holds over both 48 MiB and 400 times its size.
 /// `check_start` sees the first mebibyte of a larger file, and may throw before the rest is read.

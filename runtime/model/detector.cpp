@@ -71,6 +71,7 @@ double attenuation(std::string_view material, double wavelength) {
   std::string name(material);
   std::transform(name.begin(), name.end(), name.begin(), [](unsigned char c) { return std::tolower(c); });
   if (name != "si" && name != "silicon") return 0;
+  // DIALS's coefficients, in 1/mm. A power law joins them.
   constexpr std::array wavelengths{0.6, 0.8, 0.96859, 1.0, 1.3, 1.54, 2.0};
   constexpr std::array silicon{0.9493, 2.1901, 3.8326, 4.2080, 9.0579, 14.796, 31.203};
   std::size_t i = 0;

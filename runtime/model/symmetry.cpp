@@ -177,7 +177,8 @@ void SpaceGroup::require_compatible(const UnitCell& cell) const {
       std::max({std::abs(exact.a / cell.a - 1), std::abs(exact.b / cell.b - 1), std::abs(exact.c / cell.c - 1)});
   const double angles = std::max(
       {std::abs(exact.alpha - cell.alpha), std::abs(exact.beta - cell.beta), std::abs(exact.gamma - cell.gamma)});
-  if (lengths > 0.01 || angles > 1) {
+  constexpr double max_relative_length_error = 0.01, max_angle_error_deg = 1;
+  if (lengths > max_relative_length_error || angles > max_angle_error_deg) {
     throw InputError("the cell is not " + std::string(tables_->group.crystal_system_str()) + " in the setting of " +
                      name());
   }

@@ -1,10 +1,10 @@
 #include "runtime/pipeline/beamline.hpp"
 
-#include <Eigen/Eigenvalues>
 #include <algorithm>
 #include <cmath>
 
 #include "runtime/engine/reduction.hpp"
+#include "runtime/model/principal_axes.hpp"
 #include "runtime/pipeline/background.hpp"
 #include "runtime/pipeline/defects.hpp"
 #include "runtime/pipeline/readout.hpp"
@@ -55,21 +55,13 @@ int oversample_for(const Experiment& experiment) {
       "crystals.domain_size_A");
 }
 
-/// Of a positive definite matrix.
-Mat3 inverse_square_root(const Mat3& matrix) {
-  Eigen::Matrix3d given;
-  for (int i = 0; i < 3; ++i) given.row(i) << matrix.row[i].x, matrix.row[i].y, matrix.row[i].z;
-  const Eigen::Matrix3d root = Eigen::SelfAdjointEigenSolver<Eigen::Matrix3d>(given).operatorInverseSqrt();
-  const auto row = [&](int i) { return Vec3{root(i, 0), root(i, 1), root(i, 2)}; };
-  return from_rows(row(0), row(1), row(2));
-}
-
 /// N, for a crystal with these axes in the laboratory.
 Mat3 cells_of_domain(const Experiment& experiment, const Mat3& axes, double widening) {
   const double along = std::pow(peak_width(experiment), 2), across = std::pow(width_across_beam(experiment), 2);
   const double stretched = across * std::pow(experiment.defects.spot_elongation, 2);
   const Mat3 covariance = widening * widening * from_rows({stretched, 0, 0}, {0, across, 0}, {0, 0, along});
-  return inverse_square_root(2 * falloff * (axes * covariance * transposed(axes)));
+  return model::map_eigenvalues(2 * falloff * (axes * covariance * transposed(axes)),
+                                [](double x) { return 1 / std::sqrt(x); });
 }
 
 /// Steps of 1.6 widths sum a Gaussian to a thousandth.

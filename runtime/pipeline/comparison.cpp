@@ -68,9 +68,10 @@ void compare_intensities(const Truth& truth, const bragg::MergeResult& merged, s
 void measure_single_observations(const Truth& truth, const Harvest& harvest, std::span<const double> edges,
                                  Comparison& comparison) {
   const Mat3 reciprocal = inverse(truth.structure.cell.axes());
+  constexpr double min_partiality = 0.5;
   std::vector<double> counts(comparison.shells.size());
   for (const bragg::ReflectionCollector::Row& one : harvest.observations.rows()) {
-    if (one.partiality < 0.5 || !(one.sigma_prf > 0)) continue;
+    if (one.partiality < min_partiality || !(one.sigma_prf > 0)) continue;
     const std::size_t shell = shell_of(1 / length(reciprocal * one.hkl.vector()), edges);
     comparison.shells[shell].single_i_over_sigma += one.i_prf / one.sigma_prf;
     ++counts[shell];
@@ -80,7 +81,8 @@ void measure_single_observations(const Truth& truth, const Harvest& harvest, std
 }
 
 std::vector<Mat3> lattice_rotations(const density::Structure& structure) {
-  std::vector<Mat3> changes = structure.space_group.alternative_indexings(structure.cell, 3);
+  constexpr double max_obliquity_deg = 3;
+  std::vector<Mat3> changes = structure.space_group.alternative_indexings(structure.cell, max_obliquity_deg);
   changes.emplace_back();
   std::vector<Mat3> all;
   for (const Mat3& change : changes) {

@@ -243,10 +243,7 @@ class Masker {
 
 }  // namespace
 
-bool is_geom_file(const std::filesystem::path& file) {
-  const bool is_packed = file.extension() == ".gz" || file.extension() == ".bz2";
-  return folded((is_packed ? file.stem() : file).extension().string()) == ".geom";
-}
+bool is_geom_file(const std::filesystem::path& file) { return folded(base_name(file).extension().string()) == ".geom"; }
 
 GeomFile::GeomFile(std::filesystem::path file) : file_(std::move(file)) {
   const std::string bytes = read_decompressed(file_, max_file_bytes);

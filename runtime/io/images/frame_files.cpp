@@ -88,10 +88,6 @@ std::vector<FrameFile> open_but_data_files(const std::vector<fs::path>& paths, c
 
 }  // namespace
 
-fs::path base_name(const fs::path& path) {
-  return path.extension() == ".gz" || path.extension() == ".bz2" ? path.stem() : path.filename();
-}
-
 MasterContents::MasterContents(const NxmxMaster& master, const GeometryOverrides& overrides)
     : frames(master), states_least_value(master.detector_field({"underload_value"}).has_value()) {
   if (constexpr char name[] = "ewald_sampled_frames"; master.has_attribute(master.data, name)) {

@@ -8,12 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "runtime/io/compressed_file.hpp"
 #include "runtime/io/images/nxmx/nxmx.hpp"
 
 namespace ewald::io {
-
-/// A frame is the same one whether it is compressed or not.
-std::filesystem::path base_name(const std::filesystem::path& path);
 
 /// All that is needed of a master once it is closed. What is wrong with its geometry or its scan is kept for whoever
 /// needs that, since an experiment list or an option may stand in for it.

@@ -23,8 +23,11 @@ constexpr Sensor sensors[] = {
 
 /// In 1/mm, from xraylib's total cross-sections (Schoonjans et al. 2011, Spectrochim. Acta B 66, 776).
 double attenuation(const Sensor& sensor, double wavelength) {
-  // The simulator has DIALS's values for silicon, over this range.
-  if (&sensor == sensors && wavelength >= 0.45 && wavelength <= 2.5) return model::attenuation("Si", wavelength);
+  // The simulator has DIALS's values for silicon over this range, in Å.
+  constexpr double min_wavelength = 0.45, max_wavelength = 2.5;
+  const bool is_silicon = &sensor == sensors;
+  if (is_silicon && wavelength >= min_wavelength && wavelength <= max_wavelength)
+    return model::attenuation("Si", wavelength);
   return CS_Total_CP(sensor.formula, KEV2ANGST / wavelength, nullptr) * sensor.density / 10;
 }
 

@@ -23,14 +23,16 @@ constexpr ModuleLayout module_layouts[] = {
 }  // namespace
 
 bool has_negative_noise(std::span<const std::int32_t> pixels, int width) {
+  constexpr int lowest_flag = -3;
+  constexpr std::size_t pixels_per_lone_flag = 500, pixels_per_stray_value = 10'000;  // At least, without read noise.
   std::size_t lone = 0, far_below = 0;
   for (std::size_t i = width; i + 1 < pixels.size(); ++i) {
     if (pixels[i] >= 0 || pixels[i] <= INT16_MIN || pixels[i - 1] < 0 || pixels[i + 1] < 0 || pixels[i - width] < 0)
       continue;
     ++lone;
-    far_below += pixels[i] < -3 ? 1 : 0;
+    far_below += pixels[i] < lowest_flag ? 1 : 0;
   }
-  return 500 * lone > pixels.size() || 10000 * far_below > pixels.size();
+  return pixels_per_lone_flag * lone > pixels.size() || pixels_per_stray_value * far_below > pixels.size();
 }
 
 std::vector<std::uint8_t> gaps_of(std::span<const std::int32_t> pixels, int width) {

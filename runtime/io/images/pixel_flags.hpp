@@ -28,7 +28,11 @@ std::vector<std::uint8_t> gaps_of(std::span<const std::int32_t> pixels, int widt
 /// there. Otherwise empty.
 std::vector<std::uint8_t> unflagged_gaps(std::span<const std::int32_t> first_rows, int width, int height);
 
-/// The first rows that show both noise and gaps. On a detector of one column of modules they reach past a module.
-inline int rows_to_inspect(int width) { return width > 1030 ? 100 : 560; }
+/// How many of a frame's first rows show both noise and gaps. A detector that is one module wide has gaps only between
+/// rows of modules, so there they must reach past the first.
+inline int rows_to_inspect(int width) {
+  constexpr int widest_module = 1030, rows_for_noise = 100, rows_past_a_module = 560;
+  return width > widest_module ? rows_for_noise : rows_past_a_module;
+}
 
 }  // namespace ewald::io

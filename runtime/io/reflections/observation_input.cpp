@@ -10,6 +10,7 @@
 #include "codelets/core/error.hpp"
 #include "runtime/bragg/scale/merge.hpp"
 #include "runtime/engine/host_task.hpp"
+#include "runtime/io/compressed_file.hpp"
 #include "runtime/io/images/nxmx/nxmx.hpp"
 #include "runtime/io/text/spelling.hpp"
 
@@ -79,9 +80,7 @@ class ColumnReader {
   std::function<void()> pending_;
 };
 
-std::string extension_of(const fs::path& file) {
-  return folded((file.extension() == ".gz" || file.extension() == ".bz2" ? file.stem() : file).extension().string());
-}
+std::string extension_of(const fs::path& file) { return folded(base_name(file).extension().string()); }
 bool is_expt(const fs::path& file) { return extension_of(file) == ".expt"; }
 bool is_refl(const fs::path& file) { return extension_of(file) == ".refl" || extension_of(file) == ".pickle"; }
 

@@ -410,8 +410,7 @@ StructureFactorList select(const Table& table, const StructureFactorColumns& lab
 }  // namespace
 
 bool is_structure_factor_file(const std::filesystem::path& file) {
-  std::string ending = folded(file.extension().string());
-  if (ending == ".gz" || ending == ".bz2") ending = folded(file.stem().extension().string());
+  const std::string ending = base_name(folded(file.filename().string())).extension();
   return ending == ".mtz" || ending == ".cif" || ending == ".mmcif" || ending == ".ent" || ending == ".pdb";
 }
 

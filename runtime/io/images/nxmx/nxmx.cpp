@@ -83,7 +83,8 @@ void NxmxFrames::read_scale(const NxmxMaster& master, int value_bits, bool is_fl
   const std::optional<double> readout = master.detector_number({"bit_depth_readout"});
   if (!depth && readout && (value_bits > 32 || master.saturation_value().value_or(INFINITY) < std::exp2(*readout)))
     depth = readout;
-  const double bits = std::min(is_signed_ ? value_bits - 1.0 : value_bits, depth >= 8 ? *depth : INFINITY);
+  constexpr double min_bit_depth = 8;  // A smaller one is taken as unset.
+  const double bits = std::min(is_signed_ ? value_bits - 1.0 : value_bits, depth >= min_bit_depth ? *depth : INFINITY);
   if (!is_float && bits < 31) scale_.max_value = std::exp2(bits) - 3;
   if (!is_float && bits >= 31) scale_.max_value = INT32_MAX - 2;
   const double error_value = master.detector_number({"error_value"}).value_or(0);

@@ -102,10 +102,10 @@ std::vector<HeaderScan> read_scans(const NxmxMaster& master, std::size_t frames)
   if (!scanned) return {};
 
   const Axis& axis = axes[*scanned];
-  const double tolerance = std::abs(axis.width) / 10;
+  const double min_jump = std::abs(axis.width) / 2;  // Starts a new sweep.
   const auto follows = [&](std::size_t frame) {
     return std::ranges::all_of(axes, [&](const Axis& own) {
-      return std::abs(std::remainder(own.angle_of(frame) - own.angle_of(frame - 1) - own.width, 360)) < 5 * tolerance;
+      return std::abs(std::remainder(own.angle_of(frame) - own.angle_of(frame - 1) - own.width, 360)) < min_jump;
     });
   };
   std::vector<HeaderScan> scans;
