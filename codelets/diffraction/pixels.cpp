@@ -10,6 +10,7 @@
 
 #include "codelets/diffraction/band_passes.hpp"
 #include "codelets/diffraction/leaf_sums.hpp"
+#include "codelets/diffraction/spot_path.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codelets/diffraction/pixels.cpp"
@@ -144,11 +145,12 @@ void list_by_panel(const ListedPixel* list, std::uint32_t count, std::uint32_t* 
 /// `places` has room for `count` numbers.
 void sum_chunk(const Scene& scene, const Targets& targets, std::uint32_t count, std::uint32_t* places) {
   if (scene.list != nullptr) list_by_panel(scene.list + targets.first_pixel, count, places);
+  const bool sums_all = !scene.screens_pixels && !scene.has_spot_pass;
   const auto unscreened = [&](const PixelLanes& pixels, std::uint32_t /*end*/ = 0) {
     if (targets.acceptance != nullptr) store_acceptance(scene, targets, pixels);
-    if (!scene.screens_pixels) sum_passes(scene, targets, pixels);
+    if (sums_all) sum_passes(scene, targets, pixels);
   };
-  if (targets.acceptance != nullptr || !scene.screens_pixels) {
+  if (targets.acceptance != nullptr || sums_all) {
     if (scene.list == nullptr) each_vector_of_lines<1>(scene, targets, count, unscreened);
     if (scene.list != nullptr) each_vector(scene, targets, places, count, unscreened);
   }
@@ -172,7 +174,7 @@ namespace {
 
 void clear(const Scene& scene, const Targets& targets, std::size_t count) {
   if (targets.slots != nullptr) std::fill_n(targets.slots_used, count, 0);
-  if (!scene.screens_pixels) return;
+  if (!scene.screens_pixels && !scene.has_spot_pass) return;
   std::fill_n(targets.image, count, 0.0);
   std::fill_n(targets.derivatives, count * scene.derivatives, 0.0);
   std::fill_n(targets.curvatures, count * scene.curvatures, 0.0);
@@ -204,6 +206,7 @@ void Pixels::cpu(const Params& params, In<std::byte> beam, In<std::byte> crystal
     clear(scene, targets, count);
     HWY_DYNAMIC_DISPATCH(sum_chunk)
     (scene, targets, count, reinterpret_cast<std::uint32_t*>(scratch.data + layout.bright));
+    if (scene.has_spot_pass) sum_spot_path(scene, crystal.data, targets, count);
     if (!leaf_sums.empty()) sum_likelihood(scene, params.likelihood, targets, count, leaves, first / leaf_pixels);
   }
 }

@@ -6,6 +6,7 @@
 #include "codelets/diffraction/pixels.hpp"
 #include "codelets/diffraction/scalar.hpp"
 #include "codelets/diffraction/segment_pool.cuh"
+#include "codelets/diffraction/spot_path.hpp"
 
 namespace ewald::diffraction {
 namespace {
@@ -241,14 +242,16 @@ void Pixels::cuda(Stream stream, const Params& params, In<std::byte> beam, In<st
   if (settings.screens_pixels || settings.scale_slots > 0 || !acceptance.empty()) {
     screen_kernel<<<blocks_for(threads, wide_block), wide_block, 0, stream>>>(job);
   }
-  if (settings.has_band_pass) {
+  if (settings.has_spot_pass) {
+    launch_spot_path(stream, job.scene, crystal.data, job.targets, job.count);
+  } else if (settings.has_band_pass) {
     each_band_pass(settings, job.targets, [&](auto pass, const Targets& targets) {
       launch(pass, stream, {job.scene, targets, job.count, job.bright, job.tiles_across});
     });
   } else {
     plain_kernel<<<blocks_for(threads, 2 * narrow_block), 2 * narrow_block, 0, stream>>>(job);
   }
-  if (settings.passes > 1 && !settings.has_band_curvatures) {
+  if (settings.passes > 1 && !settings.has_band_curvatures && !settings.has_spot_pass) {
     jet_kernel<<<dim3(blocks_for(threads, narrow_block), settings.passes - 1), narrow_block, 0, stream>>>(job);
   }
   if (!leaf_sums.empty()) {

@@ -204,6 +204,17 @@ struct Section {
   EWALD_HOST_DEVICE const T* in(const std::byte* buffer) const { return reinterpret_cast<const T*>(buffer + offset); }
 };
 
+struct Spot;
+struct MovingSpot;
+
+/// The tables of the spot path (spots.hpp), in the crystal's buffer.
+struct SpotSections {
+  Section<Spot> spots;
+  Section<MovingSpot> moving_spots;    // [spot][pass − 1]
+  Section<std::uint32_t> tile_starts;  // Where each tile's spots begin in `tile_spots`, and where the last ones end.
+  Section<std::uint32_t> tile_spots;
+};
+
 /// The part of a scene that travels by value.
 struct Settings {
   double normalisation;  // K
@@ -248,6 +259,10 @@ struct Settings {
   // The general path. Pass 0 is the plain model; the others have a parameter each.
   std::int32_t passes;
   double mean_floor;
+
+  // The spot path, which takes the place of both. It has the general path's passes.
+  bool has_spot_pass;
+  SpotSections spots;
 
   std::int32_t derivatives, curvatures;
   std::int32_t scale_slots;  // Pairs of row and channel that one pixel can keep; 0 without a scale gradient.

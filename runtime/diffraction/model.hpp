@@ -67,6 +67,9 @@ struct MosaicBlock {
 struct Mosaic {
   Vec3 spread_deg;
   std::vector<MosaicBlock> blocks;
+  /// Whether the blocks only stand for a Gaussian distribution of rotations with their covariance. Gaussian peaks are
+  /// then integrated over it in closed form, at a cost that does not grow with the spread.
+  bool is_continuous = false;
 };
 
 struct Rotation {
