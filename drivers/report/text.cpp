@@ -2,36 +2,27 @@
 
 #include <fmt/core.h>
 
+#include <boost/locale/utf.hpp>
 #include <cmath>
 #include <initializer_list>
 
 namespace ewald::report {
 namespace {
 
-constexpr char replacement[] = "\uFFFD";
+namespace utf = boost::locale::utf;
 
-/// Of the character that the text starts with; 0 if that is no UTF-8.
-std::size_t character_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
-  const int first = byte(0);
-  if (first < 0x80) return 1;
-  const int min_second = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
-  const int max_second = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
-  if (first < 0xC2 || first > 0xF4 || byte(1) < min_second || byte(1) > max_second) return 0;
-  const std::size_t length = first < 0xE0 ? 2 : first < 0xF0 ? 3 : 4;
-  for (std::size_t i = 2; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
-  }
-  return length;
-}
+constexpr char replacement[] = "\uFFFD";
 
 /// `escape` says what stands for an ASCII character.
 std::string translated(std::string_view text, std::string (*escape)(char)) {
   std::string result;
   while (!text.empty()) {
-    const std::size_t length = character_length(text);
-    result += length == 0 ? replacement : length == 1 ? escape(text[0]) : std::string(text.substr(0, length));
-    text.remove_prefix(length == 0 ? 1 : length);
+    const char* end = text.begin();
+    const utf::code_point letter = utf::utf_traits<char>::decode(end, text.end());
+    const bool is_valid = letter != utf::illegal && letter != utf::incomplete;
+    const std::size_t length = is_valid ? end - text.begin() : 1;
+    result += !is_valid ? replacement : length == 1 ? escape(text[0]) : std::string(text.substr(0, length));
+    text.remove_prefix(length);
   }
   return result;
 }

@@ -5,6 +5,6 @@ ewald_library(ewald_output_file SOURCES abandoned_drafts.cpp file_kind.cpp outpu
 ewald_library(ewald_gemmi_writers SOURCES gemmi_writers.cpp PRIVATE gemmi::headers)
 ewald_library(ewald_hdf5 SOURCES hdf5.cpp hdf5_chunks.cpp PUBLIC ewald::hdf5 ewald_output_file
   PRIVATE fmt::fmt ZLIB::ZLIB)
-ewald_library(ewald_png SOURCES png.cpp PUBLIC ewald_output_file PRIVATE PNG::PNG ZLIB::ZLIB)
+ewald_library(ewald_png SOURCES png.cpp PUBLIC ewald_output_file PRIVATE PNG::PNG)
 
 ewald_add_folders(.)

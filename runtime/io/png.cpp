@@ -1,31 +1,22 @@
 #include "runtime/io/png.hpp"
 
 #include <png.h>
-#include <zlib.h>
 
-#include <fstream>
+#include <boost/scope_exit.hpp>
+#include <cstdio>
+#include <memory>
 #include <stdexcept>
 
 namespace ewald::io {
 namespace {
 
-using namespace std::string_view_literals;
+constexpr std::string_view comment_start = "Ewald picture, version 1\n";
+constexpr int fast_compression = 3;
 
-// libpng's simple interface has no text, so one chunk is put in after the header.
-constexpr std::size_t header_bytes = 33;
-constexpr std::string_view text_start = "tEXtComment\0Ewald picture, version 1\n"sv;
-constexpr std::string_view last_bytes = "IEND\xAE\x42\x60\x82";
+[[noreturn]] void fail(png_structp /*png*/, const char* cause) { throw std::runtime_error(cause); }
 
-std::string big_endian(std::size_t number) {
-  std::string bytes;
-  for (int shift = 24; shift >= 0; shift -= 8) bytes += static_cast<char>(number >> shift);
-  return bytes;
-}
-
-std::string text_chunk(std::string_view note) {
-  const std::string body = std::string(text_start).append(note);
-  return big_endian(body.size() - 4) + body +
-         big_endian(crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size()));
+void append(png_structp png, png_bytep bytes, std::size_t size) {
+  static_cast<std::string*>(png_get_io_ptr(png))->append(reinterpret_cast<const char*>(bytes), size);
 }
 
 }  // namespace
@@ -34,38 +25,44 @@ std::string encode_png(const Picture& picture, std::string_view note) {
   if (picture.pixels.size() != picture.width * picture.height) {
     throw std::invalid_argument("encode_png: the pixels do not fill the picture");
   }
-  png_image image{};
-  image.version = PNG_IMAGE_VERSION;
-  image.width = static_cast<png_uint_32>(picture.width);
-  image.height = static_cast<png_uint_32>(picture.height);
-  image.format = PNG_FORMAT_RGB_COLORMAP;
-  image.flags = PNG_IMAGE_FLAG_FAST;
-  image.colormap_entries = picture.palette.size();
-
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::vector<char> bytes(size);
-  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, picture.pixels.data(), 0, picture.palette.data()) ==
-      0) {
-    throw std::runtime_error(std::string("encoding a picture failed: ") + image.message);
-  }
-  return std::string(bytes.data(), size).insert(header_bytes, text_chunk(note));
+  png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, nullptr, fail, nullptr);
+  png_infop info = png_create_info_struct(png);
+  BOOST_SCOPE_EXIT_ALL(&) { png_destroy_write_struct(&png, &info); };
+  std::string bytes, key = "Comment", comment = std::string(comment_start).append(note);
+  const png_text text{.compression = PNG_TEXT_COMPRESSION_NONE, .key = key.data(), .text = comment.data()};
+  png_set_write_fn(png, &bytes, append, [](png_structp) {});
+  png_set_IHDR(png, info, picture.width, picture.height, 8, PNG_COLOR_TYPE_PALETTE, PNG_INTERLACE_NONE,
+               PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+  png_set_PLTE(png, info, reinterpret_cast<png_const_colorp>(picture.palette.data()), picture.palette.size());
+  png_set_text(png, info, &text, 1);
+  png_set_compression_level(png, fast_compression);
+  png_write_info(png, info);
+  for (std::size_t y = 0; y < picture.height; ++y) png_write_row(png, &picture.pixels[y * picture.width]);
+  png_write_end(png, nullptr);
+  return bytes;
 }
 
 void write_png(const OutputFile& file, const Picture& picture, std::string_view note) {
   file.write([&](std::ostream& out) { out << encode_png(picture, note); });
 }
 
-std::string read_png_note(const std::filesystem::path& file) {
-  std::ifstream in(file, std::ios::binary);
-  const auto bytes_at = [&](std::streamoff offset, std::size_t count) {
-    std::string bytes(count, '\0');
-    in.seekg(offset, offset < 0 ? std::ios::end : std::ios::beg).read(bytes.data(), std::ssize(bytes));
-    return bytes;
-  };
-  const std::size_t length = static_cast<unsigned char>(bytes_at(header_bytes + 3, 1)[0]);
-  const std::string body = bytes_at(header_bytes + 4, 4 + length);
-  const bool is_whole = bytes_at(-std::ssize(last_bytes), last_bytes.size()) == last_bytes;
-  return is_whole && body.starts_with(text_start) ? body.substr(text_start.size()) : "";
+std::string read_png_note(const std::filesystem::path& file) try {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(file.c_str(), "rb"), std::fclose);
+  if (!stream) return "";
+  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, fail, fail);
+  png_infop info = png_create_info_struct(png);
+  BOOST_SCOPE_EXIT_ALL(&) { png_destroy_read_struct(&png, &info, nullptr); };
+  png_init_io(png, stream.get());
+  png_read_info(png, info);
+  png_textp text = nullptr;
+  const std::string comment = png_get_text(png, info, &text, nullptr) > 0 ? text->text : "";
+  constexpr std::string_view last_bytes = "IEND\xAE\x42\x60\x82";
+  std::string end(last_bytes.size(), '\0');
+  std::fseek(stream.get(), -std::ssize(end), SEEK_END);
+  const bool is_whole = std::fread(end.data(), end.size(), 1, stream.get()) == 1 && end == last_bytes;
+  return is_whole && comment.starts_with(comment_start) ? comment.substr(comment_start.size()) : "";
+} catch (const std::runtime_error&) {
+  return "";
 }
 
 }  // namespace ewald::io
