@@ -1,3 +1,4 @@
+// Eigen solves these. Debian's Ceres would load over 20 further libraries at every start of a program.
 #include "runtime/bragg/geometry/equations.hpp"
 
 #include <Eigen/Cholesky>
