@@ -189,8 +189,9 @@ class ReflOutput final : public FrameOutput {
 };
 
 /// The listed passages, which are the table's rows from `first_row` on.
-ReflRows rows_of_sweep(const bragg::SweepResult& result, std::span<const std::uint32_t> listed, std::size_t id,
-                       std::uint64_t first_row) {
+ReflRows rows_of_sweep(std::span<const bragg::SweepResult> sweeps, FitShares shares, std::size_t id,
+                       std::span<const std::uint32_t> listed, std::uint64_t first_row) {
+  const bragg::SweepResult& result = sweeps[id];
   const model::Experiment& experiment = result.experiment;
   const std::vector<bragg::PanelGeometry> panels = bragg::to_geometry(*experiment.detector, experiment.beam);
   const double sense =
@@ -227,7 +228,7 @@ ReflRows rows_of_sweep(const bragg::SweepResult& result, std::span<const std::ui
     table.put("zeta", "double", sense * p.zeta);
     table.put("partial_id", "std::size_t", row++);
     table.put("ewald.flux", "double", double{c.flux});
-    table.put("ewald.fit_share", "double", static_cast<double>(result.fit_share(p, c)));
+    table.put("ewald.fit_share", "double", static_cast<double>(fit_share_of(sweeps, shares, id, i)));
     table.end_row();
   }
   return table;
@@ -240,7 +241,7 @@ std::unique_ptr<FrameOutput> open_refl(Engine& engine, const OutputFile& file) {
   return std::make_unique<ReflOutput>(engine, file);
 }
 
-void write_refl(const OutputFile& output, std::span<const bragg::SweepResult> sweeps) {
+void write_refl(const OutputFile& output, std::span<const bragg::SweepResult> sweeps, FitShares shares) {
   ReflWriter table(output);
   std::vector<std::string> identifiers;
   for (const bragg::SweepResult& sweep : sweeps) {
@@ -248,7 +249,7 @@ void write_refl(const OutputFile& output, std::span<const bragg::SweepResult> sw
         sweep.combined.empty() ? std::vector<std::uint32_t>{} : listed_passages(sweep);
     for (std::size_t first = 0; first < listed.size(); first += rows_at_once) {
       const auto own = std::span(listed).subspan(first, std::min(rows_at_once, listed.size() - first));
-      table.add(rows_of_sweep(sweep, own, identifiers.size(), table.rows()));
+      table.add(rows_of_sweep(sweeps, shares, identifiers.size(), own, table.rows()));
     }
     identifiers.push_back(sweep.experiment.identifier);
   }

@@ -57,6 +57,7 @@ class ReflReader {
       provide(Column::x, [=](std::size_t row) { return position(row).x; });
       provide(Column::y, [=](std::size_t row) { return position(row).y; });
     }
+    if (with_positions || input_.lacks_corrections) provide_panels();
     table_.drop_pages();
     return std::move(input_);
   }
@@ -201,6 +202,9 @@ class ReflReader {
     }
     input_.lacks_corrections = true;
     provide(Column::rlp, [](std::size_t /*row*/) { return 1.0; });
+  }
+
+  void provide_panels() {
     if (!table_.has("panel")) return;
     input_.read_panel = [shared = shared_, panel = table_.column<std::uint64_t>("panel")](std::span<std::int16_t> out) {
       for (std::size_t i = 0; i < out.size(); ++i)

@@ -14,6 +14,6 @@ ewald_library(ewald_frame_list
           repeated_frames.cpp sweep_list.cpp
   PUBLIC ewald_observations PRIVATE ewald_spelling fmt::fmt)
 ewald_library(ewald_cbf_output SOURCES cbf/cbf_output.cpp PUBLIC ewald_model ewald_output_file
-  PRIVATE ewald_frames fmt::fmt)
+  PRIVATE ewald_frames ewald_spelling fmt::fmt)
 ewald_library(ewald_nxmx_output SOURCES nxmx/nxmx_fields.cpp nxmx/nxmx_output.cpp PUBLIC ewald_hdf5 ewald_model
   PRIVATE ewald_frames fmt::fmt)

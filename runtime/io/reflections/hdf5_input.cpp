@@ -145,6 +145,11 @@ ObservationInput open_observation_input(const std::filesystem::path& path, bool 
     hdf5::Reader(*name).read_into<std::int16_t>("/observations/hkl",
                                                 {reinterpret_cast<std::int16_t*>(out.data()), 3 * out.size()});
   };
+  if (with_positions && file.has("/observations/panel")) {
+    input.read_panel = [name](std::span<std::int16_t> out) {
+      hdf5::Reader(*name).read_into("/observations/panel", out);
+    };
+  }
   for (int column = 0; column < std::ssize(input.read); ++column) {
     const auto dataset = [column] { return std::string("/observations/") + ObservationInput::column_names[column]; };
     if (!ObservationInput::is_wanted(column, entries.are_sweeps(), with_positions)) continue;

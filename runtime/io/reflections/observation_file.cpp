@@ -179,7 +179,7 @@ std::unique_ptr<FrameOutput> open_observation_file(Engine& engine, const OutputF
   return std::make_unique<ObservationOutput>(engine, file);
 }
 
-void write_observations(const OutputFile& output, std::span<const bragg::SweepResult> sweeps) {
+void write_observations(const OutputFile& output, std::span<const bragg::SweepResult> sweeps, FitShares shares) {
   constexpr std::array names{"x",         "y",     "z",         "phi",        "zeta",       "d",    "rlp",      "i_sum",
                              "sigma_sum", "i_prf", "sigma_prf", "background", "partiality", "flux", "fit_share"};
   std::array<std::vector<float>, names.size()> reals;
@@ -216,7 +216,8 @@ void write_observations(const OutputFile& output, std::span<const bragg::SweepRe
         for (int j = 0; j < 9; ++j) mounts.push_back(sweep.mount.row[j / 3][j % 3]);
         for (int j = 0; j < 3; ++j) spindles.push_back(sweep.axis[j]);
         for (int j = 0; j < 3; ++j) beams.push_back(experiment.beam.direction[j]);
-        if (experiment.detector->panels.size() == 1) add_panel(experiment.detector->panels[0], detectors);
+        if (experiment.detector && experiment.detector->panels.size() == 1)
+          add_panel(experiment.detector->panels[0], detectors);
         frame_ranges.insert(frame_ranges.end(), {sweep.first_frame, sweep.first_frame + sweep.frames - 1});
         for (const std::int64_t z : {frames.back() - 1, frames.back()})
           ranges.push_back(sweep.angle_at(static_cast<double>(z)));
@@ -238,7 +239,7 @@ void write_observations(const OutputFile& output, std::span<const bragg::SweepRe
                                                  c.background,
                                                  c.partiality,
                                                  c.flux,
-                                                 sweeps[s].fit_share(p, c)};
+                                                 fit_share_of(sweeps, shares, s, listed[place])};
       for (std::size_t j = 0; j < row.size(); ++j) reals[j].push_back(static_cast<float>(row[j]));
     }
   }

@@ -133,7 +133,8 @@ void read_columns(Engine& engine, std::span<const ObservationInput> inputs, mode
   reader.add(table.sigma_sum, ObservationInput::sigma_sum, NAN);
   reader.add(table.x, ObservationInput::x, NAN);
   reader.add(table.y, ObservationInput::y, NAN);
-  if (any(&ObservationInput::lacks_corrections)) {
+  if (any(&ObservationInput::lacks_corrections) ||
+      any([](const ObservationInput& input) { return input.read_panel != nullptr; })) {
     reader.add(table.panel, [](const ObservationInput& input, std::span<std::int16_t> own) {
       if (input.read_panel) return input.read_panel(own);
       std::ranges::fill(own, 0);

@@ -58,7 +58,7 @@ struct ObservationInput {
   bool has_doubles = true;
   /// Each is called once, and may then free its column. It is empty for a column that the file lacks.
   std::function<void(std::span<model::Hkl>)> read_hkl{};
-  std::function<void(std::span<std::int16_t>)> read_panel{};  // Only with `lacks_corrections`.
+  std::function<void(std::span<std::int16_t>)> read_panel{};  // With positions, and with `lacks_corrections`.
   std::array<std::function<void(Target)>, column_names.size()> read{};
 
   bool has_sweeps() const { return read[phi] != nullptr; }
@@ -72,7 +72,7 @@ struct ObservationInput {
 /// The experiment of rows whose file tells none.
 inline model::Experiment unknown_experiment() { return {.beam = {.wavelength = 0}, .detector = nullptr}; }
 
-/// `with_positions` adds the columns x and y, which merging does not need.
+/// `with_positions` adds the columns x and y, and but for a text table panel, which merging does not need.
 ObservationInput open_observation_input(const std::filesystem::path& path, bool with_positions = false);
 ObservationInput open_csv_input(const std::filesystem::path& file, bool with_positions = false);
 /// `expt` may be empty.

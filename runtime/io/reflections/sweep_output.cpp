@@ -17,7 +17,12 @@ void flush_if_long(std::ostream& out, std::string& text) {
 
 }  // namespace
 
-void write_passages(std::ostream& out, std::span<const bragg::SweepResult> sweeps) {
+float fit_share_of(std::span<const bragg::SweepResult> sweeps, FitShares given, std::size_t sweep, std::size_t row) {
+  const bragg::SweepResult& own = sweeps[sweep];
+  return given.empty() ? own.fit_share(own.passages[row], own.combined[row]) : given[sweep][row];
+}
+
+void write_passages(std::ostream& out, std::span<const bragg::SweepResult> sweeps, FitShares shares) {
   const bool is_measured =
       std::ranges::any_of(sweeps, [](const bragg::SweepResult& own) { return !own.combined.empty(); });
   std::string text = "sweep,frame,panel,h,k,l,x,y,z,phi,zeta,d,rlp,frames,";
@@ -33,7 +38,7 @@ void write_passages(std::ostream& out, std::span<const bragg::SweepResult> sweep
       if (is_measured) {
         const bragg::Combined& c = sweeps[s].combined[i];
         add(c.frames, c.i_sum, c.sigma_sum, c.i_prf, c.sigma_prf, c.background, c.partiality, c.flux,
-            sweeps[s].fit_share(p, c));
+            fit_share_of(sweeps, shares, s, i));
       } else {
         add(p.frames(), static_cast<float>(bragg::predicted_partiality(sweeps[s].experiment, p)));
       }

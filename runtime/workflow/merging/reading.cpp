@@ -80,7 +80,8 @@ io::Observations read_observations(Engine& engine, std::vector<io::ObservationIn
                  all.table.rlp);
     }
   }
-  all.table.panel = {};  // Only those inputs gave theirs.
+  if (std::ranges::any_of(inputs, [](const io::ObservationInput& input) { return !input.read_panel; }))
+    all.table.panel = {};
   return all;
 }
 

@@ -1,14 +1,11 @@
 #include "runtime/workflow/simulation/frames.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <deque>
 
 #include "runtime/io/images/cbf/cbf_output.hpp"
 #include "runtime/io/images/nxmx/nxmx_output.hpp"
 #include "runtime/io/output_claim.hpp"
-#include "runtime/io/text/spelling.hpp"
 
 namespace ewald::simulate {
 
@@ -44,8 +41,6 @@ struct FrameSimulator::State {
 };
 
 namespace {
-
-bool names_cbf(const fs::path& name) { return folded(name.extension().string()) == ".cbf"; }
 
 template <class Submit, class Write>
 void each_frame(Engine& engine, const Case& given, const Submit& submit, const Write& write) {
@@ -128,25 +123,7 @@ const Array<float>& FrameSimulator::background() const { return state_->backgrou
 const Case& FrameSimulator::given() const { return state_->given; }
 
 std::vector<fs::path> frame_file_names(const Case& given, const fs::path& name) {
-  if (!names_cbf(name)) return {name};
-  const auto fail = [&](std::string_view cause) { throw InputError(fmt::format("{}: {}", name.string(), cause)); };
-  if (given.shot.detector.panels.size() > 1) fail("a CBF file takes one panel; for several, write NXmx (.nxs)");
-  const std::string pattern = name.filename().string();
-  const std::size_t first = pattern.find('#'), end = pattern.find_first_not_of('#', first);
-  if (first == std::string::npos) {
-    const std::string stem = name.stem().string();
-    if (given.frames() > 1 || stem.find_last_of("0123456789") != stem.size() - 1)
-      fail("CBF frames need a number at the end of their names, as dials.import does; write x_####.cbf");
-    return {name};
-  }
-  std::vector<fs::path> names;
-  for (std::size_t frame = 0; frame < given.frames(); ++frame) {
-    const std::string number =
-        fmt::format("{:0{}}", given.recording.sweep.first_frame + static_cast<int>(frame), end - first);
-    if (number.size() > end - first) fail(fmt::format("frame {} needs more # than that", number));
-    names.push_back(name.parent_path() / (pattern.substr(0, first) + number + pattern.substr(end)));
-  }
-  return names;
+  return io::frame_file_names(name, given.recording.sweep, given.shot.detector.panels.size());
 }
 
 void write_frames(Engine& engine, const Case& given, const fs::path& name,
@@ -160,7 +137,7 @@ void write_frames(Engine& engine, const Case& given, const fs::path& name,
     }
   }
   const OutputClaim claim(names[0]);
-  if (names_cbf(name)) return write_cbf_files(engine, given, names, progress);
+  if (io::names_cbf(name)) return write_cbf_files(engine, given, names, progress);
   write_nxmx_file(engine, given, name, progress);
 }
 

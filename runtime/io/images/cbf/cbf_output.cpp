@@ -8,13 +8,16 @@
 #include <utility>
 
 #include "runtime/io/images/cbf/cbf.hpp"
+#include "runtime/io/text/spelling.hpp"
 
 namespace ewald::io {
 namespace {
 
+namespace fs = std::filesystem;
+
 // The sensor is in the lines of a Pilatus, since imgCIF has no place for its material. The pixel axes start at 0, which
 // DIALS takes for the first pixel's corner.
-constexpr char header[] = R"(###CBF: VERSION 1.5, simulated by Ewald
+constexpr char header[] = R"(###CBF: VERSION 1.5, {made} by Ewald
 
 data_frame
 
@@ -28,7 +31,7 @@ _diffrn_radiation_wavelength.wavelength {wavelength}
 _diffrn_radiation_wavelength.wt 1
 _diffrn_detector.diffrn_id D1
 _diffrn_detector.id DETECTOR
-_diffrn_detector.type simulated
+_diffrn_detector.type {type}
 _diffrn_detector.number_of_axes 1
 _diffrn_detector_axis.detector_id DETECTOR
 _diffrn_detector_axis.axis_id PLACE
@@ -177,7 +180,7 @@ std::string text_of(Vec3 v) { return fmt::format("{} {} {}", v.x, v.y, v.z); }
 }  // namespace
 
 void write_cbf(const OutputFile& file, const model::Beam& beam, const model::Panel& panel, const model::Sweep& sweep,
-               std::size_t frame, std::span<const std::int32_t> pixels) {
+               std::size_t frame, std::span<const std::int32_t> pixels, bool is_simulated) {
   using namespace fmt::literals;
   const std::string packed = pack_byte_offset(pixels);
   const std::string text =
@@ -192,11 +195,35 @@ void write_cbf(const OutputFile& file, const model::Beam& beam, const model::Pan
                   "convention"_a = has_pilatus_modules(panel) && panel.parallax ? "PILATUS_1.2" : "Ewald",
                   "material"_a = panel.material == "Si" ? "Silicon" : panel.material,
                   "thickness"_a = panel.parallax ? 1e-3 * panel.thickness : 0.0, "bytes"_a = packed.size(),
-                  "pixels"_a = pixels.size());
+                  "pixels"_a = pixels.size(), "made"_a = is_simulated ? "simulated" : "written",
+                  "type"_a = is_simulated ? "simulated" : "unknown");
   file.write([&](std::ostream& out) {
     for (const char letter : text) out << (letter == '\n' ? "\r" : "") << letter;
     out << cbf_binary_marker << packed << footer;
   });
+}
+
+bool names_cbf(const fs::path& name) { return folded(name.extension().string()) == ".cbf"; }
+
+std::vector<fs::path> frame_file_names(const fs::path& name, const model::Sweep& frames, std::size_t panels) {
+  if (!names_cbf(name)) return {name};
+  const auto fail = [&](std::string_view cause) { throw InputError(fmt::format("{}: {}", name.string(), cause)); };
+  if (panels > 1) fail("a CBF file takes one panel; for several, write NXmx (.nxs)");
+  const std::string pattern = name.filename().string();
+  const std::size_t first = pattern.find('#'), end = pattern.find_first_not_of('#', first);
+  if (first == std::string::npos) {
+    const std::string stem = name.stem().string();
+    if (frames.frames > 1 || stem.find_last_of("0123456789") != stem.size() - 1)
+      fail("CBF frames need a number at the end of their names, as dials.import does; write x_####.cbf");
+    return {name};
+  }
+  std::vector<fs::path> names;
+  for (int frame = 0; frame < frames.frames; ++frame) {
+    const std::string number = fmt::format("{:0{}}", frames.first_frame + frame, end - first);
+    if (number.size() > end - first) fail(fmt::format("frame {} needs more # than that", number));
+    names.push_back(name.parent_path() / (pattern.substr(0, first) + number + pattern.substr(end)));
+  }
+  return names;
 }
 
 }  // namespace ewald::io

@@ -56,13 +56,13 @@ NxmxOutput::NxmxOutput(const OutputFile& file, Header header) : writer_(file), f
   fields_.write_text("/entry/program_name", header.program);
   for (const char* time : {"/entry/start_time", "/entry/end_time_estimated"})
     fields_.write_text(time, "2000-01-01T00:00:00Z");
-  fields_.write_text("/entry/sample/name", "simulated crystals");
+  fields_.write_text("/entry/sample/name", header.is_simulated ? "simulated crystals" : "unknown");
   fields_.write_text("/entry/sample/depends_on", is_sweep ? NxmxFields::omega : ".");
   if (is_sweep) describe_goniometer(header.sweep);
   fields_.write_text("/entry/source/name", "Ewald");
   fields_.write_text("/entry/instrument/name", "Ewald");
   describe_beam(header);
-  fields_.write_text(NxmxFields::in_detector("description"), "simulated");
+  fields_.write_text(NxmxFields::in_detector("description"), header.is_simulated ? "simulated" : "unknown");
   fields_.write_text(NxmxFields::in_detector("sensor_material"), panel.material == "Si" ? "Silicon" : panel.material);
   writer_.write<int>(NxmxFields::in_detector("underload_value"), std::array{static_cast<int>(panel.trusted_min)}, {});
   writer_.write<int>(NxmxFields::in_detector("saturation_value"), std::array{static_cast<int>(panel.trusted_max)}, {});

@@ -10,7 +10,7 @@
 
 namespace ewald::io {
 
-/// Writes simulated frames as one NXmx file.
+/// Writes frames of photons as one NXmx file.
 class NxmxOutput {
  public:
   struct Header {
@@ -20,6 +20,7 @@ class NxmxOutput {
     model::Sweep sweep;                 // It has the number of frames for stills too, with a step of 0.
     std::vector<double> wavelengths{};  // In Å, for stills that each have their own.
     std::vector<std::uint8_t> mask;
+    bool is_simulated = true;
   };
   NxmxOutput(const OutputFile& file, Header header);
 
