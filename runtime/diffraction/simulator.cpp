@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <mutex>
 
 #include "codelets/diffraction/keyed_sums.hpp"
@@ -110,11 +111,22 @@ Result allocate_result(Engine& engine, const Request& request, const Pixels::Par
           .solid_angle_polarization = columns(request.solid_angle_polarization ? 1 : 0)};
 }
 
-/// The engine's runs of leaves, cut further where a task's scratch buffer would be too large.
+/// Cancelling skips only the tasks that have not started, so those of a long shot on cores are kept short.
+std::size_t leaves_of_short_task(const Engine& engine, Cost whole, std::size_t leaves) {
+  constexpr double seconds_of_task = 0.2;
+  constexpr double max_tasks = 2000;  // Well within what the engine queues, so that submitting does not wait.
+  if (engine.workers().cuda > 0) return leaves;
+  const double tasks = std::clamp(whole.cpu / seconds_of_task, 1.0, max_tasks);
+  return static_cast<std::size_t>(std::ceil(static_cast<double>(leaves) / tasks));
+}
+
+/// The engine's runs of leaves, cut further where a task's scratch buffer would be too large, or its time too long.
 std::vector<Range> split_leaves(Item& item, const Job& job, const Pixels::Params& whole, const Result& result) {
   const double bytes = 8.0 * (result.image.size() + result.derivatives.size() + result.curvatures.size() +
                               result.means.size() + result.solid_angle_polarization.size());
-  const std::size_t most = std::max<std::size_t>(1, max_scratch_bytes / ScratchLayout(whole, leaf_pixels).bytes);
+  const std::size_t most = std::clamp<std::size_t>(
+      max_scratch_bytes / ScratchLayout(whole, leaf_pixels).bytes, 1,
+      leaves_of_short_task(item.engine(), cost_of(job, whole), (whole.count + leaf_pixels - 1) / leaf_pixels));
   std::vector<Range> runs;
   for (const Range& run :
        item.split_tapered(cost_of(job, whole) + Cost::of_link(bytes), (whole.count + leaf_pixels - 1) / leaf_pixels)) {
