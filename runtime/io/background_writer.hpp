@@ -21,7 +21,7 @@ class BackgroundWriter {
   BackgroundWriter(const BackgroundWriter&) = delete;
   BackgroundWriter& operator=(const BackgroundWriter&) = delete;
 
-  /// Waits if too many pieces do. Rethrows what writing an earlier one threw.
+  /// Blocks while too many pieces are queued. Rethrows an error from writing an earlier one.
   void add(Piece piece) {
     {
       const std::scoped_lock lock(mutex_);

@@ -16,7 +16,7 @@ inline std::uint64_t hash_with(std::uint64_t hash, std::uint64_t word) {
 
 /// Detects accidental changes. Files hold it, so it must stay as it is, which std::hash does not promise.
 inline std::uint64_t hash_of(std::span<const std::byte> bytes) {
-  std::uint64_t hash = ~bytes.size();  // Zeros, as a crash may leave, are then not the hash of nothing.
+  std::uint64_t hash = ~bytes.size();  // So a record of zeros, as a crash may leave, fails its check.
   const auto add = [&](std::size_t first, std::size_t count) {
     std::uint64_t word = 0;
     std::memcpy(&word, &bytes[first], count);

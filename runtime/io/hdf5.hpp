@@ -148,7 +148,7 @@ class Writer {
   Id file_;
 };
 
-/// For after a failed call of HDF5, so that the file is not blamed.
+/// Throws std::bad_alloc if that is why an HDF5 call has just failed, so that the file is not blamed.
 void throw_if_out_of_memory();
 
 }  // namespace ewald::hdf5

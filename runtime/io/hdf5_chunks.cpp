@@ -48,8 +48,8 @@ class Chunks {
 
   std::size_t bytes() const { return bytes_; }
 
-  /// HDF5 tells the true size of chunks without filters only by walking through them all. A long one
-  /// counts too, since in that sum it could hide a short one.
+  /// For chunks without filters HDF5 gives only the total stored size. Any difference from the expected total counts,
+  /// since a chunk that is too long could hide one that is too short.
   bool has_misfit_plain_one() const {
     hsize_t count = 0;
     return rank_ > 0 && filters_.empty() &&

@@ -11,7 +11,7 @@ namespace ewald::hdf5 {
 
 inline constexpr const char* misfit_chunk = "a chunk holds too many or too few values";
 
-/// While read_dataset runs; 0 if it is unknown, as for the sources of a virtual dataset.
+/// The size that a chunk must unpack to, while read_dataset runs. 0 if unknown, as for a virtual dataset's sources.
 inline thread_local std::size_t bytes_of_chunk = 0;
 
 /// H5Dread, which here fails on a short chunk. To read a part of a dataset, first ask has_misfit_plain_chunk.

@@ -21,7 +21,7 @@ namespace op = hwy::HWY_NAMESPACE;
 /// A frame's additions wait for each other, so eight frames are added side by side.
 constexpr std::size_t strands = 8;
 
-/// Works through its own run of frames.
+/// One lane's running sum, which works through its own run of frames.
 struct Strand {
   std::size_t frame, end_frame;
   std::size_t at;

@@ -39,7 +39,7 @@ Case read_case(const std::filesystem::path& file, SideFiles& side_files);
 /// The same from TOML that a program made. Its paths start at the folder of `name`, and may name a TableInMemory.
 Case read_case(const std::filesystem::path& name, std::string_view text, SideFiles& side_files);
 
-/// For a task, which must not wait: nothing if read_case would.
+/// For use in a task, which must not wait. Returns nothing for a case on which read_case would wait.
 std::optional<Case> read_case_without_waiting(const std::filesystem::path& file, SideFiles& side_files);
 
 /// Roughly what one core takes for the cases, from a sample and without an engine. It stops counting past `enough`, and

@@ -67,7 +67,7 @@ class CaseReader {
   void read_model_keys(const TomlTable& table, ReflectionSource& source);
   void read_structure_factors();
   void read_diffuse();
-  /// With whether it has shoeboxes.
+  /// The file of pixels, and whether it lists shoeboxes.
   std::pair<std::filesystem::path, bool> pixel_file();
   void read_pixels();
   void read_request();

@@ -26,7 +26,7 @@ class FileCache {
     return std::static_pointer_cast<const T>(content->value);
   }
 
-  /// Whether or not they are still remembered.
+  /// Counts evicted files too.
   std::size_t bytes_read() const { return bytes_read_; }
 
  private:

@@ -33,7 +33,7 @@ struct FrameChoice {
   std::filesystem::path file;
   std::optional<std::size_t> index{};  // From 0. A file of several frames needs it.
   std::filesystem::path experiment{};  // A list that describes this frame, for its gain, masks and trusted range.
-  std::optional<int> number{};         // That the name of a file of one frame must end in.
+  std::optional<int> number{};         // If the file holds one frame, its name must end in this.
 };
 
 /// A frame's photons, panel after panel.

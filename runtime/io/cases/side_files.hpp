@@ -64,7 +64,7 @@ class SideFiles {
 
   Shared<std::vector<diffraction::Source>> spectrum(const std::filesystem::path& file);
   Shared<std::vector<diffraction::MosaicBlock>> blocks(const std::filesystem::path& file);
-  /// Those of a model wait for the engine.
+  /// Waits for the engine if the file is a model of atoms.
   Shared<LoadedReflections> structure_factors(const ReflectionSource& source);
   Shared<diffraction::PixelSelection> pixels(const std::filesystem::path& file, bool are_boxes,
                                              const diffraction::Detector& detector);

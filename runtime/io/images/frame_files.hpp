@@ -32,7 +32,7 @@ struct FrameFile {
   /// Throws InputError.
   FrameFile(std::filesystem::path name, const GeometryOverrides& overrides);
 
-  /// That of an aborted collection has one more, which is damaged.
+  /// An aborted collection counts one frame more than it holds. Reading that one reports the early end.
   std::size_t frames() const {
     return master ? master->frames.size() + (master->frames.early_end().empty() ? 0 : 1) : 1;
   }

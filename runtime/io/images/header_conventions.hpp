@@ -1,4 +1,4 @@
-// Settles what headers leave open by the background, which is round about the beam.
+// Resolves ambiguous headers by the background, which is symmetric about the beam.
 #pragma once
 
 #include <span>

@@ -30,9 +30,9 @@ struct GeometryOverrides {
   std::optional<double> wavelength;  // Å
   /// For a header that gives only the angle of the detector's arm.
   std::optional<Vec3> two_theta_axis;
-  /// The header's beam centre is that with the arm at 0, or where the beam is now. Or its angle means nothing.
+  /// Whether the header's beam centre holds with the 2θ arm at 0 or at its angle, or the angle is to be ignored.
   enum class Arm { turns_beam_centre, leaves_beam_centre, is_not_there } arm = Arm::turns_beam_centre;
-  /// For a header whose writers differ in it. The bits exchange x and y, count x from the end, and y likewise.
+  /// How to read an SMV beam centre. Bit 0 exchanges x and y; bits 1 and 2 count x and y from the far edge.
   int centre_order = 0;
   static constexpr int centre_orders = 8;
 

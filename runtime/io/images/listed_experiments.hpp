@@ -21,7 +21,7 @@ class ListedExperiments {
   explicit ListedExperiments(std::filesystem::path list);
 
   const model::Experiment& first() const { return experiments_[0]; }
-  /// Each once.
+  /// Each file is listed once.
   std::vector<std::filesystem::path> image_files() const;
   /// Call it once, before the rest. Files are then known by their positions.
   void match(std::span<const FrameFile> files, const GeometryOverrides& overrides, std::vector<std::string>& notes);

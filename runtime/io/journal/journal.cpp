@@ -21,8 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view magic = "ewald-integrate journal ";
 
-/// It tells a record that a crash has left unfinished.
-struct Seal {
+/// Precedes each record, and shows whether a crash has left that unfinished.
+struct RecordHeader {
   std::uint64_t size : 56;
   std::uint64_t record_version : 8;
   std::uint64_t hash;
@@ -158,17 +158,17 @@ std::size_t Journal::replay(std::optional<std::size_t> count, const bragg::Frame
   std::size_t done = 0;
   std::vector<std::byte> bytes;
   const auto replay_next = [&](off_t start) {
-    Seal seal{};
+    RecordHeader header{};
     struct stat status {};
-    if (!get(file_, &seal, sizeof seal) || fstat(file_, &status) != 0 || seal.record_version > record_version ||
-        std::cmp_greater_equal(std::uint64_t{seal.size}, status.st_size - start)) {
+    if (!get(file_, &header, sizeof header) || fstat(file_, &status) != 0 || header.record_version > record_version ||
+        std::cmp_greater_equal(std::uint64_t{header.size}, status.st_size - start)) {
       return false;
     }
-    bytes.resize(seal.size);
-    if (!get(file_, bytes.data(), bytes.size()) || hash_of_record(bytes, seal.record_version) != seal.hash)
+    bytes.resize(header.size);
+    if (!get(file_, bytes.data(), bytes.size()) || hash_of_record(bytes, header.record_version) != header.hash)
       return false;
     try {
-      sink(done, unpack(engine_, bytes, seal.record_version));
+      sink(done, unpack(engine_, bytes, header.record_version));
     } catch (const bragg::ForeignResult&) {
       return false;
     }
@@ -191,8 +191,8 @@ void Journal::write(const Group& results) {
   for (const bragg::FrameResult& result : results) {
     if (has_failed_) return;
     const std::vector<std::byte> bytes = pack(result);
-    const Seal seal{bytes.size(), record_version, hash_of_record(bytes, record_version)};
-    has_failed_ = !put(file_, &seal, sizeof seal) || !put(file_, bytes.data(), bytes.size());
+    const RecordHeader header{bytes.size(), record_version, hash_of_record(bytes, record_version)};
+    has_failed_ = !put(file_, &header, sizeof header) || !put(file_, bytes.data(), bytes.size());
   }
 }
 

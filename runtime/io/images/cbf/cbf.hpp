@@ -38,7 +38,7 @@ std::vector<std::int32_t> unpack_with_cbflib(std::string_view file, const CbfSec
 /// What the tables of imgCIF say (International Tables for Crystallography G, chapter 3.7).
 struct ImgCif {
   std::optional<double> wavelength;
-  model::Beam beam;  // All but that.
+  model::Beam beam;  // Without the wavelength.
   model::Detector detector;
   std::optional<HeaderScan> scan;
   /// If the panels are sections of the arrays: where each lies, with all arrays and their layers below one another.

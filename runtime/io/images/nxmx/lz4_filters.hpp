@@ -9,7 +9,7 @@
 namespace ewald::io {
 
 inline constexpr H5Z_filter_t bitshuffle_filter = 32008, lz4_filter = 32004;
-/// The fifth option of the former.
+/// Values of the Bitshuffle filter's fifth option, which names its compressor.
 inline constexpr unsigned bitshuffle_with_lz4 = 2, bitshuffle_with_zstandard = 3;
 
 /// Without calling HDF5. False unless the chunk is sound and just fills `to` with elements of that size.

@@ -73,7 +73,7 @@ class NxmxFrames {
   std::size_t size_ = 0;
   std::string early_end_;
   std::string missing_;                 // The file or the dataset that was last not found.
-  std::optional<double> first_number_;  // By which the data files know the first frame.
+  std::optional<double> first_number_;  // The first frame's image_nr_low in the data files.
   int width_ = 0, height_ = 0;
   bool is_signed_ = false;
   PixelScale scale_;

@@ -50,7 +50,7 @@ class NxmxMaster : public hdf5::Reader {
   /// The transformations that a field or a group depends on, outwards.
   std::vector<std::string> chain_of(std::string object) const;
   bool is_rotation(const std::string& step) const;
-  /// Otherwise the step only names a direction, such as the beam's or gravity's.
+  /// False for a step that only names a direction, such as the beam's or gravity's.
   bool is_motion(const std::string& step) const;
   /// The highest value that counts, if the file gives one.
   std::optional<double> saturation_value() const;

@@ -57,7 +57,7 @@ class FrameDataset {
   bool is_gzip_ = false, is_shuffled_ = false, is_zstandard_ = false, is_float_ = false;
   int descriptor_ = -1;
   double seconds_per_step_ = 0;                   // HDF5 finds a chunk's address by walking through those before it.
-  mutable std::optional<hsize_t> checked_layer_;  // Of chunks, which the latest frame was read from.
+  mutable std::optional<hsize_t> checked_layer_;  // The layer of chunks that held the latest frame.
 };
 
 /// Closes the files that NxmxFrames keeps open, so that they are seen anew if they have grown.
