@@ -10,7 +10,7 @@ START, END = "<!-- scripts/bench --publish writes from here -->\n", "<!-- to her
 
 
 @dataclass(frozen=True)
-class Shown:
+class PageRow:
     """A row of the page. Its baseline is shown only if that is a peer's time."""
 
     job: str
@@ -21,32 +21,32 @@ class Shown:
 
 TABLES = {
     "Whole processes, with their outputs": (
-        Shown("900 frames of 1 megapixel to an MTZ file, nothing given", "bragg/process_900", "cores", "mxi 1.3.5"),
-        Shown("the same with the cell and group given", "bragg/sweep_900_whole_process", "core", "DIALS 3.26"),
-        Shown("3600 frames of 4 megapixels, likewise", "bragg/sweep_3600_whole_process", "all"),
-        Shown(
+        PageRow("900 frames of 1 megapixel to an MTZ file, nothing given", "bragg/process_900", "cores", "mxi 1.3.5"),
+        PageRow("the same with the cell and group given", "bragg/sweep_900_whole_process", "core", "DIALS 3.26"),
+        PageRow("3600 frames of 4 megapixels, likewise", "bragg/sweep_3600_whole_process", "all"),
+        PageRow(
             "5000 real stills of 6 megapixels, indexed and integrated", "bragg/stills_5000_to_h5_whole_process", "all"
         ),
-        Shown("the same, written for DIALS", "bragg/stills_5000_to_dials_whole_process", "all"),
-        Shown("66 million observations merged", "bragg/merge_66m_whole_process", "all"),
-        Shown("two SCF steps and forces of 64 waters in CP2K", "cp2k whole run", "cores", "CP2K 2024.2"),
-        Shown("a simulated image of 4.5 megapixels", "whole process, a_full_image", "all"),
+        PageRow("the same, written for DIALS", "bragg/stills_5000_to_dials_whole_process", "all"),
+        PageRow("66 million observations merged", "bragg/merge_66m_whole_process", "all"),
+        PageRow("two SCF steps and forces of 64 waters in CP2K", "cp2k whole run", "cores", "CP2K 2024.2"),
+        PageRow("a simulated image of 4.5 megapixels", "whole process, a_full_image", "all"),
     ),
     "Single calls, from host memory to host memory": (
-        Shown(
+        PageRow(
             "that image: 40 energies, 10 mosaic blocks, Gaussian peaks", "diffraction a_full_image", "all", "diffBragg"
         ),
-        Shown('the same with `shape = "square"`, the slowest shape', "diffraction a, square", "all"),
-        Shown("600 shoeboxes with 13 derivatives", "diffraction b_refinement", "all", "diffBragg"),
-        Shown("a real still, read, indexed and integrated", "bragg/frame_indexing", "core", "DIALS 3.26"),
-        Shown(
+        PageRow('the same with `shape = "square"`, the slowest shape', "diffraction a, square", "all"),
+        PageRow("600 shoeboxes with 13 derivatives", "diffraction b_refinement", "all", "diffBragg"),
+        PageRow("a real still, read, indexed and integrated", "bragg/frame_indexing", "core", "DIALS 3.26"),
+        PageRow(
             "a still with its own wavelength and distance, ice masked, crystal given",
             "bragg/frame_varying_mask_ice",
             "all",
         ),
-        Shown("collocation for 64 waters", "h2o64_tzv2p collocate", "all", "CP2K"),
-        Shown("the same in a triclinic cell", "h2o64_triclinic collocate", "all", "CP2K"),
-        Shown("their integration with forces and virial", "h2o64_tzv2p forces+virial", "all", "CP2K"),
+        PageRow("collocation for 64 waters", "h2o64_tzv2p collocate", "all", "CP2K"),
+        PageRow("the same in a triclinic cell", "h2o64_triclinic collocate", "all", "CP2K"),
+        PageRow("their integration with forces and virial", "h2o64_tzv2p forces+virial", "all", "CP2K"),
     ),
 }
 
@@ -71,7 +71,7 @@ def hardware_of(machine: Machine, setup: str) -> str:
     return re.sub(r"\d+ threads", "1 thread", processor) if setup == "core" else processor
 
 
-def line_of(shown: Shown, machine: Machine, row: Row) -> str:
+def line_of(shown: PageRow, machine: Machine, row: Row) -> str:
     peer = ratio = ""
     if shown.peer and row.baseline:
         peer = f"{shown.peer}: {duration(row.baseline.seconds)}{'' if row.baseline.in_same_run() else ', recorded'}"
@@ -80,7 +80,7 @@ def line_of(shown: Shown, machine: Machine, row: Row) -> str:
     return f"| {' | '.join([shown.job, duration(row.seconds), peer, ratio, hardware, command])} |"
 
 
-def table(title: str, rows: tuple[Shown, ...], machines: list[Machine]) -> list[str]:
+def table(title: str, rows: tuple[PageRow, ...], machines: list[Machine]) -> list[str]:
     lines = [f"## {title}", "", "| Job | Ewald | Peer | Ratio | Hardware | `scripts/bench` |", "| --- " * 6 + "|"]
     for shown in rows:
         timed = [(m, r) for m in machines for r in m.rows if (r.workload, r.setup) == (shown.workload, shown.setup)]

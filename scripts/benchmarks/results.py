@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from .floors import floor_of
 from .limits import Limits
+from .roofline import bound_of
 
 FORMAT, VERSION = "ewald-bench", 2
 
@@ -37,7 +37,7 @@ class Machine:
     rows: list[Row] = field(default_factory=list)
 
     def share_of_roofline(self, row: Row) -> float | None:
-        bound = floor_of(row.workload, row.setup, self.limits)
+        bound = bound_of(row.workload, row.setup, self.limits)
         return bound / row.seconds if bound else None
 
     def update(self, later: "Machine") -> None:

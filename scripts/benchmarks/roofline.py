@@ -175,7 +175,7 @@ NEEDS["cp2k whole run"] = Needs(
 )
 
 
-def floor_of(workload: str, setup: str, limits: dict[str, Limits]) -> float | None:
+def bound_of(workload: str, setup: str, limits: dict[str, Limits]) -> float | None:
     needs = next((needs for pattern, needs in NEEDS.items() if fnmatch(workload, pattern)), None)
     own = limits.get("core" if needs and needs.on_one_core else setup)
     return needs.seconds(own) if needs and own else None
