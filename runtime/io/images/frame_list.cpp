@@ -81,6 +81,16 @@ bool FrameList::is_excluded(std::int64_t number) const {
          std::ranges::any_of(options_.excluded_images, [&](const NumberRange& range) { return range.holds(number); });
 }
 
+std::size_t FrameList::count_selected(const fs::path& master, std::size_t frames) const {
+  const auto file = static_cast<std::size_t>(std::ranges::find(files_, master, &FrameFile::path) - files_.begin());
+  std::size_t count = 0;
+  for (std::size_t index = 0; index < frames; ++index) {
+    const bool is_cut = listed_ && file < files_.size() && listed_->cuts(file, index);
+    count += is_cut || is_excluded(static_cast<std::int64_t>(index) + 1) ? 0 : 1;
+  }
+  return count;
+}
+
 void FrameList::select_frames() {
   std::size_t cut = 0;
   for (std::uint32_t file = 0; file < files_.size(); ++file) {

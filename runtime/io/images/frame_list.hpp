@@ -55,6 +55,8 @@ class FrameList {
   std::string describe(std::size_t index) const;
   /// Those of the experiment list that name this frame.
   std::vector<const model::Experiment*> experiments(std::size_t index) const;
+  /// How many frames it will take of a master that is still growing, once that has so many.
+  std::size_t count_selected(const std::filesystem::path& master, std::size_t frames) const;
   /// If the frames are those of one saved stream, as it gave them.
   std::optional<std::size_t> sampled_frames() const {
     const bool is_as_saved = files_.size() == 1 && files_[0].master && !options_.oscillation;

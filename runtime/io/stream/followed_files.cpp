@@ -20,29 +20,15 @@ using Seconds = std::chrono::duration<double>;
 std::size_t planned_frames(const fs::path& path) {
   if (!is_hdf5(path)) return 0;
   const NxmxMaster master(path);
-  constexpr double max_planned = 1e12;
+  constexpr double max_planned = 1 << 22;  // No master may have more frames.
   const double stated = master.detector_number({"detectorSpecific/nimages"}).value_or(0) *
                         master.detector_number({"detectorSpecific/ntrigger"}).value_or(1);
-  if (stated >= 1 && stated < max_planned) return static_cast<std::size_t>(stated);
+  if (stated >= 1 && stated <= max_planned) return static_cast<std::size_t>(stated);
   const hdf5::Id frames(H5Dopen2(master.id(), (master.data + "/data").c_str(), H5P_DEFAULT));
   std::array<hsize_t, H5S_MAX_RANK> limits{};
   if (!frames || H5Sget_simple_extent_dims(hdf5::Id(H5Dget_space(frames.get())).get(), nullptr, limits.data()) < 1)
     return 0;
-  return limits[0] == H5S_UNLIMITED ? 0 : limits[0];
-}
-
-/// How many of a master's first frames the range and the exclusions leave.
-std::size_t count_selected(std::size_t frames, const FrameList::Options& options) {
-  std::vector<FrameList::NumberRange> excluded = options.excluded_images;
-  std::ranges::sort(excluded, {}, &FrameList::NumberRange::first);
-  const std::int64_t last = std::min(options.image_range.last, static_cast<std::int64_t>(frames));
-  std::int64_t next = std::max<std::int64_t>(options.image_range.first, 1), count = 0;
-  for (const FrameList::NumberRange& range : excluded) {
-    if (range.first > last) break;
-    if (range.first > next) count += range.first - next;
-    next = std::max(next, std::min(range.last, last) + 1);
-  }
-  return count + (next <= last ? last - next + 1 : 0);
+  return static_cast<double>(limits[0]) > max_planned ? 0 : limits[0];
 }
 
 Clock::duration age_of_newest(const std::vector<fs::path>& files) {
@@ -118,7 +104,7 @@ bool FollowedFiles::look() {
         planned = 0;
         break;
       }
-      planned += count_selected(own, settings_.options);
+      planned += list->count_selected(name, own);
     }
     next = {list, count_ready(*list, next.ready)};
   } catch (const std::exception& error) {
