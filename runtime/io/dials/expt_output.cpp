@@ -122,10 +122,9 @@ void add_sweep(Json& root, Json& entry, const model::Experiment& experiment) {
   scan["exposure_time"] = scan["epochs"] = std::vector<double>(sweep.frames);
   scan["valid_image_ranges"] = Json::object();
   if (experiment.profile.mosaicity > 0) {
-    const model::Panel& panel = experiment.detector->panels[0];  // DIALS needs a divergence; this is one pixel's.
     add("profile") = {{"__id__", "gaussian_rs"},
                       {"n_sigma", experiment.profile.window},
-                      {"sigma_b", panel.pixel_fast / panel.distance() / degree},
+                      {"sigma_b", nominal_divergence(*experiment.detector)},
                       {"sigma_m", experiment.profile.mosaicity},
                       {"ewald_broadening", experiment.profile.broadening}};
   }

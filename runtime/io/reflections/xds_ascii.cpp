@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "codelets/core/error.hpp"
+#include "runtime/io/dials/expt.hpp"
 
 namespace ewald::io {
 namespace {
@@ -118,11 +119,14 @@ std::vector<std::string> lines_of(const Scan& scan, const model::UnitCell& cell)
       cell_line(cell),
       "UNIT_CELL_A-AXIS=" + text_of(scan.axes.row[0], 4),
       "UNIT_CELL_B-AXIS=" + text_of(scan.axes.row[1], 4),
-      "UNIT_CELL_C-AXIS=" + text_of(scan.axes.row[2], 4),
-      fmt::format("X-RAY_WAVELENGTH= {:9.6f}", scan.experiment->beam.wavelength),
-      "INCIDENT_BEAM_DIRECTION=" + text_of(scan.s0, 6)};
-  if (const auto& detector = scan.experiment->detector; detector && detector->panels.size() == 1)
-    add_detector(detector->panels[0], lines);
+      "UNIT_CELL_C-AXIS=" + text_of(scan.axes.row[2], 4)};
+  if (const double mosaicity = scan.experiment->profile.mosaicity; mosaicity > 0)
+    lines.push_back(fmt::format("REFLECTING_RANGE_E.S.D.= {:9.3f}", mosaicity));
+  const std::shared_ptr<const model::Detector>& detector = scan.experiment->detector;
+  if (detector) lines.push_back(fmt::format("BEAM_DIVERGENCE_E.S.D.= {:9.3f}", nominal_divergence(*detector)));
+  lines.push_back(fmt::format("X-RAY_WAVELENGTH= {:9.6f}", scan.experiment->beam.wavelength));
+  lines.push_back("INCIDENT_BEAM_DIRECTION=" + text_of(scan.s0, 6));
+  if (detector && detector->panels.size() == 1) add_detector(detector->panels[0], lines);
   lines.push_back(fmt::format("VARIANCE_MODEL= {:10.3E} {:10.3E}", result.error_a * result.error_a,
                               result.error_c * result.error_c));
   return lines;
