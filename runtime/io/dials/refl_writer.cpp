@@ -1,9 +1,6 @@
 #include "runtime/io/dials/refl_writer.hpp"
 
-#include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <msgpack/pack.hpp>
@@ -32,29 +29,15 @@ void copy(int from, std::size_t bytes, std::ostream& out) {
 
 }  // namespace
 
-ReflWriter::~ReflWriter() {
-  for (const Spool& spool : spools_) {
-    if (spool.file >= 0) ::close(spool.file);
-  }
-}
-
-int ReflWriter::open_spool() const {
-  const std::filesystem::path folder =
-      file_.destination().empty() ? std::filesystem::temp_directory_path() : file_.destination().parent_path();
-  // A file without a name cannot be left behind by a signal. Not every file system has those.
-  int descriptor = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-  if (std::string path = folder / ".ewald-XXXXXX"; descriptor < 0 && (descriptor = mkstemp(path.data())) >= 0)
-    unlink(path.c_str());
-  if (descriptor < 0) throw std::runtime_error(fmt::format("cannot make a temporary file in {}", folder.string()));
-  return descriptor;
-}
-
 void ReflWriter::write(std::uint64_t first_row, const ReflRows& rows) {
   {
     const std::scoped_lock lock(mutex_);
     while (spools_.size() < rows.columns().size()) {
       const ReflRows::Column& column = rows.columns()[spools_.size()];
-      spools_.push_back({column.name, column.type, column.bytes.size() / rows.count(), open_spool()});
+      const std::filesystem::path folder =
+          file_.destination().empty() ? std::filesystem::temp_directory_path() : file_.destination().parent_path();
+      spools_.push_back(
+          {column.name, column.type, column.bytes.size() / rows.count(), std::make_unique<NamelessFile>(folder)});
     }
   }
   for (std::size_t i = 0; i < rows.columns().size(); ++i) {
@@ -62,7 +45,7 @@ void ReflWriter::write(std::uint64_t first_row, const ReflRows& rows) {
     const std::uint64_t start = first_row * spools_[i].row_bytes;
     if (start + bytes.size() > UINT32_MAX)
       throw std::runtime_error("a column of a .refl file cannot exceed 4 GiB; process fewer frames at once");
-    if (pwrite(spools_[i].file, bytes.data(), bytes.size(), static_cast<off_t>(start)) != std::ssize(bytes))
+    if (!spools_[i].file->write(start, bytes.data(), bytes.size()))
       throw std::runtime_error(file_.target().string() + ": writing failed; is the disk full?");
   }
 }
@@ -78,8 +61,8 @@ void ReflWriter::close(std::span<const std::string> identifiers) {
     for (Spool& spool : spools_) {
       pack_text(packer, spool.name).pack_array(2);
       pack_text(packer, spool.type).pack_array(2).pack_uint64(rows_).pack_bin(rows_ * spool.row_bytes);
-      copy(spool.file, rows_ * spool.row_bytes, out);
-      ::close(std::exchange(spool.file, -1));  // The next column can have its room.
+      copy(spool.file->descriptor(), rows_ * spool.row_bytes, out);
+      spool.file.reset();  // The next column can have its room.
     }
   });
 }

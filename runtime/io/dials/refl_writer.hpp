@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "runtime/io/nameless_file.hpp"
 #include "runtime/io/output_file.hpp"
 
 namespace ewald::io {
@@ -46,9 +48,6 @@ class ReflRows {
 class ReflWriter {
  public:
   explicit ReflWriter(const OutputFile& file) : file_(file) {}
-  ~ReflWriter();
-  ReflWriter(const ReflWriter&) = delete;
-  ReflWriter& operator=(const ReflWriter&) = delete;
 
   /// Makes room for so many rows more, and returns the number of the first.
   std::uint64_t reserve(std::size_t count) { return std::exchange(rows_, rows_ + count); }
@@ -64,10 +63,8 @@ class ReflWriter {
   struct Spool {
     const char *name, *type;
     std::size_t row_bytes;
-    int file;
+    std::unique_ptr<NamelessFile> file;
   };
-
-  int open_spool() const;
 
   const OutputFile& file_;
   std::mutex mutex_;

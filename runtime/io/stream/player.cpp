@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <mutex>
 #include <random>
 #include <thread>
 
@@ -53,6 +54,54 @@ bool needs_sign(const bragg::Frame& frame) {
   return frame.image.packing.is_signed && frame.detector->panels[0].trusted_min < 0;
 }
 
+/// A frame's bytes, with room for the head of its message in front of them.
+struct LoadedFrame {
+  static constexpr std::size_t head_room = 512;
+
+  LoadedFrame(const bragg::StoredImage& image, bool is_signed)
+      : format{image.width, image.height, image.packing.encoding, image.packing.element_bytes, is_signed} {
+    bytes.reserve(head_room + image.packing.size);
+    bytes.resize(head_room);
+    const std::span<const std::uint8_t> packed = image.bytes.span().subspan(image.packing.start, image.packing.size);
+    bytes.insert(bytes.end(), packed.begin(), packed.end());
+  }
+
+  std::span<const std::uint8_t> chunk() const { return std::span(bytes).subspan(head_room); }
+  std::span<const std::uint8_t> with_head(std::span<const std::uint8_t> head) {
+    if (head.size() > head_room) throw std::logic_error("a message's head is larger than its room");
+    const std::span<std::uint8_t> message = std::span(bytes).subspan(head_room - head.size());
+    std::ranges::copy(head, message.begin());
+    return message;
+  }
+
+  PixelFormat format;
+  std::vector<std::uint8_t> bytes;
+};
+
+/// Keeps frames that have left for when they are sent again, since loading costs more than sending.
+class SentFrames {
+ public:
+  explicit SentFrames(std::size_t count) : frames_(count) {}
+
+  std::unique_ptr<LoadedFrame> take(std::size_t index) {
+    const std::scoped_lock lock(mutex_);
+    if (frames_[index]) bytes_ -= frames_[index]->bytes.size();
+    return std::move(frames_[index]);
+  }
+  void keep(std::size_t index, std::unique_ptr<LoadedFrame> frame) {
+    constexpr std::size_t max_bytes = std::size_t{2} << 30;
+    const std::scoped_lock lock(mutex_);
+    if (frames_[index] || bytes_ + frame->bytes.size() > max_bytes) return;
+    bytes_ += frame->bytes.size();
+    frames_[index] = std::move(frame);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<LoadedFrame>> frames_;
+  std::size_t bytes_ = 0;
+};
+
 }  // namespace
 
 Player::Player(PlayerSettings settings) : settings_(std::move(settings)) {
@@ -83,15 +132,21 @@ Player::Played Player::play(Engine& engine, const std::filesystem::path& file) {
   sockets_.front().send(format_message({Message::Type::start, 1, id, std::make_shared<SeriesHeader>(header)}));
   const Clock::time_point start = Clock::now();
   std::atomic<std::size_t> bytes = 0;
+  const auto sent = std::make_shared<SentFrames>(list.size());
   const auto send_share = [&](PushSocket& socket, std::size_t offset) {
     for (std::size_t i = offset; i < count; i += sockets_.size()) {
-      const bragg::StoredImage image = list.read(engine, i % list.size()).image;
-      const bragg::Packing& packing = image.packing;
-      const std::span<const std::uint8_t> chunk = image.bytes.span().subspan(packing.start, packing.size);
-      const PixelFormat format{image.width, image.height, packing.encoding, packing.element_bytes, needs_sign(first)};
+      const std::size_t index = i % list.size();
+      std::unique_ptr<LoadedFrame> loaded = sent->take(index);
+      if (!loaded) loaded = std::make_unique<LoadedFrame>(list.read(engine, index).image, needs_sign(first));
+      const auto let_go = [sent, index, comes_again = i + list.size() < count](LoadedFrame* own) {
+        std::unique_ptr<LoadedFrame> frame(own);
+        if (comes_again) sent->keep(index, std::move(frame));
+      };
+      const std::shared_ptr<LoadedFrame> frame(loaded.release(), let_go);
+      const Message image{Message::Type::image, 1, id, nullptr, i, {{channel_name, frame->format, frame->chunk()}}};
       std::this_thread::sleep_until(start + Seconds(static_cast<double>(i) * header.frame_time));
-      socket.send(format_message({Message::Type::image, 1, id, nullptr, i, {{channel_name, format, chunk}}}), chunk);
-      bytes += chunk.size();
+      socket.lend({frame, frame->with_head(format_message(image))});
+      bytes += frame->chunk().size();
     }
   };
   std::vector<std::future<void>> shares;

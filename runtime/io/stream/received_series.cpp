@@ -60,16 +60,20 @@ bool ReceivedSeries::save(const ArrivedFrame& frame) {
   }
 }
 
-bool ReceivedSeries::spool(const ArrivedFrame& frame) {
+bool ReceivedSeries::spool(const ArrivedFrame& frame, Slot& slot) {
   if (!spool_error_.empty()) return false;
   try {
     if (!spool_) {
-      auto made =
-          std::make_shared<Recording>(description_.folder / "waiting frames", SeriesHeader{}, description_.format);
+      auto made = std::make_shared<NamelessFile>(description_.folder);
+      spool_bytes_ = 0;
       const std::scoped_lock lock(mutex_);
       spool_ = std::move(made);
     }
-    spool_->add(frame.id, frame.chunk.bytes);
+    const std::filesystem::path name = description_.folder / "waiting frames";
+    require_room(name, spool_bytes_, slot.size);
+    if (!spool_->write(spool_bytes_, frame.chunk.bytes.data(), slot.size))
+      throw std::runtime_error(name.string() + ": writing failed");
+    slot.spool_offset = std::exchange(spool_bytes_, spool_bytes_ + slot.size);
     return true;
   } catch (const std::exception& error) {
     spool_error_ = error.what();
@@ -100,7 +104,7 @@ bool ReceivedSeries::offer(const ArrivedFrame& frame) {
     slot.chunk = frame.chunk;
   } else {
     slot.is_saved = save(frame);
-    slot.is_spooled = !slot.is_saved && spool(frame);
+    slot.is_spooled = !slot.is_saved && spool(frame, slot);
   }
   if (!fits && !slot.is_saved && !slot.is_spooled) {
     const Overflow overflow = choose_overflow();
@@ -169,7 +173,7 @@ void ReceivedSeries::flush() {
 
 void ReceivedSeries::tick(Clock::time_point now) {
   if (flush_due_ && now >= *flush_due_) flush();
-  std::shared_ptr<Recording> emptied;  // It is closed outside the lock.
+  std::shared_ptr<NamelessFile> emptied;  // It is closed outside the lock.
   const std::scoped_lock lock(mutex_);
   if (spool_ && spooled_ == 0 && spool_error_.empty()) emptied = std::move(spool_);
   const std::size_t before = settled_;
@@ -241,10 +245,10 @@ bool ReceivedSeries::wait_for_end(Clock::duration patience) {
 bragg::StoredImage ReceivedSeries::read(Engine& engine, std::size_t id) const {
   std::unique_lock lock(mutex_);
   const Slot slot = id < slots_.size() ? slots_[id] : Slot{};
-  const std::shared_ptr<Recording> file = slot.is_saved ? recording_ : slot.is_spooled ? spool_ : nullptr;
+  const std::shared_ptr<NamelessFile> spool = slot.is_spooled ? spool_ : nullptr;
   lock.unlock();
   if (slot.state == Slot::State::awaited) throw bragg::DamagedFrame("it did not come");
-  if (!slot.chunk.owner && !file) throw bragg::DamagedFrame("it could not be kept");
+  if (!slot.chunk.owner && !slot.is_saved && !spool) throw bragg::DamagedFrame("it could not be kept");
   const PixelFormat& format = description_.format;
   bragg::StoredImage image{engine.array<std::uint8_t>(slot.size),
                            {format.encoding, format.element_bytes, format.is_signed, 0, slot.size},
@@ -252,8 +256,10 @@ bragg::StoredImage ReceivedSeries::read(Engine& engine, std::size_t id) const {
                            format.height};
   if (slot.chunk.owner) {
     std::ranges::copy(slot.chunk.bytes, image.bytes.begin());
-  } else {
-    file->read(id, image.bytes.span());
+  } else if (slot.is_saved) {
+    recording_->read(id, image.bytes.span());
+  } else if (!spool->read(slot.spool_offset, image.bytes.data(), slot.size)) {
+    throw bragg::DamagedFrame("it cannot be read back from the disk");
   }
   return image;
 }

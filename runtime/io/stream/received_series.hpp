@@ -8,6 +8,7 @@
 #include <mutex>
 #include <stop_token>
 
+#include "runtime/io/nameless_file.hpp"
 #include "runtime/io/stream/faults.hpp"
 #include "runtime/io/stream/recording.hpp"
 #include "runtime/io/stream/zeromq.hpp"
@@ -88,13 +89,14 @@ class ReceivedSeries {
     enum class State : std::uint8_t { awaited, kept, dropped, released } state = State::awaited;
     bool is_saved = false, is_spooled = false;
     std::uint32_t size = 0;
+    std::uint64_t spool_offset = 0;
     Clock::time_point arrival{};
     SharedBytes chunk{};
   };
 
   bool is_acceptable(std::size_t id);
   bool save(const ArrivedFrame& frame);
-  bool spool(const ArrivedFrame& frame);
+  bool spool(const ArrivedFrame& frame, Slot& slot);
   void flush();
   enum class Overflow { hold_back, keep, drop };
   Overflow choose_overflow();
@@ -111,11 +113,12 @@ class ReceivedSeries {
   /// Of the thread that receives.
   std::string save_error_, spool_error_;
   std::optional<Clock::time_point> flush_due_;
-  std::size_t last_id_ = 0;
+  std::size_t last_id_ = 0, spool_bytes_ = 0;
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_, ended_;
-  std::shared_ptr<Recording> recording_, spool_;
+  std::shared_ptr<Recording> recording_;
+  std::shared_ptr<NamelessFile> spool_;
   std::deque<Slot> slots_;  // By id.
   std::deque<Place> places_;
   std::size_t settled_ = 0, received_ = 0, received_of_planned_ = 0, saved_ = 0, spooled_ = 0, bytes_ = 0;

@@ -37,12 +37,12 @@ struct Hdf5Lock {
   std::scoped_lock<std::mutex> opening{opening_mutex()}, reading{hdf5_mutex()};
 };
 
-/// Half of a sweep leaves its job the time to catch up before the last frame.
+/// A third of a sweep leaves its job the time to catch up before the last frame.
 int sampled_frames(const SeriesHeader& header) {
   constexpr double min_degrees = 20, max_degrees = 90, min_frames = 3;
   if (header.step == 0) return sampled_stills;
-  const double step = std::abs(header.step), half = static_cast<double>(header.planned_frames) * step / 2;
-  return static_cast<int>(std::max(std::ceil(std::clamp(half, min_degrees, max_degrees) / step), min_frames));
+  const double step = std::abs(header.step), third = static_cast<double>(header.planned_frames) * step / 3;
+  return static_cast<int>(std::max(std::ceil(std::clamp(third, min_degrees, max_degrees) / step), min_frames));
 }
 
 hid_t type_of(const PixelFormat& format) {
@@ -61,6 +61,18 @@ void check_files_of(const FrameList::Options& options) {
   }
   if (const fs::path mask = file_of_mask(options.mask); !mask.empty() && access(mask.c_str(), R_OK) != 0)
     throw InputError(fmt::format("{}: {}", mask.string(), std::strerror(errno)));
+}
+
+void require_room(const fs::path& file, std::size_t size, std::size_t added) {
+  constexpr std::size_t index_bytes = 1 << 17, max_reserve = std::size_t{1} << 30, disk_in_reserves = 10;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size + added + index_bytes > limit.rlim_cur)
+    throw std::runtime_error(file.string() + ": the limit on a file's size is reached");
+  struct statvfs disk {};
+  if (statvfs(fs::absolute(file).parent_path().c_str(), &disk) != 0 || disk.f_blocks == 0) return;
+  const std::size_t reserve = std::min(max_reserve, disk.f_blocks * disk.f_frsize / disk_in_reserves);
+  if (disk.f_bavail * disk.f_frsize < added + index_bytes + reserve)
+    throw std::runtime_error(file.string() + ": the disk is full, but for the room of the results");
 }
 
 class Recording::File {
@@ -106,19 +118,10 @@ class Recording::File {
     fields.check(H5Fflush(writer.id(), H5F_SCOPE_LOCAL) >= 0);
   }
 
-  /// HDF5 cannot undo a write that fails.
-  void require_room(std::size_t bytes) const {
-    constexpr std::size_t index_bytes = 1 << 17, max_reserve = std::size_t{1} << 30, disk_in_reserves = 10;
-    hsize_t size = 0;
-    H5Fget_filesize(writer.id(), &size);
-    rlimit limit{};
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size + bytes + index_bytes > limit.rlim_cur)
-      throw std::runtime_error(output.target().string() + ": the limit on a file's size is reached");
-    struct statvfs disk {};
-    if (statvfs(fs::absolute(output.target()).parent_path().c_str(), &disk) != 0 || disk.f_blocks == 0) return;
-    const std::size_t reserve = std::min(max_reserve, disk.f_blocks * disk.f_frsize / disk_in_reserves);
-    if (disk.f_bavail * disk.f_frsize < bytes + index_bytes + reserve)
-      throw std::runtime_error(output.target().string() + ": the disk is full, but for the room of the results");
+  std::size_t size() const {
+    hsize_t bytes = 0;
+    H5Fget_filesize(writer.id(), &bytes);
+    return bytes;
   }
 
   OutputFile output;
@@ -232,7 +235,7 @@ void Recording::publish() {
 
 void Recording::add(std::size_t frame, std::span<const std::uint8_t> chunk) {
   const Hdf5Lock lock;
-  file_->require_room(chunk.size());
+  require_room(file_->output.target(), file_->size(), chunk.size());  // HDF5 cannot undo a write that fails.
   file_->write(frame, chunk);
 }
 

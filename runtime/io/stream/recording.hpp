@@ -17,6 +17,9 @@ inline constexpr std::size_t sampled_stills = 24;
 /// Throws InputError for an experiment file or a mask that cannot be read, as far as that shows without a frame.
 void check_files_of(const FrameList::Options& options);
 
+/// Throws std::runtime_error if a file of frames cannot grow by so many bytes and leave room for the results.
+void require_room(const std::filesystem::path& file, std::size_t size, std::size_t added);
+
 /// The file is whole after each flush. It has HDF5's oldest layout, in which an open file has no mark that would keep
 /// readers out after a crash. Thread-safe. Throws std::runtime_error, or InputError for a name that cannot be used.
 class Recording {

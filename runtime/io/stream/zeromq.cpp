@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "codelets/core/error.hpp"
@@ -84,6 +85,13 @@ class OwnedMessage {
   OwnedMessage() { EWALD_ZMQ(msg_init)(&message_); }
   explicit OwnedMessage(std::size_t size) {
     if (EWALD_ZMQ(msg_init_size)(&message_, size) != 0) throw std::bad_alloc();
+  }
+  explicit OwnedMessage(SharedBytes shared) {
+    auto held = std::make_unique<SharedBytes>(std::move(shared));
+    const auto let_go = [](void* /*bytes*/, void* own) { delete static_cast<SharedBytes*>(own); };
+    void* const bytes = const_cast<std::uint8_t*>(held->bytes.data());  // ZeroMQ only reads them.
+    if (EWALD_ZMQ(msg_init_data)(&message_, bytes, held->bytes.size(), let_go, held.get()) != 0) throw std::bad_alloc();
+    std::ignore = held.release();
   }
   ~OwnedMessage() { EWALD_ZMQ(msg_close)(&message_); }
   OwnedMessage(const OwnedMessage&) = delete;
@@ -187,6 +195,12 @@ struct PushSocket::State {
                                          static_cast<double>(patience.count()) / 1000));
   }
 
+  void send(OwnedMessage& message) {
+    while (!message.send(push)) {
+      if (errno != EINTR) give_up();
+    }
+  }
+
   Context context{1};
   Socket push{context, ZMQ_PUSH};
   std::string address;
@@ -219,9 +233,12 @@ void PushSocket::wait_for_receiver() {
 void PushSocket::send(std::span<const std::uint8_t> head, std::span<const std::uint8_t> tail) {
   OwnedMessage message(head.size() + tail.size());
   std::ranges::copy(tail, std::ranges::copy(head, message.bytes().begin()).out);
-  while (!message.send(state_->push)) {
-    if (errno != EINTR) state_->give_up();
-  }
+  state_->send(message);
+}
+
+void PushSocket::lend(SharedBytes message) {
+  OwnedMessage own(std::move(message));
+  state_->send(own);
 }
 
 }  // namespace ewald::io::stream

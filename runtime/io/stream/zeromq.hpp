@@ -57,6 +57,8 @@ class PushSocket {
   void wait_for_receiver();
   /// One message of both parts.
   void send(std::span<const std::uint8_t> head, std::span<const std::uint8_t> tail = {});
+  /// Sends without a copy. Another thread lets go of the owner once the bytes have left.
+  void lend(SharedBytes message);
 
  private:
   struct State;
