@@ -45,10 +45,11 @@ void end_series_on_signals() {
 /// The files of one series. Opening them refuses a bad folder before any frame is taken.
 class SeriesFolder {
  public:
-  SeriesFolder(const fs::path& folder, Terminal& terminal)
+  SeriesFolder(const fs::path& folder, const ExchangeFiles& exchange, Terminal& terminal)
       : results_(
             [&](const fs::path& path, FileKind kind) -> const OutputFile& { return drafts_.emplace_back(path, kind); },
-            folder),
+            folder, exchange),
+        exchange_(exchange),
         view_(folder, terminal) {}
 
   struct Outcome {
@@ -66,12 +67,16 @@ class SeriesFolder {
     workflow::LiveResult result = job.run(outputs);
     if (!unwritten.empty()) {
       result.processed.merged.verdict.doubt("there are no integrated reflections for other programs: " + unwritten);
-      drafts_.remove_if([&](const OutputFile& file) { return &file == outputs.expt || &file == outputs.refl; });
+      for (const OutputFile* file : {outputs.expt, outputs.refl, outputs.crystfel_stream}) discard(file);
     }
     const workflow::Processed& processed = result.processed;
+    const bool is_sweep = !processed.integrated.sweeps.empty();
+    discard(is_sweep ? outputs.crystfel_stream : results_.xds_ascii);
     const workflow::FrameCounts& counts = processed.integrated.counts;
     Outcome outcome{1, processed.merged.verdict, counts.frames, counts.unreadable};
     std::string failure = processed.merged.sets.empty() ? cause_of_failure(outcome.verdict) : "";
+    if (const std::string misfit = exchange_.misfit(is_sweep); failure.empty() && !misfit.empty())
+      outcome.verdict.note(misfit + ", so that file is not written");
     try {
       if (failure.empty()) commit(run.engine(), result);
       if (processed.is_unmerged && unwritten.empty()) {
@@ -93,7 +98,10 @@ class SeriesFolder {
  private:
   /// The frames may be gone, so the smallest files go first, and a full disk does not cost all of them.
   void commit(Engine& engine, const workflow::LiveResult& result) {
-    results_.write(engine, result.lattice, result.processed, [&](const OutputFile& file) { commit(file); });
+    for (const auto& [file, content] : results_.writers(engine, result.lattice, result.processed)) {
+      file.write(content);
+      commit(file);
+    }
     for (OutputFile& file : drafts_) file.commit();
   }
 
@@ -101,8 +109,13 @@ class SeriesFolder {
     std::ranges::find(drafts_, &file, [](const OutputFile& own) { return &own; })->commit();
   }
 
+  void discard(const OutputFile* file) {
+    drafts_.remove_if([&](const OutputFile& own) { return &own == file; });
+  }
+
   std::list<OutputFile> drafts_;
   ResultFiles results_;
+  ExchangeFiles exchange_;
   LiveView view_;
 };
 
@@ -110,6 +123,7 @@ struct Session {
   cli::Run& run;
   const LiveOptions& options;
   const fs::path& folder;
+  const ExchangeFiles& exchange;
   const workflow::ProcessingSettings& settings;
   const io::FrameList::Options& input;
   Terminal terminal{run.quiet()};
@@ -142,7 +156,7 @@ struct Session {
   }
 
   int follow() {
-    SeriesFolder files(folder, terminal);
+    SeriesFolder files(folder, exchange, terminal);
     const auto note = [this](const std::string& line) { terminal.say(line); };
     const auto series = workflow::follow_files(run.engine(), {options.followed, input, timeout(), note}, interrupted);
     SeriesFolder::Outcome outcome;
@@ -162,7 +176,7 @@ struct Session {
         fs::exists(folder / ResultFiles::merged_name) || fs::exists(folder / ResultFiles::refl_name);
     if (has_results && !is_overwriting_allowed())
       throw NeedsOverwriting(folder.string() + ": it holds the results of an earlier run; name another folder");
-    SeriesFolder files(folder, terminal);
+    SeriesFolder files(folder, exchange, terminal);
     run.engine();  // Before the first frame, which would wait for it.
     io::stream::Receiver receiver(wanted, interrupted);
     announce();
@@ -178,6 +192,8 @@ struct Session {
 
   int keep_receiving() {
     const io::stream::ReceiverSettings wanted = receiver_settings();
+    if (exchange.crystfel_stream.has_parent_path() || exchange.xds_ascii.has_parent_path())
+      throw InputError("with --keep-running, --stream-file and --xds-ascii take a name for each series' own folder");
     const OutputFile probe(folder / "series", FileKind::state);  // Refuses a folder that cannot be written.
     run.engine();
     io::stream::Receiver receiver(wanted, interrupted);
@@ -188,7 +204,8 @@ struct Session {
       terminal.say(fmt::format("The results of {} go to {}", own.name, own.folder.string()));
       SeriesFolder::Outcome outcome;
       try {
-        SeriesFolder files(own.folder, terminal);
+        const auto within = [&](const fs::path& file) { return file.empty() ? file : own.folder / file; };
+        SeriesFolder files(own.folder, {within(exchange.crystfel_stream), within(exchange.xds_ascii)}, terminal);
         outcome = process(files, frames);
       } catch (const std::exception& error) {
         frames->release_before(SIZE_MAX);
@@ -227,7 +244,7 @@ bool LiveOptions::is_live() const {
   return is_live;
 }
 
-int run_live(cli::Run& run, const LiveOptions& options, const fs::path& folder,
+int run_live(cli::Run& run, const LiveOptions& options, const fs::path& folder, const ExchangeFiles& exchange,
              const workflow::ProcessingSettings& settings, const io::FrameList::Options& input) {
   if (!run.arguments().empty()) {
     throw InputError(fmt::format("'{}' is one word too many: --stream and --follow take one each, and --save none",
@@ -244,7 +261,7 @@ int run_live(cli::Run& run, const LiveOptions& options, const fs::path& folder,
   make_folder(folder);
   remove_abandoned_drafts(folder, fs::file_time_type::clock::now());
   end_series_on_signals();
-  Session session{run, options, folder, settings, input};
+  Session session{run, options, folder, exchange, settings, input};
   if (options.addresses.empty()) return session.follow();
   return options.keeps_running ? session.keep_receiving() : session.receive_one();
 }

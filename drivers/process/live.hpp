@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "drivers/cli/driver.hpp"
+#include "drivers/process/results.hpp"
 #include "runtime/workflow/processing.hpp"
 
 namespace ewald::process {
@@ -21,6 +22,7 @@ struct LiveOptions {
 };
 
 int run_live(cli::Run& run, const LiveOptions& options, const std::filesystem::path& folder,
-             const workflow::ProcessingSettings& settings, const io::FrameList::Options& input);
+             const ExchangeFiles& exchange, const workflow::ProcessingSettings& settings,
+             const io::FrameList::Options& input);
 
 }  // namespace ewald::process

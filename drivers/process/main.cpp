@@ -36,6 +36,8 @@ FRAMES are CBF or SMV images (plain, gzip or bzip2), folders of them, or NXmx an
     add("reference", text(reference, "KNOWN.mtz"), "take its indexing and its free reflections");
     add("small-molecule", po::bool_switch(&is_small_molecule), "allow mirrors, glide planes and inversion");
     add("experiment", text(experiment, "X.expt"), "DIALS geometry, in the place of the headers'");
+    add("xds-ascii", text(xds_ascii, "FILE"), "also write the scaled observations of sweeps as XDS_ASCII.HKL");
+    add("stream-file", text(stream_file, "FILE"), "also write the peaks and reflections of stills for CrystFEL");
     add_to(program.options);
     add("no-auto-mask", po::bool_switch(&no_auto_mask), "do not look for hot pixels, shadows and ice rings");
     add("stills", po::bool_switch(&stills), "take the frames as stills, whatever their headers say");
@@ -59,7 +61,7 @@ FRAMES are CBF or SMV images (plain, gzip or bzip2), folders of them, or NXmx an
     return own;
   }
 
-  std::string folder, cell, space_group, d_min, reference;
+  std::string folder, cell, space_group, d_min, reference, xds_ascii, stream_file;
   bool is_small_molecule = false, no_auto_mask = false, resume = false;
   LiveOptions live;
 };
@@ -87,9 +89,10 @@ int run_processing(cli::Run& run, const Options& options) {
   if (options.folder.empty()) throw InputError("name a folder for the results with -o");
   if (options.resume && run.repeat() > 1) throw InputError("give only one of --resume and --repeat");
   const workflow::ProcessingSettings settings = options.settings();
+  const ExchangeFiles exchange{options.stream_file, options.xds_ascii};
   if (options.live.is_live()) {
     if (options.resume) throw InputError("--resume is for finished files");
-    return run_live(run, options.live, options.folder, settings, options.input());
+    return run_live(run, options.live, options.folder, exchange, settings, options.input());
   }
   const auto frames = std::make_shared<io::FrameList>(run.arguments(), options.input());
   std::vector<fs::path> inputs = frames->files();
@@ -99,11 +102,12 @@ int run_processing(cli::Run& run, const Options& options) {
   std::optional<ResultFiles> outputs;
   if (run.ranks().rank() == 0) {
     make_folder(options.folder);
-    outputs.emplace(std::bind_front(&cli::Run::output, &run), options.folder);
+    outputs.emplace(std::bind_front(&cli::Run::output, &run), options.folder, exchange);
   }
   run.expect([&](double) { return workflow::core_seconds_to_integrate(frames->size(), frames->pixels()); });
   cli::require_same_work(run, {inputs.begin(), inputs.end()});
   frames->inspect(run.engine());
+  if (const std::string misfit = exchange.misfit(!frames->sweeps().empty()); !misfit.empty()) throw InputError(misfit);
   for (const std::string& note : frames->notes()) run.say(note);
   io::Journal journal = open_journal(run, options, inputs);
 
@@ -131,15 +135,18 @@ int run_processing(cli::Run& run, const Options& options) {
       if (outputs) give_up(lattice.verdict);
       return;
     }
-    processed = workflow::process(context, series, settings, lattice,
-                                  outputs ? outputs->integrated : workflow::IntegrationOutputs{}, &journal);
+    const auto write_merged = [&](const workflow::Processed& own) {
+      if (!own.merged.sets.empty()) write_at_once(outputs->writers(run.engine(), lattice, own));
+    };
+    processed =
+        workflow::process(context, series, settings, lattice,
+                          outputs ? outputs->integrated : workflow::IntegrationOutputs{}, &journal, write_merged);
   });
   if (!outputs) return 0;
   if (processed.merged.sets.empty()) {
     journal.abandon();
     give_up(processed.merged.verdict);
   }
-  outputs->write(run.engine(), lattice, processed);
   run.remove_after_outputs(journal.finish());
   const std::size_t damaged = processed.integrated.counts.unreadable;
   run.add_figure("frames", static_cast<double>(processed.integrated.counts.frames));

@@ -12,7 +12,8 @@ ewald_library(ewald_bragg
           geometry/detector_refinement.cpp geometry/equations.cpp geometry/header_search.cpp geometry/parameters.cpp
           geometry/refinement.cpp geometry/rigid_motion.cpp geometry/slip.cpp geometry/scan_search.cpp
 
-          integrate/mosaicity.cpp integrate/overlaps.cpp integrate/sweep.cpp integrate/sweep_prediction.cpp
+          integrate/early_plan.cpp integrate/mosaicity.cpp integrate/overlaps.cpp integrate/sweep.cpp
+          integrate/sweep_prediction.cpp
 
           scale/amplitudes.cpp scale/dark_frames.cpp scale/intensity_statistics.cpp
           scale/error_model.cpp scale/faulty_frames.cpp scale/fit_deficit.cpp scale/flux.cpp scale/merge.cpp

@@ -7,6 +7,7 @@
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/index/autoindex.hpp"
 #include "runtime/bragg/index/sublattice.hpp"
+#include "runtime/bragg/integrate/early_plan.hpp"
 #include "runtime/bragg/integrate/sweep.hpp"
 #include "runtime/bragg/integrator.hpp"
 #include "runtime/bragg/scale/amplitudes.hpp"

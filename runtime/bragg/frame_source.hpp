@@ -24,6 +24,8 @@ struct FrameSource {
 
   /// The frames first, first + step and so on.
   FrameSource slice(std::size_t first, std::size_t step = 1) const;
+  /// The same frames, but `wait_for` also returns false as soon as this stop is requested.
+  FrameSource until(std::stop_token stop) const;
 };
 
 }  // namespace ewald::bragg

@@ -122,6 +122,18 @@ FrameSource FrameSource::slice(std::size_t first, std::size_t step) const {
   return part;
 }
 
+FrameSource FrameSource::until(std::stop_token stop) const {
+  FrameSource part = *this;
+  if (!wait_for) return part;
+  part.wait_for = [whole = wait_for, stop = std::move(stop)](std::size_t index, const std::stop_token& of_stream) {
+    std::stop_source either;
+    const auto request = [&] { either.request_stop(); };
+    const std::stop_callback by_caller(stop, request), by_stream(of_stream, request);
+    return whole(index, either.get_token());
+  };
+  return part;
+}
+
 void Integrator::stream(const FrameSource& source, const Receiver& receive) const {
   const std::size_t group_size = engine_->workers().cuda > 0 ? max_frames_in_batch : 1;
   Arrivals arrivals(source.count, source.wait_for);

@@ -4,10 +4,18 @@
 #include <utility>
 #include <variant>
 
+#include "runtime/engine/host_loop.hpp"
 #include "runtime/model/columns.hpp"
 
 namespace ewald::bragg {
 namespace {
+
+constexpr std::size_t rows_in_task = 1 << 16;
+
+struct Tabulate {
+  static constexpr char name[] = "bragg.tabulate";
+  static constexpr double seconds = 1e-3;
+};
 
 /// Results that come from a file or another rank each have a detector of their own, which may be large.
 std::uint32_t add_still(std::vector<model::Experiment>& experiments, const FrameResult& result) {
@@ -70,6 +78,7 @@ std::vector<Spot> spots_of(const model::ReflectionTable& table, std::size_t firs
 
 void ReflectionCollector::add(std::int64_t frame, const FrameResult& result,
                               const std::function<bool(model::Hkl)>& keeps) {
+  if (result.crystals.empty()) return;
   const std::size_t first_entry = entries_.size();
   for (const FoundCrystal& found : result.crystals) {
     entries_.push_back({.frame = frame,
@@ -78,24 +87,28 @@ void ReflectionCollector::add(std::int64_t frame, const FrameResult& result,
                         .experiment = add_still(experiments_, result)});
     experiments_.back().crystal = found.crystal;
   }
+  std::vector<Row>& rows = blocks_.emplace_back();
+  rows.reserve(std::ranges::count_if(result.measurements, is_measured));
   for (std::size_t i = 0; i < result.reflections.size(); ++i) {
     const Reflection& r = result.reflections[i];
     const Measurement& m = result.measurements[i];
     if (!is_measured(m) || (keeps && !keeps({r.h, r.k, r.l}))) continue;
     ++entries_.at(first_entry + r.crystal).count;
-    rows_.push_back({.hkl = {r.h, r.k, r.l},
-                     .panel = r.panel,
-                     .x = static_cast<float>(r.x),
-                     .y = static_cast<float>(r.y),
-                     .i_prf = m.i_prf,
-                     .sigma_prf = m.sigma_prf,
-                     .i_sum = m.i_sum,
-                     .sigma_sum = m.sigma_sum,
-                     .background = m.background,
-                     .rlp = r.rlp,
-                     .partiality = r.partiality,
-                     .angle = r.dpsi});
+    rows.push_back({.hkl = {r.h, r.k, r.l},
+                    .panel = r.panel,
+                    .x = static_cast<float>(r.x),
+                    .y = static_cast<float>(r.y),
+                    .i_prf = m.i_prf,
+                    .sigma_prf = m.sigma_prf,
+                    .i_sum = m.i_sum,
+                    .sigma_sum = m.sigma_sum,
+                    .background = m.background,
+                    .rlp = r.rlp,
+                    .partiality = r.partiality,
+                    .angle = r.dpsi});
   }
+  rows.shrink_to_fit();
+  size_ += rows.size();
 }
 
 void ReflectionCollector::add(const SweepResult& sweep) {
@@ -107,30 +120,48 @@ void ReflectionCollector::add(const SweepResult& sweep) {
     const SweepPassage& p = sweep.passages[i];
     const Combined& c = sweep.combined[i];
     const bool is_first = entries_.size() == first_entry;
-    if (const int frame = frame_of(scan, p); is_first || entries_.back().frame != frame)
+    if (const int frame = frame_of(scan, p); is_first || entries_.back().frame != frame) {
       entries_.push_back({.frame = frame, .count = 0, .starts_sweep = is_first, .experiment = experiment});
+      if (!is_first) blocks_.back().shrink_to_fit();
+      blocks_.emplace_back();
+    }
     ++entries_.back().count;
-    rows_.push_back({.hkl = {p.h, p.k, p.l},
-                     .panel = p.panel,
-                     .x = static_cast<float>(p.x),
-                     .y = static_cast<float>(p.y),
-                     .i_prf = c.i_prf,
-                     .sigma_prf = c.sigma_prf,
-                     .i_sum = c.i_sum,
-                     .sigma_sum = c.sigma_sum,
-                     .background = c.background,
-                     .rlp = p.rlp,
-                     .partiality = c.partiality,
-                     .angle = static_cast<float>(scan.angle_at(p.z)),
-                     .z = static_cast<float>(p.z),
-                     .flux = c.flux,
-                     .fit_share = sweep.fit_share(p, c)});
+    ++size_;
+    blocks_.back().push_back({.hkl = {p.h, p.k, p.l},
+                              .panel = p.panel,
+                              .x = static_cast<float>(p.x),
+                              .y = static_cast<float>(p.y),
+                              .i_prf = c.i_prf,
+                              .sigma_prf = c.sigma_prf,
+                              .i_sum = c.i_sum,
+                              .sigma_sum = c.sigma_sum,
+                              .background = c.background,
+                              .rlp = p.rlp,
+                              .partiality = c.partiality,
+                              .angle = static_cast<float>(scan.angle_at(p.z)),
+                              .z = static_cast<float>(p.z),
+                              .flux = c.flux,
+                              .fit_share = sweep.fit_share(p, c)});
   }
+}
+
+void ReflectionCollector::append(ReflectionCollector later) {
+  for (model::ReflectionTable::Crystal entry : later.entries_) {
+    entry.experiment += static_cast<std::uint32_t>(experiments_.size());
+    entries_.push_back(entry);
+  }
+  for (model::Experiment& experiment : later.experiments_) {
+    if (!experiments_.empty() && *experiments_.back().detector == *experiment.detector)
+      experiment.detector = experiments_.back().detector;
+    experiments_.push_back(std::move(experiment));
+  }
+  std::ranges::move(later.blocks_, std::back_inserter(blocks_));
+  size_ += later.size_;
 }
 
 model::ReflectionTable ReflectionCollector::table(Engine& engine) const {
   const bool has_sweeps = !experiments_.empty() && experiments_[0].is_sweep();
-  const std::size_t size = rows_.size(), sweep_size = has_sweeps ? size : 0;
+  const std::size_t size = size_, sweep_size = has_sweeps ? size : 0;
   const auto floats = [&] { return engine.array<float>(size); };
   const Array<float> intensity = floats(), sigma = floats(), background = floats(), rlp = floats(), angle = floats();
   model::ReflectionTable table{entries_, engine.array<model::Hkl>(size), intensity, sigma, background, rlp, floats()};
@@ -143,7 +174,7 @@ model::ReflectionTable ReflectionCollector::table(Engine& engine) const {
   table.z = engine.array<double>(sweep_size);
   table.flux = engine.array<float>(sweep_size);
   table.fit_share = engine.array<float>(sweep_size);
-  for (std::size_t i = 0; const Row& row : rows_) {
+  const auto put = [&](std::size_t i, const Row& row) {
     table.hkl[i] = row.hkl;
     table.panel[i] = row.panel;
     table.x[i] = row.x;
@@ -161,8 +192,20 @@ model::ReflectionTable ReflectionCollector::table(Engine& engine) const {
       table.flux[i] = row.flux;
       table.fit_share[i] = row.fit_share;
     }
-    ++i;
+  };
+  struct Start {
+    std::size_t block, row;
+  };
+  std::vector<Start> starts{{0, 0}};  // Of each task, and then the end.
+  for (std::size_t block = 0, row = 0; block < blocks_.size();) {
+    row += blocks_[block++].size();
+    if (row >= starts.back().row + rows_in_task || block == blocks_.size()) starts.push_back({block, row});
   }
+  for_each_on_host<Tabulate>(engine, starts.size() - 1, [&](std::size_t task) {
+    for (std::size_t block = starts[task].block, i = starts[task].row; block < starts[task + 1].block; ++block) {
+      for (const Row& row : blocks_[block]) put(i++, row);
+    }
+  });
   return table;
 }
 

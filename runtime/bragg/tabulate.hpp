@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <span>
 #include <vector>
@@ -53,19 +52,24 @@ class ReflectionCollector {
   void add(std::int64_t frame, const FrameResult& result, const std::function<bool(model::Hkl)>& keeps = {});
   /// One experiment, and an entry for each frame on which a reflection peaks. Nothing if it has no crystal.
   void add(const SweepResult& sweep);
+  /// Takes over what another has collected of later frames, without copying its rows.
+  void append(ReflectionCollector later);
 
   const std::vector<model::Experiment>& experiments() const { return experiments_; }
   const std::vector<model::ReflectionTable::Crystal>& entries() const { return entries_; }
-  const std::deque<Row>& rows() const { return rows_; }
-  std::size_t size() const { return rows_.size(); }
+  /// The rows in their order, in blocks of any size.
+  const std::vector<std::vector<Row>>& blocks() const { return blocks_; }
+  std::size_t size() const { return size_; }
 
+  /// These two wait.
   model::ReflectionTable table(Engine& engine) const;
   model::Dataset dataset(Engine& engine) const { return {experiments_, table(engine)}; }
 
  private:
   std::vector<model::Experiment> experiments_;
   std::vector<model::ReflectionTable::Crystal> entries_;
-  std::deque<Row> rows_;
+  std::vector<std::vector<Row>> blocks_;
+  std::size_t size_ = 0;
 };
 
 }  // namespace ewald::bragg

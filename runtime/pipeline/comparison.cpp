@@ -70,11 +70,13 @@ void measure_single_observations(const Truth& truth, const Harvest& harvest, std
   const Mat3 reciprocal = inverse(truth.structure.cell.axes());
   constexpr double min_partiality = 0.5;
   std::vector<double> counts(comparison.shells.size());
-  for (const bragg::ReflectionCollector::Row& one : harvest.observations.rows()) {
-    if (one.partiality < min_partiality || !(one.sigma_prf > 0)) continue;
-    const std::size_t shell = shell_of(1 / length(reciprocal * one.hkl.vector()), edges);
-    comparison.shells[shell].single_i_over_sigma += one.i_prf / one.sigma_prf;
-    ++counts[shell];
+  for (const auto& block : harvest.observations.blocks()) {
+    for (const bragg::ReflectionCollector::Row& one : block) {
+      if (one.partiality < min_partiality || !(one.sigma_prf > 0)) continue;
+      const std::size_t shell = shell_of(1 / length(reciprocal * one.hkl.vector()), edges);
+      comparison.shells[shell].single_i_over_sigma += one.i_prf / one.sigma_prf;
+      ++counts[shell];
+    }
   }
   for (std::size_t shell = 0; shell < counts.size(); ++shell)
     comparison.shells[shell].single_i_over_sigma /= counts[shell];

@@ -5,5 +5,5 @@ ewald_library(ewald_simulated_experiment SOURCES simulated_experiment.cpp
   PUBLIC ewald_output_file ewald_pipeline PRIVATE ewald_integration ewald_merging ewald_nxmx_output ewald_rank_stream)
 
 ewald_add_folders(.)
-ewald_library(ewald_processing SOURCES example_frame.cpp lattice_finding.cpp processing.cpp
+ewald_library(ewald_processing SOURCES example_frame.cpp lattice_finding.cpp processing.cpp still_cell.cpp
   PUBLIC ewald_integration ewald_merging PRIVATE fmt::fmt)

@@ -25,6 +25,7 @@ struct FrameSeries {
   /// Of these frames as they are, if they have been surveyed for defects already.
   std::optional<bragg::Survey> survey{};
   /// The survey and the search for a sweep's lattice take only so many of the first frames, and need not wait for more.
+  /// A sweep that has this also gets an early plan.
   std::optional<std::size_t> sampled_frames{};
 };
 

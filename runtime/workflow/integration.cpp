@@ -10,6 +10,8 @@
 #include "runtime/io/dials/expt.hpp"
 #include "runtime/io/reflections/frame_output.hpp"
 #include "runtime/io/reflections/sweep_output.hpp"
+#include "runtime/workflow/collected_stills.hpp"
+#include "runtime/workflow/early_integration.hpp"
 #include "runtime/workflow/frame_survey.hpp"
 #include "runtime/workflow/geometry_findings.hpp"
 #include "runtime/workflow/rank_stream.hpp"
@@ -102,12 +104,20 @@ class Integration::Passes {
     if (!result_.unindexed_sweeps.empty() && std::ranges::none_of(result_.sweeps, has_crystal))
       throw UnindexedSweeps(fmt::format("{}", fmt::join(result_.unindexed_sweeps, "\n")));
     judge();
-    for_each_file([](io::FrameOutput& file) { file.close(); });
+    result_.close_files = [files = std::make_shared<Files>(std::move(files_)), outputs = outputs_] {
+      try_writing(outputs, [&] {
+        for (const auto& file : *files) file->close();
+      });
+      files->clear();
+    };
+    if (!outputs_.defers_closing) std::exchange(result_.close_files, {})();
     if (outputs_.dataset) result_.dataset = reflections_.dataset(engine_);
     return std::move(result_);
   }
 
  private:
+  using Files = std::vector<std::unique_ptr<io::FrameOutput>>;
+
   void judge() {
     const FrameCounts& counts = result_.counts;
     model::Verdict& verdict = result_.verdict;
@@ -150,13 +160,15 @@ class Integration::Passes {
     std::optional<bragg::SublatticeTest> sublattice;
     if (known) sublattice.emplace(known->space_group);
     std::size_t shared_frames = 0;
+    CollectedStills collected(engine_, reflections_);
     pass(Pass::stills, 0, *job_.stills_integrator_, series.source, [&](std::size_t index, const FrameResult& result) {
-      if (outputs_.dataset) reflections_.add(series.name(index).number, result);
+      if (outputs_.dataset) collected.add(series.name(index).number, result);
       if (result_.counts.indexed == 0 && !result.crystals.empty())  // The first crystal stands for all.
         result_.verdict.add(spacing_findings(result.crystals[0].crystal, result.beam, *result.detector));
       if (sublattice) sublattice->add(result);
       shared_frames += result.crystals.size() > 1 ? 1 : 0;
     });
+    if (outputs_.dataset && ranks_.rank() == 0) collected.finish();
     if (shared_frames > 0) {
       result_.verdict.note(fmt::format("left out the reflections that another crystal overlaps, on {} frame{}",
                                        shared_frames, shared_frames == 1 ? "" : "s"));
@@ -181,23 +193,33 @@ class Integration::Passes {
     const model::ImageName image = series.name(0).image;
     if (!image.file.empty()) experiment.images = {{std::filesystem::absolute(image.file), image.index}};
 
+    // A stream and its saved file must be planned alike.
+    std::optional<EarlyIntegration> early;
+    if (series.sampled_frames && !settings.indexer) early.emplace(engine_, settings, experiment, series.source);
     const auto sweep_pass = [&](bragg::SweepStage stage, const bragg::Integrator& integrator,
                                 const bragg::Integrator::Reader& read, const bragg::FrameSink& take) {
       bragg::FrameSource source = series.source;
       source.read = read;
-      pass(pass_of(stage), number, integrator, source, take);
+      pass(pass_of(stage), number, integrator, source, [&](std::size_t index, const FrameResult& result) {
+        take(index, result);
+        if (early && stage == bragg::SweepStage::spots) early->add_spots(index, result);
+      });
     };
     SeriesSurvey survey = job_.surveys_[number];
     FrameSeries masked = series;
-    const auto survey_again = [&](const model::Experiment& refined) {
-      if (!share_from_first_rank(ranks_, survey.is_outdated(experiment, refined))) return;
+    SweepHooks hooks;
+    hooks.planned = [&](const model::Experiment& refined) {
+      if (!share_from_first_rank(ranks_, survey.is_outdated(experiment, refined))) return false;
       masked.source = survey.unmasked;
       masked.known = refined;
       survey = mask_surveyed_defects(job_.context_, settings.masks, masked);
+      return true;
     };
+    if (early) hooks.early_plan = [&] { return early->finish(); };
+    hooks.unreadable = [&](std::size_t index, const FrameResult& result) { count_unreadable(number, index, result); };
     const auto read = [&](std::size_t index) { return masked.source.read(index); };
     const bragg::SweepResult& sweep = result_.sweeps.emplace_back(
-        integrate_sweep_over_ranks(engine_, ranks_, settings, experiment, read, sweep_pass, survey_again));
+        integrate_sweep_over_ranks(engine_, ranks_, settings, experiment, read, sweep_pass, hooks));
     const std::string prefix = fmt::format("sweep {}: ", number + 1);
     result_.verdict.add(survey.findings, job_.series_.size() > 1 ? prefix : "");
     if (sweep.fit && settings.known_cell) {
@@ -216,6 +238,12 @@ class Integration::Passes {
                     image.file.empty() ? series.describe(0) : image.file.string(), sweep.chains));
   }
 
+  void count_unreadable(std::size_t number, std::size_t index, const FrameResult& result) {
+    if (unreadable_.emplace(number, index).second)
+      call(job_.context_.callbacks.unreadable, job_.series_[number].describe(index), result.damage);
+    result_.counts.unreadable = unreadable_.size();
+  }
+
   /// Every frame of a series, first from the journal and then from the source.
   void pass(Pass kind, std::size_t number, const bragg::Integrator& integrator, const bragg::FrameSource& source,
             const bragg::FrameSink& take) {
@@ -228,9 +256,7 @@ class Integration::Passes {
       if (!result.damage.empty()) {
         if (source.count == 1) throw InputError(series.describe(index) + ": " + result.damage);
         ++unreadable;
-        if (unreadable_.emplace(number, index).second)
-          call(callbacks.unreadable, series.describe(index), result.damage);
-        result_.counts.unreadable = unreadable_.size();
+        count_unreadable(number, index, result);
       }
       if (kind != Pass::sweep_integration) {
         result_.counts.add(result);
@@ -254,7 +280,7 @@ class Integration::Passes {
   Ranks& ranks_;
   const IntegrationOutputs& outputs_;
   io::Journal* journal_;
-  std::vector<std::unique_ptr<io::FrameOutput>> files_;
+  Files files_;
   std::set<std::pair<std::size_t, std::size_t>> unreadable_;  // By series and index.
   bragg::ReflectionCollector reflections_;
   IntegrationResult result_;

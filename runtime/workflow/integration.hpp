@@ -43,6 +43,8 @@ struct IntegrationOutputs {
   const OutputFile* crystfel_stream = nullptr;  // For stills.
   /// With this, a file that cannot be written does not end the job. It gets the cause, and none of the files is whole.
   std::function<void(const std::string&)> write_failed{};
+  /// Integration::run then leaves the files of stills to the result's `close_files`.
+  bool defers_closing = false;
 };
 
 /// Only the first rank has one.
@@ -52,6 +54,7 @@ struct IntegrationResult {
   std::vector<std::string> unindexed_sweeps;  // A message for each that should have been indexed, and was not.
   model::Dataset dataset;
   model::Verdict verdict;
+  std::function<void()> close_files{};  // See `defers_closing`. Any thread may call it, once.
 };
 
 /// Not one sweep has the cell. It has a line for each.

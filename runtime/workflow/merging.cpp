@@ -368,7 +368,7 @@ void write_mtz(std::ostream& out, const Merged& merged) {
 
 void write_unmerged_mtz(Engine& engine, std::ostream& out, const Merged& merged) {
   if (!merged.settings.lists_observations) throw InputError("an unmerged file needs the setting lists_observations");
-  out << io::format_unmerged_mtz(engine, merged.sets, merged.experiments, merged.settings);
+  io::write_unmerged_mtz(engine, out, merged.sets, merged.experiments, merged.settings);
 }
 
 }  // namespace ewald::workflow

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <utility>
 
 #include "runtime/engine/over_ranks.hpp"
+#include "runtime/workflow/still_cell.hpp"
 
 namespace ewald::workflow {
 namespace {
@@ -97,36 +99,6 @@ ExampleFrame choose_example(Engine& engine, const Integration& job, const Integr
   return example_frame(engine, job.series()[0], still.index, settings, still.predictions);
 }
 
-/// One integration and its merge.
-Processed process_once(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
-                       const bragg::KnownCell& cell, IntegrationOutputs outputs, io::Journal* journal) {
-  IntegrationSettings integration = settings.integration;
-  integration.processing.known_cell = cell;
-  integration.needs_every_sweep = false;
-  outputs.dataset = context.ranks.rank() == 0;
-  BestStill best;
-  std::vector<StillOutcome> stills;
-  Context watching = context;
-  watching.callbacks.progress = [&](const Progress& progress) {
-    best.offer(progress);
-    if (progress.pass == Pass::stills) stills.push_back(outcome_of(progress.result));
-    if (context.callbacks.progress) context.callbacks.progress(progress);
-  };
-  const Integration job(watching, std::move(series), integration);
-  Processed processed{job.run(outputs, journal), {}, {}, std::move(stills)};
-  if (context.ranks.rank() > 0) return processed;
-  processed.example = choose_example(context.engine, job, processed.integrated, best, integration.processing);
-  try {
-    if (model::Dataset dataset = std::exchange(processed.integrated.dataset, {}); dataset.table.size() > 0)
-      processed.merged = merge_in_best_group(context.engine, std::move(dataset), settings);
-  } catch (const InputError& error) {
-    if (!settings.keeps_unmerged) throw;
-    processed.merged.verdict.fail(error.what());
-    processed.is_unmerged = true;
-  }
-  return processed;
-}
-
 /// How many of a cell's six parameters the group leaves free.
 int free_parameters(const model::SpaceGroup& group) {
   double sum = 0;  // Of the characters of the metric's representation.
@@ -136,6 +108,75 @@ int free_parameters(const model::SpaceGroup& group) {
   }
   return static_cast<int>(std::lround(sum / static_cast<double>(group.rotations().size())));
 }
+
+/// One integration and its merge. The outputs of the first are finished on another thread meanwhile.
+class Attempt {
+ public:
+  Attempt(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
+          const bragg::KnownCell& cell, IntegrationOutputs outputs, io::Journal* journal) {
+    IntegrationSettings integration = settings.integration;
+    integration.processing.known_cell = cell;
+    integration.needs_every_sweep = false;
+    outputs.dataset = context.ranks.rank() == 0;
+    outputs.defers_closing = true;
+    BestStill best;
+    StillCell still_cell;
+    Context watching = context;
+    watching.callbacks.progress = [&](const Progress& progress) {
+      best.offer(progress);
+      if (progress.pass == Pass::stills) {
+        processed.stills.push_back(outcome_of(progress.result));
+        still_cell.offer(progress.index, progress.result);
+      }
+      if (context.callbacks.progress) context.callbacks.progress(progress);
+    };
+    const Integration job(watching, std::move(series), integration);
+    IntegrationResult& integrated = processed.integrated = job.run(outputs, journal);
+    if (context.ranks.rank() > 0) return;
+    model::Dataset dataset = std::exchange(integrated.dataset, {});
+    files_ = std::async(std::launch::async, [&integrated, outputs, close = std::exchange(integrated.close_files, {})] {
+      close();
+      Integration::write_sweeps(outputs, integrated);
+    });
+    std::future<ExampleFrame> example = std::async(std::launch::async, [&] {
+      return choose_example(context.engine, job, integrated, best, integration.processing);
+    });
+    if (dataset.table.size() > 0) merge(context.engine, std::move(dataset), settings);
+    processed.example = example.get();
+
+    Merged& merged = processed.merged;
+    is_too_symmetric =
+        !merged.sets.empty() && free_parameters(merged.settings.space_group) > free_parameters(cell.space_group);
+    can_free_cell = is_too_symmetric && (!merged.symmetry || merged.symmetry->laue.is_decided());
+    if (!can_free_cell || !integrated.sweeps.empty()) return;
+    const std::optional<model::UnitCell> refined = still_cell.refine(context.engine, job.series()[0], merged);
+    merged.settings.cell = refined.value_or(merged.settings.cell);
+    can_free_cell = refined.has_value();
+  }
+
+  /// Waits, and throws what writing did.
+  void finish_files() {
+    if (files_.valid()) files_.get();
+  }
+
+  Processed processed;
+  /// Whether the space group has fewer constraints than the cell was given. If that is sure, stills have a new cell,
+  /// and sweeps can get one by another attempt.
+  bool is_too_symmetric = false, can_free_cell = false;
+
+ private:
+  void merge(Engine& engine, model::Dataset dataset, const ProcessingSettings& settings) {
+    try {
+      processed.merged = merge_in_best_group(engine, std::move(dataset), settings);
+    } catch (const InputError& error) {
+      if (!settings.keeps_unmerged) throw;
+      processed.merged.verdict.fail(error.what());
+      processed.is_unmerged = true;
+    }
+  }
+
+  std::future<void> files_;  // The last member, so that its thread ends first.
+};
 
 }  // namespace
 
@@ -202,23 +243,19 @@ LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSer
 }
 
 Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
-                  const LatticeFinding& lattice, const IntegrationOutputs& outputs, io::Journal* journal) {
+                  const LatticeFinding& lattice, const IntegrationOutputs& outputs, io::Journal* journal,
+                  const std::function<void(const Processed&)>& meanwhile) {
   if (!lattice.cell) throw InputError("processing needs a lattice");
   for (const auto& [number, survey] : lattice.surveys) series.at(number).survey = survey;
-  Processed processed = process_once(context, series, settings, *lattice.cell, outputs, journal);
-  const model::SpaceGroup& held = lattice.cell->space_group;
-  bool is_too_symmetric =
-      !processed.merged.sets.empty() && free_parameters(processed.merged.settings.space_group) > free_parameters(held);
-  // Stills would each take one of the nearly equal settings at random, and average the cell again.
-  const std::optional<FoundSymmetry>& symmetry = processed.merged.symmetry;
-  const bool frees_cell = is_too_symmetric && series[0].known.is_sweep() && (!symmetry || symmetry->laue.is_decided());
-  if (share_from_first_rank(context.ranks, frees_cell)) {
-    const bragg::KnownCell triclinic{bragg::niggli_cell(lattice.cell->cell, held), {}};
-    processed = process_once(context, std::move(series), settings, triclinic, outputs, nullptr);
-    is_too_symmetric = false;
+  std::optional<Attempt> attempt(std::in_place, context, series, settings, *lattice.cell, outputs, journal);
+  const bool frees_cell = attempt->can_free_cell, keeps_symmetry = attempt->is_too_symmetric && !frees_cell;
+  if (share_from_first_rank(context.ranks, frees_cell && series[0].known.is_sweep())) {
+    attempt->finish_files();
+    const bragg::KnownCell triclinic{bragg::niggli_cell(lattice.cell->cell, lattice.cell->space_group), {}};
+    attempt.emplace(context, std::move(series), settings, triclinic, outputs, nullptr);
   }
-  if (context.ranks.rank() > 0) return processed;
-  Integration::write_sweeps(outputs, processed.integrated);
+  Processed& processed = attempt->processed;
+  if (context.ranks.rank() > 0) return std::move(processed);
 
   model::Verdict verdict = lattice.verdict;
   verdict.add(processed.integrated.verdict);
@@ -227,13 +264,15 @@ Processed process(const Context& context, std::vector<FrameSeries> series, const
   if (frees_cell)
     verdict.note("refined the cell freely, since the space group lacks a symmetry that the spots suggested");
   verdict.add(processed.merged.verdict);
-  if (is_too_symmetric) {
+  if (keeps_symmetry) {
     verdict.note(
         "the cell keeps the higher symmetry that the spots suggested; give it with the space group to refine it "
         "freely");
   }
   processed.merged.verdict = std::move(verdict);
-  return processed;
+  if (meanwhile) meanwhile(processed);
+  attempt->finish_files();
+  return std::move(processed);
 }
 
 }  // namespace ewald::workflow

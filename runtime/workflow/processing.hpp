@@ -40,10 +40,11 @@ LatticeFinding choose_lattice(const Context& context, const std::vector<FrameSer
                               const ProcessingSettings& settings);
 
 /// The lattice must have a cell. The outputs are in its setting, which the merge may change. If the intensities of
-/// sweeps show a lower crystal system, they are integrated once more, in P 1.
+/// sweeps show a lower crystal system, they are integrated once more, in P 1. The outputs are finished on
+/// another thread during the merge, and during `meanwhile`, which is for the caller's own files of the result.
 Processed process(const Context& context, std::vector<FrameSeries> series, const ProcessingSettings& settings,
-                  const LatticeFinding& lattice, const IntegrationOutputs& outputs = {},
-                  io::Journal* journal = nullptr);
+                  const LatticeFinding& lattice, const IntegrationOutputs& outputs = {}, io::Journal* journal = nullptr,
+                  const std::function<void(const Processed&)>& meanwhile = {});
 
 /// These are parts of the two, for a caller that must know early. The first throws InputError.
 void validate(const ProcessingSettings& settings);

@@ -43,16 +43,22 @@ void stream_over_ranks(Engine& engine, Ranks& ranks, const bragg::Integrator& in
 
 bragg::SweepResult integrate_sweep_over_ranks(Engine& engine, Ranks& ranks, bragg::SweepSettings settings,
                                               model::Experiment experiment, const bragg::Integrator::Reader& read,
-                                              const bragg::SweepPass& pass,
-                                              const std::function<void(const model::Experiment&)>& planned) {
+                                              const bragg::SweepPass& pass, const SweepHooks& hooks) {
   if (ranks.rank() > 0) {
     experiment.crystal.reset();
     settings.forget_indexing();
   }
   bragg::SweepResult result = bragg::plan_sweep(engine, settings, experiment, read, pass);
+  bragg::EarlyPlan early = hooks.early_plan ? hooks.early_plan() : bragg::EarlyPlan{};
+  bragg::compare_plans(early, result);
   if (ranks.count() > 1) share_plan(engine, ranks, result);
-  if (planned) planned(result.experiment);
-  bragg::measure_sweep(engine, settings, result, read, pass);
+  if (hooks.planned && hooks.planned(result.experiment)) early = {};
+  early.serves = share_from_first_rank(ranks, std::move(early.serves));
+  if (ranks.count() > 1 && !early.serves.empty()) {
+    if (ranks.rank() > 0) early.plan.experiment = experiment;
+    share_plan(engine, ranks, early.plan);
+  }
+  bragg::measure_sweep(engine, settings, result, read, pass, early, hooks.unreadable);
   return result;
 }
 

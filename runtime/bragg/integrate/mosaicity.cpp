@@ -45,7 +45,9 @@ class RockingSearch {
     }
     item.finish().get();
     for (std::size_t i = 0; i < points.size(); ++i) {
-      if (likelihoods[i] > greatest_) best_ = points[i], greatest_ = likelihoods[i];
+      if (!(likelihoods[i] > greatest_)) continue;
+      best_ = points[i];
+      greatest_ = likelihoods[i];
     }
   }
 
@@ -86,8 +88,10 @@ std::vector<RockingCurve> measured_curves(std::span<const SweepPassage> passages
     double total = 0, variance = 0;
     bool is_saturated = false;
     for (const Partial& own : partials.subspan(passage.first_partial, passage.frames())) {
-      if (!std::isnan(own.i_sum)) total += own.i_sum, variance += own.var_bkg_sum;
       is_saturated = is_saturated || own.is_saturated;
+      if (std::isnan(own.i_sum)) continue;
+      total += own.i_sum;
+      variance += own.var_bkg_sum;
     }
     if (!is_saturated && total > 0 && total * total >= 100 * (total + variance)) strong.emplace_back(&passage, total);
   }

@@ -8,6 +8,7 @@
 #include "codelets/bragg/spots/spot_spacing.hpp"
 #include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
+#include "runtime/bragg/integrate/frame_contents.hpp"
 #include "runtime/bragg/integrate/overlaps.hpp"
 #include "runtime/bragg/scale/fit_deficit.hpp"
 #include "runtime/bragg/spots/chains.hpp"
@@ -19,10 +20,6 @@ namespace {
 
 /// Degrees, for a sweep that has no indexed spot to tell.
 constexpr double usual_mosaicity = 0.1;
-
-Reflection centre_of(const SweepPassage& own, int crystal = 0) {
-  return {own.x, own.y, own.d, 0, 1, own.rlp, own.h, own.k, own.l, own.panel, crystal};
-}
 
 /// A sweep's frame has whole rows of neighbours. Where their guards would leave no background between them, the disc
 /// gives up most of its margin around the strong pixels.
@@ -43,45 +40,6 @@ FitDeficit fit_deficit_of(std::span<const SweepPassage> passages, std::span<cons
   }
   return estimate_fit_deficit(reflections, max_inv_d2);
 }
-
-/// The passages on each frame, in their order.
-class FrameContents {
- public:
-  FrameContents(const model::Sweep& sweep, const Array<SweepPassage>& passages)
-      : first_frame_(sweep.first_frame), passages_(passages), starts_(sweep.frames + 1) {
-    const auto for_each_partial = [&](const auto& take) {
-      for (std::uint32_t i = 0; i < passages.size(); ++i) {
-        for (int frame = passages[i].first_frame; frame <= passages[i].last_frame; ++frame)
-          take(frame - first_frame_, i);
-      }
-    };
-    for_each_partial([&](int index, std::uint32_t /*passage*/) { ++starts_[index + 1]; });
-    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    members_.resize(starts_.back());
-    std::vector<std::uint32_t> next = starts_;
-    for_each_partial([&](int index, std::uint32_t passage) { members_[next[index]++] = passage; });
-  }
-
-  const std::vector<std::uint32_t>& starts() const { return starts_; }
-
-  /// Calls take(place on the frame, passage, place among the partials).
-  void for_each(std::size_t index, const auto& take) const {
-    constexpr std::uint32_t ahead = 16;  // A frame's passages lie far apart in memory.
-    for (std::uint32_t i = starts_[index]; i < starts_[index + 1]; ++i) {
-      if (i + ahead < members_.size()) {
-        __builtin_prefetch(&passages_[members_[i + ahead]].x);
-        __builtin_prefetch(&passages_[members_[i + ahead]].panel);
-      }
-      const SweepPassage& passage = passages_[members_[i]];
-      take(i - starts_[index], passage, passage.first_partial + (first_frame_ + index - passage.first_frame));
-    }
-  }
-
- private:
-  int first_frame_;
-  Array<SweepPassage> passages_;
-  std::vector<std::uint32_t> starts_, members_;
-};
 
 class SweepRun {
  public:
@@ -205,12 +163,8 @@ class SweepRun {
     if (!result_.other_passages.empty()) settings.overlap = true;
     const FrameContents others(experiment().sweep, result_.other_passages);
     const auto add_centres = [&](std::size_t index, Frame& frame) {
-      std::vector<Reflection>& centres = frame.centres.emplace();
-      for (const FrameContents* lattice : {&contents, &others}) {
-        lattice->for_each(index, [&](std::size_t /*place*/, const SweepPassage& own, std::size_t /*partial*/) {
-          centres.push_back(centre_of(own, lattice == &others ? 1 : 0));
-        });
-      }
+      contents.add_centres(index, 0, frame.centres.emplace());
+      others.add_centres(index, 1, *frame.centres);
     };
     stream(SweepStage::integration, settings, add_centres, [&](std::size_t index, const FrameResult& result) {
       if (result_.partials.empty()) result_.partials = engine_.array<Partial>(contents.starts().back());
@@ -218,10 +172,7 @@ class SweepRun {
       contents.for_each(index, [&](std::size_t place, const SweepPassage& own, std::size_t partial) {
         result_.partials[partial] = {};
         if (!result.damage.empty()) return;
-        const Reflection* const centre = place < result.reflections.size() ? &result.reflections[place] : nullptr;
-        if (centre == nullptr || centre->h != own.h || centre->k != own.k || centre->l != own.l || centre->x != own.x ||
-            centre->y != own.y)
-          throw ForeignResult("a frame's stored result is not of this sweep's reflections");
+        require_centre(result, place, own);
         const Measurement& m = result.measurements[place];
         if (is_overlapped[place]) {
           result_.overlapped += frame_of(experiment().sweep, own) == number_of(index) ? 1 : 0;

@@ -21,13 +21,16 @@ void ChainLinker::add(int frame, std::span<const Spot> spots) {
     for (auto end = std::ranges::lower_bound(ends_, spot.y - 2, {}, &End::y);
          end != ends_.end() && end->y <= spot.y + 2; ++end) {
       const double squared = (end->x - spot.x) * (end->x - spot.x) + (end->y - spot.y) * (end->y - spot.y);
-      if (squared <= least && chains_[end->chain].panel == spot.panel) least = squared, nearest = end->chain;
+      if (!(squared <= least) || chains_[end->chain].panel != spot.panel) continue;
+      least = squared;
+      nearest = end->chain;
     }
     if (nearest == chains_.size()) chains_.push_back({.panel = spot.panel, .first_frame = frame});
     Chain& chain = chains_[nearest];
     const double share = spot.intensity / (chain.intensity += spot.intensity);
-    chain.x += share * (spot.x - chain.x), chain.y += share * (spot.y - chain.y),
-        chain.z += share * (frame - 0.5 - chain.z);
+    chain.x += share * (spot.x - chain.x);
+    chain.y += share * (spot.y - chain.y);
+    chain.z += share * (frame - 0.5 - chain.z);
     chain.last_frame = frame;
     ends.push_back({spot.y, spot.x, nearest});
     links_.push_back({nearest, frame, spot.intensity});

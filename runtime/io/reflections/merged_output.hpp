@@ -29,8 +29,8 @@ std::string format_mtz(std::span<const MergedSet> sets, const bragg::MergeSettin
                        std::span<const bragg::KnownFlag> known_flags = {});
 /// The scaled observations, with a batch for each frame of a sweep or for each crystal on a still. Throws InputError
 /// if the format has too few numbers for those.
-std::string format_unmerged_mtz(Engine& engine, std::span<const MergedSet> sets,
-                                std::span<const model::Experiment> experiments, const bragg::MergeSettings& settings);
+void write_unmerged_mtz(Engine& engine, std::ostream& out, std::span<const MergedSet> sets,
+                        std::span<const model::Experiment> experiments, const bragg::MergeSettings& settings);
 
 /// With several sets, these three end each row with the wavelength. A Friedel mate that was kept apart has the negated
 /// indices.

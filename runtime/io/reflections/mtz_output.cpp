@@ -3,13 +3,15 @@
 #include <gemmi/mtz.hpp>
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <climits>
+#include <cstring>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
 #include "runtime/bragg/scale/amplitudes.hpp"
 #include "runtime/engine/host_loop.hpp"
+#include "runtime/io/reflections/frame_formatter.hpp"
 #include "runtime/io/reflections/merged_output.hpp"
 #include "runtime/io/reflections/mtz_batches.hpp"
 
@@ -171,14 +173,21 @@ void add_header(gemmi::Mtz& mtz, const Batch& batch, const MergedSet& set) {
     orient(header, *experiment, batch.reindexing);
 }
 
-/// The BATCH records list the batches' numbers once. gemmi counts from 1 there, and again for each dataset.
-std::string with_batch_numbers(std::string bytes, const gemmi::Mtz& mtz) {
-  constexpr std::size_t record = 80, per_record = 12;
-  const std::size_t start = record + sizeof(float) * mtz.data.size();
+constexpr std::size_t record_bytes = 80;
+
+/// The records that follow the rows. gemmi finds the columns' ranges from `extremes`, a few rows that have them. Its
+/// BATCH records count from 1, and again for each dataset, where they should list the batches' numbers once.
+std::string trailing_header(gemmi::Mtz& mtz, std::vector<float> extremes, std::size_t rows) {
+  constexpr std::size_t per_record = 12;
+  const std::string bytes = bytes_of(mtz, std::move(extremes));
   std::string header;
-  std::size_t end = start;
-  for (; bytes.compare(end, 4, "END ") != 0; end += record) {
-    if (bytes.compare(end, 6, "BATCH ") != 0) header.append(bytes, end, record);
+  std::size_t at = record_bytes + sizeof(float) * mtz.data.size();
+  for (; bytes.compare(at, 4, "END ") != 0; at += record_bytes) {
+    if (bytes.compare(at, 5, "NCOL ") == 0) {
+      header += fmt::format("{:80}", fmt::format("NCOL {:8} {:12} {:8}", mtz.columns.size(), rows, mtz.batches.size()));
+    } else if (bytes.compare(at, 6, "BATCH ") != 0) {
+      header.append(bytes, at, record_bytes);
+    }
   }
   for (std::size_t first = 0; first < mtz.batches.size(); first += per_record) {
     std::string line = "BATCH ";
@@ -186,54 +195,112 @@ std::string with_batch_numbers(std::string bytes, const gemmi::Mtz& mtz) {
       line += fmt::format("{:6}", mtz.batches[i].number);
     header += fmt::format("{:80}", line);
   }
-  bytes.replace(start, end - start, header);
-  return bytes;
+  return header.append(bytes, at);
 }
 
-/// As the file is sorted: by H, K, L, M/ISYM and BATCH.
-struct SortedRow {
-  std::array<int, 5> key;
-  std::uint32_t set, observation;
-};
+/// It tells at which word the header starts: in 32 bits, or else in 64 after the mark of little-endian numbers.
+std::string first_record(std::size_t values) {
+  const auto start = static_cast<std::int64_t>(values + record_bytes / sizeof(float) + 1);
+  const std::int32_t short_start = start > INT32_MAX ? -1 : static_cast<std::int32_t>(start);
+  std::string record = "MTZ ....DA";
+  record.resize(record_bytes);
+  std::memcpy(&record[4], &short_start, sizeof short_start);
+  if (short_start < 0) std::memcpy(&record[12], &start, sizeof start);
+  return record;
+}
 
 struct SortRows {
   static constexpr char name[] = "bragg.sort_unmerged";
   static constexpr double seconds = 0.01;
 };
 
-/// The rows in runs of one h, which are sorted, and later filled in, side by side.
-std::vector<std::vector<SortedRow>> sorted_rows(Engine& engine, std::span<const MergedSet> sets, const Batches& batches,
-                                                const model::SpaceGroup& group) {
-  constexpr std::size_t rows_in_task = 1 << 17;
-  std::vector<std::pair<std::uint32_t, Range>> pieces;
-  for (std::uint32_t set = 0; set < sets.size(); ++set) {
-    const std::size_t size = sets[set].result.observations.size();
-    for (std::size_t first = 0; first < size; first += rows_in_task)
-      pieces.emplace_back(set, Range{first, std::min(rows_in_task, size - first)});
-  }
-  std::vector<std::map<int, std::vector<SortedRow>>> by_piece(pieces.size());
-  for_each_on_host<SortRows>(engine, pieces.size(), [&](std::size_t piece) {
-    const auto [set, range] = pieces[piece];
-    for (auto i = static_cast<std::uint32_t>(range.first); i < range.end(); ++i) {
-      const bragg::ScaledObservation& own = sets[set].result.observations[i];
-      const auto [hkl, isym] = group.reduce({own.hkl.h, own.hkl.k, own.hkl.l});
-      by_piece[piece][hkl[0]].push_back({{hkl[0], hkl[1], hkl[2], isym, batches.numbers[set][own.crystal]}, set, i});
+/// The file's rows for some observations, in runs of one H.
+class RowPiece {
+ public:
+  RowPiece() = default;
+  RowPiece(const MergedSet& set, std::span<const bragg::ScaledObservation> observations, std::span<const int> batches,
+           const model::SpaceGroup& group, std::size_t width, bool has_positions)
+      : width_(width), values_(observations.size() * width) {
+    std::vector<model::SpaceGroup::Reduced> reduced(observations.size());
+    std::ranges::transform(observations, reduced.begin(), [&](const bragg::ScaledObservation& own) {
+      return group.reduce({own.hkl.h, own.hkl.k, own.hkl.l});
+    });
+    const auto h_of = [](const model::SpaceGroup::Reduced& own) { return own.hkl[0]; };
+    const auto [least, most] = std::ranges::minmax(reduced, {}, h_of);
+    first_h_ = h_of(least);
+    starts_.resize(h_of(most) - first_h_ + 2);
+    for (const auto& own : reduced) ++starts_[h_of(own) - first_h_ + 1];
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    std::vector<std::size_t> places = starts_;
+    const model::ReflectionTable& table = set.table;
+    for (std::size_t i = 0; i < observations.size(); ++i) {
+      const bragg::ScaledObservation& own = observations[i];
+      const auto [hkl, isym] = reduced[i];
+      float* next = &values_[width * places[hkl[0] - first_h_]++];
+      const auto put = [&](auto... numbers) { ((*next++ = static_cast<float>(numbers)), ...); };
+      put(hkl[0], hkl[1], hkl[2], isym, batches[own.crystal]);
+      put(own.intensity, own.sigma, own.partiality, table.phi.empty() ? 0 : own.phi);
+      if (has_positions) put(table.x[own.row], table.y[own.row]);
+      std::visit([&](const auto& rlp) { put(rlp.empty() ? 1 : rlp[own.row]); }, table.rlp);
     }
-  });
-  std::set<int> present;
-  for (const auto& piece : by_piece) {
-    for (const auto& [h, rows] : piece) present.insert(h);
   }
-  const std::vector<int> values_of_h(present.begin(), present.end());
-  std::vector<std::vector<SortedRow>> runs(values_of_h.size());
-  for_each_on_host<SortRows>(engine, runs.size(), [&](std::size_t run) {
-    for (auto& piece : by_piece) {
-      const auto found = piece.find(values_of_h[run]);
-      if (found != piece.end()) std::ranges::copy(std::exchange(found->second, {}), std::back_inserter(runs[run]));
+
+  int first_h() const { return first_h_; }
+  int end_h() const { return first_h_ + static_cast<int>(starts_.size()) - 1; }
+  std::span<const float> run_of(int h) const {
+    if (h < first_h() || h >= end_h()) return {};
+    return {values_.data() + width_ * starts_[h - first_h_], values_.data() + width_ * starts_[h - first_h_ + 1]};
+  }
+
+  /// The rows that have the least and the greatest value of each column, and of the resolution.
+  std::vector<float> extremes(const gemmi::UnitCell& cell) const {
+    struct Extremes {
+      void offer(double value, const float* row) {
+        if (value < min) std::tie(min, of_min) = std::pair(value, row);
+        if (value > max) std::tie(max, of_max) = std::pair(value, row);
+      }
+      const float *of_min, *of_max;
+      double min = HUGE_VAL, max = -HUGE_VAL;
+    };
+    std::vector<Extremes> all(width_ + 1, {values_.data(), values_.data()});
+    for (const float* row = values_.data(); row != values_.data() + values_.size(); row += width_) {
+      for (std::size_t column = 0; column < width_; ++column) all[column].offer(row[column], row);
+      all[width_].offer(cell.calculate_1_d2_double(row[0], row[1], row[2]), row);
     }
-    std::ranges::sort(runs[run], {}, [](const SortedRow& row) { return std::tie(row.key, row.observation); });
-  });
-  return runs;
+    std::vector<float> rows;
+    for (const Extremes& own : all) {
+      for (const float* row : {own.of_min, own.of_max}) rows.insert(rows.end(), row, row + width_);
+    }
+    return rows;
+  }
+
+ private:
+  std::size_t width_ = 0;
+  std::vector<float> values_;
+  int first_h_ = 0;
+  std::vector<std::size_t> starts_;
+};
+
+/// All rows of one H, by K, L, M/ISYM and BATCH, and then in their order.
+std::vector<float> sorted_run(std::span<const RowPiece> pieces, int h, std::size_t width) {
+  constexpr int index_bits = 17, isym_bits = 8, batch_bits = 20, index_offset = 1 << (index_bits - 1);
+  std::vector<const float*> rows;
+  std::vector<std::pair<std::uint64_t, std::uint32_t>> order;
+  for (const RowPiece& piece : pieces) {
+    const std::span<const float> run = piece.run_of(h);
+    for (std::size_t first = 0; first < run.size(); first += width) {
+      const float* const row = rows.emplace_back(&run[first]);
+      const auto field = [row](int column, int offset) {
+        return std::uint64_t(static_cast<int>(row[column]) + offset);
+      };
+      const std::uint64_t indices = field(1, index_offset) << index_bits | field(2, index_offset);
+      order.emplace_back((indices << isym_bits | field(3, 0)) << batch_bits | field(4, 0), order.size());
+    }
+  }
+  std::ranges::stable_sort(order, {}, &std::pair<std::uint64_t, std::uint32_t>::first);
+  std::vector<float> values(rows.size() * width);
+  for (float* next = values.data(); const auto& [key, place] : order) next = std::copy_n(rows[place], width, next);
+  return values;
 }
 
 }  // namespace
@@ -252,8 +319,8 @@ std::string format_mtz(std::span<const MergedSet> sets, const bragg::MergeSettin
   return format_sets(reflections, wavelengths_of(sets), settings, "ewald-merge", &flags);
 }
 
-std::string format_unmerged_mtz(Engine& engine, std::span<const MergedSet> sets,
-                                std::span<const model::Experiment> experiments, const bragg::MergeSettings& settings) {
+void write_unmerged_mtz(Engine& engine, std::ostream& out, std::span<const MergedSet> sets,
+                        std::span<const model::Experiment> experiments, const bragg::MergeSettings& settings) {
   const Batches batches = list_batches(sets, experiments);
   gemmi::Mtz mtz(true);
   describe(mtz, settings, wavelengths_of(sets), "ewald-merge");
@@ -271,23 +338,40 @@ std::string format_unmerged_mtz(Engine& engine, std::span<const MergedSet> sets,
   }
   mtz.add_column("LP", 'R', 1, -1, false);
 
-  const std::vector<std::vector<SortedRow>> runs = sorted_rows(engine, sets, batches, settings.space_group);
-  std::vector<std::size_t> starts{0};
-  for (const std::vector<SortedRow>& run : runs) starts.push_back(starts.back() + run.size() * mtz.columns.size());
-  std::vector<float> values(starts.back());
-  for_each_on_host<SortRows>(engine, runs.size(), [&](std::size_t run) {
-    float* next = &values[starts[run]];
-    const auto put = [&](auto... numbers) { ((*next++ = static_cast<float>(numbers)), ...); };
-    for (const SortedRow& row : runs[run]) {
-      const model::ReflectionTable& table = sets[row.set].table;
-      const bragg::ScaledObservation& own = sets[row.set].result.observations[row.observation];
-      std::apply(put, row.key);
-      put(own.intensity, own.sigma, own.partiality, table.phi.empty() ? 0 : own.phi);
-      if (has_positions) put(table.x[own.row], table.y[own.row]);
-      std::visit([&](const auto& rlp) { put(rlp.empty() ? 1 : rlp[own.row]); }, table.rlp);
-    }
+  constexpr std::size_t rows_in_task = 1 << 15;
+  const std::size_t width = mtz.columns.size();
+  std::vector<std::pair<std::size_t, std::span<const bragg::ScaledObservation>>> shares;  // With their set.
+  std::size_t rows = 0;
+  for (std::size_t set = 0; set < sets.size(); ++set) {
+    const std::span all(sets[set].result.observations);
+    for (std::size_t first = 0; first < all.size(); first += rows_in_task)
+      shares.emplace_back(set, all.subspan(first, std::min(rows_in_task, all.size() - first)));
+    rows += all.size();
+  }
+  std::vector<RowPiece> pieces(shares.size());
+  std::vector<std::vector<float>> extremes(shares.size());
+  for_each_on_host<SortRows>(engine, shares.size(), [&](std::size_t i) {
+    const auto [set, observations] = shares[i];
+    pieces[i] = {sets[set], observations, batches.numbers[set], settings.space_group, width, has_positions};
+    extremes[i] = pieces[i].extremes(mtz.cell);
   });
-  return with_batch_numbers(bytes_of(mtz, std::move(values)), mtz);
+
+  out << first_record(rows * width);
+  FrameFormatter<SortRows, std::vector<float>> runs(engine, [&](const std::vector<float>& values) {
+    out.write(reinterpret_cast<const char*>(values.data()),
+              static_cast<std::streamsize>(sizeof(float) * values.size()));
+  });
+  int first_h = INT_MAX, end_h = INT_MIN;
+  std::vector<float> all_extremes;
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    first_h = std::min(first_h, pieces[i].first_h());
+    end_h = std::max(end_h, pieces[i].end_h());
+    all_extremes.insert(all_extremes.end(), extremes[i].begin(), extremes[i].end());
+  }
+  for (int h = first_h; h < end_h; ++h) runs.add([&pieces, h, width] { return sorted_run(pieces, h, width); });
+  const std::string header = trailing_header(mtz, std::move(all_extremes), rows);
+  runs.finish();
+  out << header;
 }
 
 }  // namespace ewald::io

@@ -82,9 +82,10 @@ void LiveJob::finish(const std::string& failure) {
   tell_status();
 }
 
-void LiveJob::process_series(const IntegrationOutputs& outputs, LiveResult& result) {
+void LiveJob::process_series(IntegrationOutputs outputs, LiveResult& result) {
   const FrameSeries coming = series_.open([&](const std::string& line) { call(callbacks_.note, line); });
   const bool is_sweep = coming.known.is_sweep();
+  if (is_sweep) outputs.crystfel_stream = nullptr;
   {
     const std::scoped_lock lock(mutex_);
     status_.is_sweep = is_sweep;
@@ -171,12 +172,8 @@ void LiveJob::give_up(const std::string& cause) {
 
 void LiveJob::watch_spots(const std::stop_token& stop, const FrameSeries& coming) {
   bragg::FrameSource source{coming.source.read};
-  source.wait_for = [&](std::size_t index, const std::stop_token& own) {
-    std::stop_source either;
-    const auto request = [&] { either.request_stop(); };
-    const std::stop_callback by_job(stop, request), by_stream(own, request);
-    return series_.wait_for(index, either.get_token());
-  };
+  source.wait_for = std::bind_front(&LiveSeries::wait_for, &series_);
+  source = source.until(stop);
   try {
     bragg::Settings finding = settings_.integration.processing;
     finding.forget_indexing();
@@ -270,7 +267,8 @@ void LiveJob::renew_sweep(const std::stop_token& stop) {
     const Clock::time_point start = Clock::now();
     wait = short_pause;
     try {
-      const std::vector<FrameSeries> so_far = series_.so_far();
+      std::vector<FrameSeries> so_far = series_.so_far();
+      for (FrameSeries& each : so_far) each.sampled_frames.reset();  // Or each would be planned twice.
       const model::Sweep& first = so_far[0].known.sweep;
       const bool is_too_short = so_far.size() == 1 && first.frames * std::abs(first.step) < first_wedge_deg;
       if (is_too_short || series_.reception().has_ended || frames_of(so_far) == merged_frames) continue;

@@ -39,7 +39,7 @@ class LiveJob {
  public:
   LiveJob(Engine& engine, LiveSeries& series, ProcessingSettings settings, LiveCallbacks callbacks);
 
-  /// Waits for the series to end, also if nothing can be made of it.
+  /// Waits for the series to end, also if nothing can be made of it. A sweep leaves out CrystFEL's stream.
   LiveResult run(const IntegrationOutputs& outputs = {});
   /// Gives the last status. Call it when the results have been written, or with the reason why they have not.
   void finish(const std::string& failure = {});
@@ -49,7 +49,7 @@ class LiveJob {
   /// Ends a pass whose results are no longer wanted.
   struct Superseded {};
 
-  void process_series(const IntegrationOutputs& outputs, LiveResult& result);
+  void process_series(IntegrationOutputs outputs, LiveResult& result);
   void process_as_they_come(const FrameSeries& coming, const IntegrationOutputs& outputs, LiveResult& result);
   void process_whole(const IntegrationOutputs& outputs, LiveResult& result);
   Context context_with(std::function<void(const Progress&)> progress) const;
