@@ -68,7 +68,10 @@ EWALD_TEAM int position_of_greatest(const Team& team, int count, const Key& key)
   int where = -1;
   for (int i = team.rank(); i < count; i += team.size()) {
     const float value = key(i);
-    if (value > best) best = value, where = i;
+    if (value > best) {
+      best = value;
+      where = i;
+    }
   }
   const float greatest = team.max(best);
   const int first = -team.max(where >= 0 && best == greatest ? -where : -count);

@@ -15,9 +15,15 @@ EWALD_INLINE void threefry(DU du, std::uint32_t key0, std::uint32_t key1, U& a, 
     b = op::Add(b, op::Set(du, keys[(group + 1) % 3] + group));
     if (group == 5) return;
     if (group % 2 == 0) {
-      mix<13>(a, b), mix<15>(a, b), mix<26>(a, b), mix<6>(a, b);
+      mix<13>(a, b);
+      mix<15>(a, b);
+      mix<26>(a, b);
+      mix<6>(a, b);
     } else {
-      mix<17>(a, b), mix<29>(a, b), mix<16>(a, b), mix<24>(a, b);
+      mix<17>(a, b);
+      mix<29>(a, b);
+      mix<16>(a, b);
+      mix<24>(a, b);
     }
   }
 }

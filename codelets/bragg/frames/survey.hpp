@@ -67,7 +67,7 @@ struct SurveyFrame {
 /// A probe's photons on a frame of average flux, without a spot.
 struct ProbeLevel {
   float mean;
-  std::uint16_t frames, outliers;  // That the mean is of, and that it leaves out.
+  std::uint16_t frames, outliers;  // The frames that enter the mean, and those clipped from it.
 };
 
 /// Of a pixel that is bright on at least half of the frames, and is not the flank of a brighter one.

@@ -101,7 +101,8 @@ EWALD_HOST_DEVICE inline ProbeLevel level_of(const SurveyReadings& readings, con
   constexpr float clip_factor = 1.5F, clip_sigmas = 3, clip_margin = 3;
   float photons[max_surveyed_frames];
   for (int frame = 0; frame < readings.frames; ++frame) photons[frame] = readings.of_frame[frame][probe];
-  float ratio = 0, total_flux = 0;  // The first is of the probe's photons to the flux.
+  float ratio = 0;  // Of the probe's photons to the flux.
+  float total_flux = 0;
   int valid = 0;
   for (int before = max_surveyed_frames + 1;;) {
     float sum = 0, kept_flux = 0;

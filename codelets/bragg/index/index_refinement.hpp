@@ -205,7 +205,8 @@ inline constexpr int refinement_cycles = 5;
 /// Refinement grows outwards from the beam, where an error in the distance moves spots least.
 template <class Team>
 EWALD_TEAM float radius_of_cycle(const Team& team, const SpotFit& fit, int free_spots, int cycle) {
-  const int share = free_spots * (cycle + 1) / 4, wanted = share > 40 ? share : 40;
+  constexpr int min_spots = 40;
+  const int share = free_spots * (cycle + 1) / 4, wanted = share > min_spots ? share : min_spots;
   return wanted >= free_spots ? INFINITY : team.kth(fit.radii, fit.count, wanted - 1);
 }
 

@@ -79,7 +79,10 @@ EWALD_TEAM void choose_search_spots(const Team& team, const Index::Params& param
   Search& search = *work.search;
   if (round == 0) {
     const bool is_open = frame.crystals == 0 && frame.spots >= least_spots_of_hit;
-    if (team.rank() == 0) search.is_open = is_open, search.free_spots = fit.count;
+    if (team.rank() == 0) {
+      search.is_open = is_open;
+      search.free_spots = fit.count;
+    }
     if (!is_open) return;
     map_spots(team, fit);
   }
@@ -109,7 +112,10 @@ EWALD_TEAM void take_search_spots(const Team& team, const Index::Params& params,
     search.spots[i] = i;
     search.terms[i] = {static_cast<float>(scaled.x), static_cast<float>(scaled.y), static_cast<float>(scaled.z)};
   }
-  if (team.rank() == 0) search.is_open = true, search.count = static_cast<int>(q.size);
+  if (team.rank() == 0) {
+    search.is_open = true;
+    search.count = static_cast<int>(q.size);
+  }
 }
 
 EWALD_HOST_DEVICE inline Vec3 direction_of(const Index::Params& params, const float* table, int i) {
@@ -209,14 +215,15 @@ EWALD_TEAM void try_cell(const Team& team, const Index::Params& params, const In
   turn = polish_turn(team, work, primitive, rotation(2 * pi * step / Index::turn_steps * n) * turn);
 
   const Mat3 axes = primitive * transposed(turn), reciprocal = inverse(axes);
+  constexpr double index_tolerance = 0.3, max_miss_pixels = 3;
   int predicted = 0;
   for (int i = team.rank(); i < search.count && work.fit.spots != nullptr; i += team.size()) {
     const Spot& spot = work.fit.spots[search.spots[i]];
     Vec3 hkl, miss;
     Passage passage;
-    if (assign_indices(axes, work.fit.q[search.spots[i]], 0.3, hkl) &&
+    if (assign_indices(axes, work.fit.q[search.spots[i]], index_tolerance, hkl) &&
         residual_of(work.fit.beam, work.fit.panels[spot.panel], spot, reciprocal * hkl, passage, miss) &&
-        miss.x * miss.x + miss.y * miss.y < 9) {
+        miss.x * miss.x + miss.y * miss.y < max_miss_pixels * max_miss_pixels) {
       ++predicted;
     }
   }
@@ -242,8 +249,9 @@ EWALD_TEAM Mat3 choose_cell(const Team& team, const Search& search, int trials) 
 
 /// Whether two crystals are one lattice to about a degree, so that their reflections would be measured twice.
 EWALD_HOST_DEVICE inline bool is_same_lattice(const Mat3& primitive, const Mat3& other_axes) {
+  constexpr double max_turn = 0.02;  // Radians.
   for (const Vec3& axis : other_axes.row) {
-    if (length(rounded(axis * inverse(primitive)) * primitive - axis) > 0.02 * length(axis)) return false;
+    if (length(rounded(axis * inverse(primitive)) * primitive - axis) > max_turn * length(axis)) return false;
   }
   return true;
 }
@@ -273,13 +281,15 @@ EWALD_TEAM void refine_and_accept(const Team& team, const Index::Params& params,
   const IndexTarget& target = params.target;
   const int free_spots = work.search->free_spots, crystals = frame.crystals;
   Pose pose{choose_cell(team, *work.search, trial_cells(target)), inverse(target.primitive)};
+  constexpr int min_spots_to_refine = 5;
+  constexpr int max_free_per_indexed = 5;  // A lattice must index a fifth of the free spots.
   Selection selection;
   for (int cycle = 0; cycle <= refinement_cycles; ++cycle) {
     selection = select_spots(team, fit, pose.axes(), radius_of_cycle(team, fit, free_spots, cycle));
-    if (selection.kept < 5 || cycle == refinement_cycles) break;
+    if (selection.kept < min_spots_to_refine || cycle == refinement_cycles) break;
     for (int step = 0; step < 2; ++step) improve_pose(team, fit, target, selection, pose);
   }
-  if (selection.kept < least_spots_of_hit || 5 * selection.kept < free_spots ||
+  if (selection.kept < least_spots_of_hit || max_free_per_indexed * selection.kept < free_spots ||
       !beats_chance(team, fit, pose.axes(), free_spots, selection)) {
     if (team.rank() == 0) work.search->is_open = false;
     return;
@@ -297,7 +307,10 @@ EWALD_TEAM void refine_and_accept(const Team& team, const Index::Params& params,
   bool is_new = true;
   for (int i = 0; i < crystals; ++i) is_new = is_new && !is_same_lattice(pose.axes(), frame.lattices[i].axes);
   for (int i = team.rank(); i < fit.count; i += team.size()) {
-    if (fit.uses[i] == SpotUse::kept) fit.uses[i] = SpotUse::taken, fit.radii[i] = INFINITY;
+    if (fit.uses[i] == SpotUse::kept) {
+      fit.uses[i] = SpotUse::taken;
+      fit.radii[i] = INFINITY;
+    }
   }
   team.sync();
   if (team.rank() != 0) return;

@@ -84,7 +84,8 @@ EWALD_HOST_DEVICE inline double tan_theta_of(const BeamGeometry& beam, double q)
 /// A reflection off the sphere picks another wavelength, which moves its spot along the radius. With an r.m.s. relative
 /// bandwidth b, |q| seems larger by b² `lever` on average.
 struct SpotShift {
-  double lever = 0, radial = 0, across = 0;  // The last two in 1/Å.
+  double lever = 0;
+  double radial = 0, across = 0;  // 1/Å
 };
 
 EWALD_HOST_DEVICE inline SpotShift shift_of(const SpotFit& fit, int i, const Mat3& axes,

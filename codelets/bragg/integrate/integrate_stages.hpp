@@ -23,7 +23,10 @@ EWALD_TEAM void find_resolution_range(const Team& team, const IntegrationFrame& 
   }
   least = -team.max(-least);
   greatest = team.max(greatest);
-  if (team.rank() == 0) frame.learning->min_inv_d2 = least, frame.learning->greatest_inv_d2 = greatest;
+  if (team.rank() == 0) {
+    frame.learning->min_inv_d2 = least;
+    frame.learning->max_inv_d2 = greatest;
+  }
 }
 
 /// Only the guards are ever read, so only they are cleared.
@@ -138,7 +141,8 @@ EWALD_HOST_DEVICE inline Measurement report_box_sum(const BoxSum& box) {
   m.i_sum = m.i_prf = static_cast<float>(intensity);
   m.sigma_sum = m.sigma_prf = static_cast<float>(sigma);
   m.var_bkg_sum = m.var_bkg_prf = static_cast<float>(variance);
-  m.is_strong = intensity >= 5 * sigma && box.owns_disc;
+  constexpr double strong_i_over_sigma = 5;  // Profiles are learnt from such reflections.
+  m.is_strong = intensity >= strong_i_over_sigma * sigma && box.owns_disc;
   return m;
 }
 
@@ -156,7 +160,11 @@ EWALD_TEAM void learn_profile(const Team& team, const IntegrationFrame& frame, c
     box.for_each(team, disc, [&](int i, int j) {
       const double w = (frame.image[box.pixel(i, j)] - sum.background) * scale, x = box.dx(i), y = box.dy(j);
       const double u = x * outward.x + y * outward.y, t = y * outward.x - x * outward.y;
-      moments[0] += w * u * u, moments[1] += w * t * t, moments[2] += w, moments[3] += w * x, moments[4] += w * y;
+      moments[0] += w * u * u;
+      moments[1] += w * t * t;
+      moments[2] += w;
+      moments[3] += w * x;
+      moments[4] += w * y;
       if (frame.params.mode != Mode::empirical) return;
       const int cell = (j + disc.reach) * side + i + disc.reach;
       const auto fixed = static_cast<std::int64_t>(w * learning_unit);
@@ -179,7 +187,7 @@ EWALD_TEAM void learn_profile(const Team& team, const IntegrationFrame& frame, c
 template <class Team>
 EWALD_TEAM void build_profile(const Team& team, const IntegrationFrame& frame, int shell) {
   Learning& learning = *frame.learning;
-  const int set = learning.counts[shell] >= 20 ? shell : profile_shells;
+  const int set = learning.counts[shell] >= min_strong_for_shell_profile ? shell : profile_shells;
   for (int axis = team.rank(); axis < 2; axis += team.size()) {
     const double variance =
         static_cast<double>(learning.moments[set][axis]) / static_cast<double>(learning.moments[set][2]);

@@ -61,7 +61,8 @@ EWALD_HOST_DEVICE inline bool predict_one(const FrameState& frame, int crystal, 
     return false;
   }
   const double widths = passage.tau() / (lattice.sigma0 + lattice.eta * passage.length);
-  if (!(std::abs(widths) <= 3) || passage.length > shell.q_max) return false;
+  constexpr double max_widths = 3;
+  if (!(std::abs(widths) <= max_widths) || passage.length > shell.q_max) return false;
   Point pixel{};
   const int panel = find_panel(panels, passage.ray, pixel);
   if (panel < 0) return false;

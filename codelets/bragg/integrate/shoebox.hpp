@@ -10,6 +10,9 @@
 namespace ewald::bragg {
 
 inline constexpr int profile_shells = 6;  // The profile after them is that of the whole frame.
+/// A shell with fewer strong reflections takes the frame's profile, and a frame with fewer keeps its box sums.
+inline constexpr int min_strong_for_shell_profile = 20, min_strong_for_frame_profile = 10;
+inline constexpr int min_background_pixels = 20;
 inline constexpr int largest_grid = 2 * static_cast<int>(Radii::largest_disc) + 1;
 /// Centres are rounded to this fraction of a pixel, which makes every test of a distance exact.
 inline constexpr int subpixels = 1024;
@@ -51,7 +54,7 @@ struct BoxSum {
   bool has_masked, has_saturated, owns_disc;
   float read_variance;  // What the scatter of the background has beyond that of counting.
 
-  EWALD_HOST_DEVICE bool is_usable() const { return background_pixels >= 20 && !has_saturated; }
+  EWALD_HOST_DEVICE bool is_usable() const { return background_pixels >= min_background_pixels && !has_saturated; }
   /// Stands for the background in every variance, so that sigma is positive on an empty one.
   EWALD_HOST_DEVICE double positive_background() const {
     return std::fmax(background, 1.0 / background_pixels) + read_variance;
@@ -83,7 +86,7 @@ enum class SlopePass : std::uint8_t { plain, robust };
 struct Learning {
   std::int64_t moments[profile_shells + 1][3];  // Sums of w u², w t² and w.
   std::int32_t counts[profile_shells + 1];
-  double min_inv_d2, greatest_inv_d2;
+  double min_inv_d2, max_inv_d2;
   float variances[profile_shells + 1][2];  // Along the radius and across it.
 };
 
@@ -121,10 +124,11 @@ struct IntegrationFrame {
   EWALD_HOST_DEVICE bool is_guarded(std::size_t pixel) const { return (guards[pixel / 64] >> pixel % 64 & 1) != 0; }
   /// Whether the frame has a profile to fit.
   EWALD_HOST_DEVICE bool has_profile() const {
-    return params.mode != Mode::boxsum && (params.fixed_variance > 0 || learning->counts[profile_shells] >= 10);
+    return params.mode != Mode::boxsum &&
+           (params.fixed_variance > 0 || learning->counts[profile_shells] >= min_strong_for_frame_profile);
   }
   EWALD_HOST_DEVICE int shell_of(double d) const {
-    const double range = learning->greatest_inv_d2 - learning->min_inv_d2;
+    const double range = learning->max_inv_d2 - learning->min_inv_d2;
     const double position = range > 0 ? profile_shells * (1 / (d * d) - learning->min_inv_d2) / range : 0;
     return position < profile_shells ? static_cast<int>(position) : profile_shells - 1;
   }

@@ -27,12 +27,15 @@ EWALD_HOST_DEVICE inline bool place_passage(const PredictPassages::Params& param
   Point pixel{};
   const int panel = first <= last ? find_panel(panels, crossing.ray, pixel) : -1;
   if (panel < 0) return false;
-  passage.x = pixel.x, passage.y = pixel.y, passage.z = z;
+  passage.x = pixel.x;
+  passage.y = pixel.y;
+  passage.z = z;
   passage.zeta = static_cast<float>(crossing.zeta);
   passage.rlp =
       static_cast<float>(std::abs(crossing.zeta) * length(cross(crossing.ray, params.beam.direction)) /
                          (polarization(params.beam, crossing.ray) * quantum_efficiency(panels[panel], crossing.ray)));
-  passage.first_frame = static_cast<int>(first), passage.last_frame = static_cast<int>(last);
+  passage.first_frame = static_cast<int>(first);
+  passage.last_frame = static_cast<int>(last);
   passage.panel = static_cast<std::int16_t>(panel);
   return true;
 }
@@ -162,8 +165,12 @@ EWALD_HOST_DEVICE inline Combined combine(const CombinePartials::Params& params,
     is_saturated = is_saturated || own.is_saturated;
     if (std::isnan(own.i_prf)) continue;
     ++frames;
-    partiality += own.partiality, share += share_of(i), background += double{own.partiality} * own.background;
-    sum += own.i_sum, variance += own.var_bkg_sum, total += own.i_prf;
+    partiality += own.partiality;
+    share += share_of(i);
+    background += double{own.partiality} * own.background;
+    sum += own.i_sum;
+    variance += own.var_bkg_sum;
+    total += own.i_prf;
   }
   if (is_saturated || !(share > 0)) return {};
   total /= share;
@@ -174,7 +181,8 @@ EWALD_HOST_DEVICE inline Combined combine(const CombinePartials::Params& params,
     for (int i = 0; i < passage.frames(); ++i) {
       if (std::isnan(partials[i].i_prf)) continue;
       const double g = share_of(i), gain = g / (partials[i].var_bkg_prf + (total > 0 ? total * g : 0));
-      weight += gain * g, weighted += gain * partials[i].i_prf;
+      weight += gain * g;
+      weighted += gain * partials[i].i_prf;
       squares += gain * gain * partials[i].sigma_prf * partials[i].sigma_prf;
     }
     total = weighted / weight;

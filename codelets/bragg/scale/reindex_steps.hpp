@@ -48,7 +48,7 @@ EWALD_TEAM void for_each_comparison(const Team& team, const Reindex::Params& par
 }
 
 /// If the reference has no bearing on the choice, each observation favours either of two changes with equal chance,
-/// whatever the intensities are. That gives the lead its scale.
+/// whatever the intensities are. That gives the Z score its scale.
 template <class Team>
 EWALD_TEAM void reindex_crystal(const Team& team, const Reindex::Params& params, const Columns& columns,
                                 RowRange crystal, In<Reindex::Known> reference, Hkl* reindexed,
@@ -68,14 +68,16 @@ EWALD_TEAM void reindex_crystal(const Team& team, const Reindex::Params& params,
     }
   });
   team.sum_each(squares);
-  double lead = INFINITY;
+  double z_score = INFINITY;
   for (int c = 0; c < params.count; ++c) {
-    if (c != best) lead = std::fmin(lead, (scores[best] - scores[c]) / std::sqrt(squares[c] + 1e-9));
+    if (c != best) z_score = std::fmin(z_score, (scores[best] - scores[c]) / std::sqrt(squares[c] + 1e-9));
   }
-  if (team.sum(compared) < 5) lead = NAN;
+  constexpr int min_common_reflections = 5;
+  constexpr double min_z_score = 1;
+  if (team.sum(compared) < min_common_reflections) z_score = NAN;
   for (std::size_t i = crystal.first + team.rank(); i < crystal.end; i += team.size())
-    reindexed[i] = lead >= 1 ? changed(columns.hkl[i], params.changes[best]) : Hkl{};
-  if (team.rank() == 0) choice = {lead >= 1 ? best : -1, static_cast<float>(lead)};
+    reindexed[i] = z_score >= min_z_score ? changed(columns.hkl[i], params.changes[best]) : Hkl{};
+  if (team.rank() == 0) choice = {z_score >= min_z_score ? best : -1, static_cast<float>(z_score)};
 }
 
 }  // namespace ewald::bragg

@@ -105,7 +105,8 @@ EWALD_HOST_DEVICE inline bool find_target(const RefineScales::Params& params, co
 class SignalTest {
  public:
   EWALD_HOST_DEVICE void add(float shell_position, double partiality, double i_over_sigma) {
-    const double clipped = i_over_sigma > 3 ? 3 : i_over_sigma < -3 ? -3 : i_over_sigma;
+    constexpr double limit = 3;
+    const double clipped = i_over_sigma > limit ? limit : i_over_sigma < -limit ? -limit : i_over_sigma;
     sums[0] += 1;
     EWALD_UNROLL for (int range = 0; range < ranges; ++range) {
       if (shell_position * static_cast<float>(1 << 2 * range) > 1) continue;
@@ -238,7 +239,7 @@ EWALD_TEAM void refine_scale(const Team& team, const RefineScales::Params& param
   constexpr int n = StillCrystal::parameters;
   // The model is far from linear beyond these.
   constexpr double max_steps[n] = {1, 20, 1, 1, 1, 2, 2e-3, 2e-3, 4e-3, 4e-3, 4e-3, 2, 2, 0.5, 0.5};
-  constexpr double linear_size = 0.1;  // Of those. After a smaller step, another would add next to nothing.
+  constexpr double linear_size = 0.1;  // A step below this share of max_steps is the last one needed.
   // Sums in single precision can make a matrix of closely tied parameters indefinite.
   constexpr double damping = 1e-5;
   float values[n];

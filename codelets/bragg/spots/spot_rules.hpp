@@ -9,6 +9,10 @@
 
 namespace ewald::bragg {
 
+/// A ring with fewer valid pixels has no spots, since its background is not known.
+inline constexpr int min_ring_pixels = 40;
+inline constexpr int min_spot_pixels = 3, max_spot_pixels = 1000;
+
 /// The greatest integer that does not exceed `value` and is no sentinel.
 EWALD_HOST_DEVICE inline std::int32_t floor_to_pixel(double value) {
   return static_cast<std::int32_t>(std::floor(std::fmax(masked_pixel + 1.0, std::fmin(value, saturated_pixel - 1.0))));
@@ -69,7 +73,7 @@ struct SpotWorkspace {
     const double mean = sums.mean();
     const double threshold = std::fmax(poisson_threshold(std::fmax(mean, 0.01), params.probability),
                                        std::ceil(mean + params.quantile * sums.deviation()));
-    thresholds[ring] = valid_pixels < 40 ? saturated_pixel : floor_to_pixel(threshold);
+    thresholds[ring] = valid_pixels < min_ring_pixels ? saturated_pixel : floor_to_pixel(threshold);
     means[ring] = std::llrint(mean * weight_unit);
   }
 
@@ -114,7 +118,10 @@ EWALD_TEAM void join(const Team& team, std::uint32_t* parents, std::uint32_t i, 
 /// The first position before `end` whose pixel is at least `pixel`. It is seldom far back.
 EWALD_HOST_DEVICE inline int search_back(const std::uint32_t* strong, int end, std::uint32_t pixel) {
   int step = 8, low = end;
-  for (; low > 0 && strong[low - 1] >= pixel; step *= 2) end = low, low = low > step ? low - step : 0;
+  for (; low > 0 && strong[low - 1] >= pixel; step *= 2) {
+    end = low;
+    low = low > step ? low - step : 0;
+  }
   while (low < end) {
     const int middle = (low + end) / 2;
     if (strong[middle] < pixel) {
@@ -164,7 +171,7 @@ struct Extraction {
       team.add(group.pixels, 1);
       const int dx = static_cast<int>(pixel % width - first % width),
                 dy = static_cast<int>(pixel / width - first / width);
-      if (image[pixel] == saturated_pixel || std::abs(dx) > 1000 || dy > 1000) continue;
+      if (image[pixel] == saturated_pixel || std::abs(dx) > max_spot_pixels || dy > max_spot_pixels) continue;
       const std::int64_t weight = std::int64_t{image[pixel]} * weight_unit - work.means[ring_map[pixel]];
       team.add(group.weight, weight);
       team.add(group.moment_x, weight * dx);
@@ -202,7 +209,8 @@ template <class Team>
 EWALD_TEAM void Extraction::list_spots(const Team& team, const FindSpots::Params& params, Spot* spots,
                                        FrameState& frame) const {
   const auto is_spot = [&](int i) {
-    return work.groups[i].pixels >= 3 && work.groups[i].pixels <= 1000 && work.groups[i].weight > 0;
+    return work.groups[i].pixels >= min_spot_pixels && work.groups[i].pixels <= max_spot_pixels &&
+           work.groups[i].weight > 0;
   };
   const int found = compact(team, count, is_spot, [&](int i, int position) {
     if (position >= params.capacity.spots) return;
