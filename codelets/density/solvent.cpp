@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "codelets/density/solvent_rules.hpp"
+#include "codelets/density/solvent_steps.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codelets/density/solvent.cpp"

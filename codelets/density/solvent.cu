@@ -1,7 +1,7 @@
 #include "codelets/density/solvent.hpp"
 
 #include "codelets/core/cuda.cuh"
-#include "codelets/density/solvent_rules.hpp"
+#include "codelets/density/solvent_steps.hpp"
 
 namespace ewald::density {
 namespace {

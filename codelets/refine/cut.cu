@@ -1,6 +1,6 @@
 #include "codelets/core/cuda.cuh"
 #include "codelets/refine/cut.hpp"
-#include "codelets/refine/cut_rules.hpp"
+#include "codelets/refine/cut_steps.hpp"
 
 namespace ewald::refine {
 namespace {

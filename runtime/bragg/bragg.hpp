@@ -1,7 +1,7 @@
 // The public API of Bragg integration and merging.
 #pragma once
 
-#include "codelets/bragg/frames/decode_rules.hpp"  // For readers that unpack a mask or a few rows themselves.
+#include "codelets/bragg/frames/decode_steps.hpp"  // For readers that unpack a mask or a few rows themselves.
 #include "runtime/bragg/geometry/detector_refinement.hpp"
 #include "runtime/bragg/geometry/refinement.hpp"
 #include "runtime/bragg/geometry_tables.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "codelets/bragg/frames/decode_rules.hpp"
+#include "codelets/bragg/frames/decode_steps.hpp"
 #include "codelets/bragg/frames/md5_lanes.hpp"
 
 namespace ewald::bragg {

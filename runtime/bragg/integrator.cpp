@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "codelets/bragg/integrate/predict.hpp"
-#include "codelets/bragg/integrate/predict_rules.hpp"
+#include "codelets/bragg/integrate/predict_steps.hpp"
 #include "codelets/bragg/spots/find_spots.hpp"
 #include "runtime/bragg/detector_tables.hpp"
 #include "runtime/bragg/frame_checks.hpp"

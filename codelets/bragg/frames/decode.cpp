@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "codelets/bragg/frames/decode_rules.hpp"
+#include "codelets/bragg/frames/decode_steps.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codelets/bragg/frames/decode.cpp"

@@ -1,5 +1,5 @@
 #include "codelets/bragg/frames/decode.hpp"
-#include "codelets/bragg/frames/decode_rules.hpp"
+#include "codelets/bragg/frames/decode_steps.hpp"
 #include "codelets/bragg/team.cuh"
 
 namespace ewald::bragg {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codelets/bragg/frames/survey_rules.hpp"
+#include "codelets/bragg/frames/survey_steps.hpp"
 
 namespace ewald::bragg {
 

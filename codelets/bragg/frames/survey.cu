@@ -1,5 +1,5 @@
 #include "codelets/bragg/frames/survey.hpp"
-#include "codelets/bragg/frames/survey_rules.hpp"
+#include "codelets/bragg/frames/survey_steps.hpp"
 #include "codelets/core/cuda.cuh"
 
 namespace ewald::bragg {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "codelets/bragg/index/index_refinement.hpp"
-#include "codelets/bragg/integrate/predict_rules.hpp"
-#include "codelets/bragg/spots/spot_rules.hpp"
+#include "codelets/bragg/integrate/predict_steps.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
 
 namespace ewald::bragg {

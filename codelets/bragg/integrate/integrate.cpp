@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "codelets/bragg/integrate/background_slope.hpp"
-#include "codelets/bragg/integrate/integrate_stages.hpp"
+#include "codelets/bragg/integrate/integrate_steps.hpp"
 #include "codelets/bragg/integrate/radial_background.hpp"
 
 #undef HWY_TARGET_INCLUDE

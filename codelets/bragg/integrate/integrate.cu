@@ -1,6 +1,6 @@
 #include "codelets/bragg/integrate/background_slope.hpp"
 #include "codelets/bragg/integrate/integrate.hpp"
-#include "codelets/bragg/integrate/integrate_stages.hpp"
+#include "codelets/bragg/integrate/integrate_steps.hpp"
 #include "codelets/bragg/integrate/radial_background.hpp"
 #include "codelets/bragg/team.cuh"
 #include "codelets/core/thread_ops.hpp"

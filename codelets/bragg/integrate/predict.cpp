@@ -1,6 +1,6 @@
 #include "codelets/bragg/integrate/predict.hpp"
 
-#include "codelets/bragg/integrate/predict_rules.hpp"
+#include "codelets/bragg/integrate/predict_steps.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codelets/bragg/integrate/predict.cpp"

@@ -1,5 +1,5 @@
 #include "codelets/bragg/integrate/predict.hpp"
-#include "codelets/bragg/integrate/predict_rules.hpp"
+#include "codelets/bragg/integrate/predict_steps.hpp"
 #include "codelets/bragg/team.cuh"
 #include "codelets/core/thread_ops.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "codelets/bragg/integrate/predict_rules.hpp"
+#include "codelets/bragg/integrate/predict_steps.hpp"
 #include "codelets/bragg/integrate/sweep.hpp"
 #include "codelets/bragg/team.hpp"
 #include "codelets/core/thread_ops.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "codelets/bragg/spots/spot_rules.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codelets/bragg/spots/find_spots.cpp"

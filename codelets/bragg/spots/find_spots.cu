@@ -1,5 +1,5 @@
 #include "codelets/bragg/spots/find_spots.hpp"
-#include "codelets/bragg/spots/spot_rules.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 #include "codelets/bragg/team.cuh"
 
 namespace ewald::bragg {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "codelets/bragg/geometry.hpp"
-#include "codelets/bragg/integrate/predict_rules.hpp"
+#include "codelets/bragg/integrate/predict_steps.hpp"
 
 namespace ewald::bragg {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "codelets/bragg/scale/flux.hpp"
-#include "codelets/bragg/spots/spot_rules.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
 #include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/geometry_tables.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "codelets/bragg/index/index_refinement.hpp"
-#include "codelets/bragg/spots/spot_rules.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
 #include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/geometry_tables.hpp"

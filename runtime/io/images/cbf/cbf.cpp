@@ -9,7 +9,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "codelets/bragg/frames/decode_rules.hpp"
+#include "codelets/bragg/frames/decode_steps.hpp"
 #include "runtime/io/images/cbf/pilatus_header.hpp"
 #include "runtime/io/text/spelling.hpp"
 

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "codelets/bragg/frames/decode_rules.hpp"
+#include "codelets/bragg/frames/decode_steps.hpp"
 #include "runtime/io/hdf5_chunks.hpp"
 
 namespace ewald::io {

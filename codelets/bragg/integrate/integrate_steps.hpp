@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "codelets/bragg/integrate/shoebox.hpp"
-#include "codelets/bragg/spots/spot_rules.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 
 namespace ewald::bragg {
 
