@@ -55,7 +55,7 @@ struct MapGradient {
     double min_b, end_b;  // The grid has the Gaussians whose narrowest B factor, without the blur, is in this range.
     double points;        // About how many they have.
   };
-  static Cost cost(const Params& params) { return Cost{3e-9, 5e-11} * params.points; }
+  static Cost cost(const Params& params) { return Cost::in_doubles(3e-9, 5e-11) * params.points; }
   static void cpu(const Params& params, In<Site> sites, In<Form> forms, Many<In<Complex<float>>> map,
                   InOut<SiteGradient> gradients);
   static void cuda(Stream stream, const Params& params, In<Site> sites, In<Form> forms, Many<In<Complex<float>>> map,

@@ -13,7 +13,7 @@ struct DirectParams {
   double weight;         // For the sum over the operations.
   double terms;          // The task's sites times reflections times operations.
 
-  Cost cost() const { return Cost{5e-8, 1e-10} * terms; }
+  Cost cost() const { return Cost::in_doubles(5e-8, 1e-10) * terms; }
 };
 
 /// Adds the sites' structure factors. `minus` is for the opposite indices, and may be left out.

@@ -24,7 +24,7 @@ struct Ellipsoids {
     std::int32_t extent;  // The largest along axis 2.
     double points;        // About how many they have in the slab.
   };
-  static Cost cost(const Params& params) { return Cost{4e-9, 3e-11} * params.points; }
+  static Cost cost(const Params& params) { return Cost::in_doubles(4e-9, 3e-11) * params.points; }
   /// The ellipsoids rise in cell[2]. `starts` has the first one for each plane of the period, and the end.
   static void cpu(const Params& params, In<Ellipsoid> ellipsoids, In<std::int32_t> starts, InOut<double> slab);
   static void cuda(Stream stream, const Params& params, In<Ellipsoid> ellipsoids, In<std::int32_t> starts,

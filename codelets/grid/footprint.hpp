@@ -148,7 +148,7 @@ struct Work {
   Work operator*(double factor) const { return {tasks * factor, points * factor, point_degree * factor}; }
   Cost cost(int added_degree) const {
     const double operations = 4000 * tasks + (3 + added_degree) * points + point_degree;
-    return {operations * 6e-11, operations * 3e-13};
+    return Cost::in_doubles(operations * 6e-11, operations * 3e-13);
   }
 };
 

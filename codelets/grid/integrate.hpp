@@ -27,7 +27,7 @@ struct Integrate {
     // The loops for any degree keep their sums in memory, not in registers.
     const double slowdown = params.variety.degree + params.added_degree > max_unrolled_degree ? 10 : 1;
     const double in_one_warp = busy.cuda / std::max(params.work.tasks, 1.0) * warps_of_gpu * slowdown;
-    return {busy.cpu, std::max(busy.cuda, in_one_warp)};
+    return Cost::in_doubles(busy.cpu, std::max(busy.cuda, in_one_warp));
   }
   /// `tickets` has one element.
   static void cpu(const Params& params, In<std::int32_t> order, In<Footprint> footprints, In<std::int32_t> shapes,

@@ -72,8 +72,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
   PendingFrames add_frames(Item& item, std::vector<Frame> frames, const Capacity& at_least) {
     std::vector<FrameResult> results(frames.size());
     std::vector<Batch> batches;
-    // Cores take a frame each. Without a cost the engine splits only by the user's grain.
-    const std::size_t most = engine_.workers().cuda > 0 ? max_frames_in_batch : 1;
+    // Without a cost the engine splits only by the user's grain.
     for (const Range& range : item.split(Cost{}, frames.size())) {
       const std::size_t first_batch = batches.size();
       for (std::size_t i = range.first; i < range.end(); ++i) {
@@ -89,6 +88,8 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
           results[i].damage = error.what();
           continue;
         }
+        if (batches.empty()) item.place<Integrate>(cost_of(*tables, frames.size()), frames.size());
+        const std::size_t most = item.may_use_gpus() ? max_frames_in_batch : 1;  // Cores take a frame each.
         if (batches.size() == first_batch || batches.back().tables != tables || batches.back().members.size() == most ||
             frames[batches.back().members[0]].centres.has_value() != frames[i].centres.has_value()) {
           batches.push_back({{}, tables, larger_of(usual_capacity(), at_least)});
@@ -105,7 +106,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     const auto tables = cache_.get(engine_, frame, settings_);
     check_beam(frame.beam);
     check_frame(frame, *tables, settings_);
-    item.split(cost_of(*tables, 1), 1);
+    item.place<Integrate>(cost_of(*tables, 1));
     const Array<FrameState> state = engine_.array<FrameState>(1);
     state[0] = initial_state(frame);
     return {decode(item, {&frame}, *tables, item.output(state, "frame_states")), [state] {
@@ -122,7 +123,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     }
     check_centres(*frame.detector, centres);
     Item item(engine_);
-    item.split(cost_of(*tables, 1), 1);
+    item.place<Integrate>(cost_of(*tables, 1));
     frame.pixels = gather<std::int32_t>(item, image, "frame");
     const Array<FrameState> state = engine_.array<FrameState>(1);
     state[0] = initial_state(frame);
@@ -149,7 +150,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     state[0] = initial_state(frame);
     state[0].spots = static_cast<int>(spots.size());
     const Index::Params params = indexing(1, state[0].spots);
-    item.split(Index::cost(params), 1);
+    item.place<Index>(Index::cost(params));
     item.submit<Index>(params, search_table_,
                        keep_on_devices(engine_, to_geometry(*frame.detector, frame.beam), "panels"),
                        item.copy_in(spots, "spots"), scratch_for<Index>(params), item.output(state, "frame_states"));
@@ -213,7 +214,6 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     const DetectorTables& tables = *batch.tables;
     const int count = static_cast<int>(batch.members.size());
     const Capacity& room = batch.capacity;
-    item.split(cost_of(tables, count), 1);
 
     std::vector<const Frame*> frames;
     bool has_crystals = false, lacks_crystals = false, lacks_widths = false;

@@ -92,7 +92,7 @@ void feed_frames(const Feeder& feeder, const Integrator& integrator, std::size_t
       }
     }
     if (gpus > 0) reads.prepare();  // Cores had better take the frames that they have first.
-    const Series::Turn turn = series.take(size);
+    series.take(size);
     Item item(feeder.engine());
     auto processed = item.finish(integrator.add_frames(item, std::move(frames)));
     return std::move(processed).then([damage = std::move(damage)](std::vector<FrameResult> results) {

@@ -46,8 +46,10 @@ struct Share {
   Buffer<SiteGradient> gradients;
 };
 
+template <class K>
 std::vector<Share> share_out(Item& item, Cost whole, const Array<Site>& sites, const Array<SiteGradient>& gradients) {
   std::vector<Share> shares;
+  item.place<K>(whole, sites.size());
   for (const Range& range : item.split(whole, sites.size())) {
     shares.push_back({item.input(sites.slice(range.first, range.count), "atoms"),
                       item.output(gradients.slice(range.first, range.count), "gradient")});
@@ -102,7 +104,7 @@ void submit_direct_gradient(Item& item, const Scatterers& scatterers, const Weig
   const Array<Site> sites = sites_of(item.engine(), scatterers.contents);
   const Buffer<const Form> forms = forms_of(item, scatterers.form_factors.real, scatterers.form_factors.imaginary);
   const auto params_for = [&](std::size_t count) { return direct_params(scatterers, count, reflections.hkl.size()); };
-  for (const Share& share : share_out(item, params_for(sites.size()).cost(), sites, gradients)) {
+  for (const Share& share : share_out<DirectGradient>(item, params_for(sites.size()).cost(), sites, gradients)) {
     item.submit<DirectGradient>(params_for(share.sites.size()), share.sites, forms, reflections.hkl,
                                 scatterers.operations, reflections.weights, share.gradients);
   }
@@ -117,7 +119,8 @@ void submit_map_gradient(Item& item, const Scatterers& scatterers, const Weighte
   add_levels(levels, sites, scatterers.form_factors.imaginary, true, d_min);
   double points = 0;
   for (const MapLevel& one : levels) points += one.points;
-  const std::vector<Share> shares = share_out(item, MapGradient::cost({.points = points}), sites, gradients);
+  const std::vector<Share> shares =
+      share_out<MapGradient>(item, MapGradient::cost({.points = points}), sites, gradients);
 
   for (const MapLevel& one : levels) {
     const LevelChoice& choice = one.choice;

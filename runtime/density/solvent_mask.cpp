@@ -51,8 +51,10 @@ Layer submit_solvent_mask(Item& item, const Contents& contents, const Buffer<con
                         operations, covered);
 
   const Buffer<const Offset> offsets = item.copy_in<Offset>(offsets_within(sampling, shrink_radius), "atoms");
+  const Cost whole = Solvent::cost({}, offsets.size(), 0, covered.size());
+  item.place<Solvent>(whole, box.period[2]);
   const std::size_t max_planes =
-      std::min(item.split(Solvent::cost({}, offsets.size(), 0, covered.size()), box.period[2])[0].count,
+      std::min(item.split(whole, box.period[2])[0].count,
                static_cast<std::size_t>(std::ceil(max_slab_points / static_cast<double>(box.plane_size()))));
   item.set_priority(0);
   for (int first = 0; first < box.period[2]; first += static_cast<int>(max_planes)) {

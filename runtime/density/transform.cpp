@@ -15,9 +15,10 @@ Transform submit_fft(Item& item, const Box& box, std::span<const Buffer<double>>
 
   item.set_priority(5);  // Each frees a slab, which is still in the cache.
   std::vector<Buffer<Term>> planes;
+  const Cost whole = FftPlanes::cost({box, {0, box.stored[2]}});
+  item.place<FftPlanes>(whole, box.stored[2]);
   // Slabs have equal shares of the atoms, so some may be far thicker than a task should take.
-  const auto thickest =
-      static_cast<int>(item.split(FftPlanes::cost({box, {0, box.stored[2]}}), box.stored[2])[0].count);
+  const auto thickest = static_cast<int>(item.split(whole, box.stored[2])[0].count);
   for (const Buffer<double>& slab : slabs) {
     const auto depth = static_cast<int>(slab.size() / box.plane_size());
     for (int first = 0; first < depth; first += thickest) {

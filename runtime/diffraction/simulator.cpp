@@ -128,8 +128,10 @@ std::vector<Range> split_leaves(Item& item, const Job& job, const Pixels::Params
       max_scratch_bytes / ScratchLayout(whole, leaf_pixels).bytes, 1,
       leaves_of_short_task(item.engine(), cost_of(job, whole), (whole.count + leaf_pixels - 1) / leaf_pixels));
   std::vector<Range> runs;
-  for (const Range& run :
-       item.split_tapered(cost_of(job, whole) + Cost::of_link(bytes), (whole.count + leaf_pixels - 1) / leaf_pixels)) {
+  const Cost cost = cost_of(job, whole) + Cost::of_link(bytes);
+  const std::size_t leaves = (whole.count + leaf_pixels - 1) / leaf_pixels;
+  item.place<Pixels>(cost, leaves);
+  for (const Range& run : item.split_tapered(cost, leaves)) {
     for (std::size_t first = run.first; first < run.end(); first += most) {
       runs.push_back({first, std::min(most, run.end() - first)});
     }
@@ -208,7 +210,7 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
   const Result result = allocate_result(engine, job->request, whole);
   const std::vector<Range> runs = split_leaves(item, *job, whole, result);
   std::size_t longest = std::ranges::max(runs, {}, &Range::count).count * leaf_pixels;
-  if (engine.workers().cuda == 0) longest = std::min<std::size_t>(longest, Pixels::chunk_pixels);
+  if (!item.may_use_gpus()) longest = std::min<std::size_t>(longest, Pixels::chunk_pixels);
   const auto scratch = job->scratch->of_at_least(engine, ScratchLayout(whole, longest).bytes);
 
   std::vector<Buffer<double>> leaf_sums;
@@ -302,7 +304,7 @@ Buffer<double> Simulator::add_image(Item& item, const Shot& shot) {
   unobserved.observations = {};
   const Job job = latest_->job_of(PlannedShot(std::move(unobserved)));
   const Pixels::Params params = pixel_params(job.plan, job.shot, job.request, 0);
-  item.split(cost_of(job, params), 1);  // Lets the engine choose the workers.
+  item.place<Pixels>(cost_of(job, params));
   Buffer<double> image = engine_->temporary<double>(params.count, "image");
   submit_pixels(item, job, params, {.image = image},
                 job.scratch->of_at_least(*engine_, ScratchLayout(params, params.count).bytes));

@@ -2,13 +2,16 @@
 ewald_library(ewald_trace_writer SOURCES record/trace_writer.cpp PRIVATE nlohmann_json::nlohmann_json)
 
 ewald_library(ewald_engine
-  SOURCES data.cpp device.cpp engine.cpp future.cpp host_pool.cpp item.cpp machine.cpp ranks.cpp session.cpp
-          interruption.cpp small_job.cpp tasks.cpp
-          topology.cpp transfer_pieces.cpp
+  SOURCES ranks.cpp
+          data/data.cpp data/host_pool.cpp data/transfer_pieces.cpp
           placement/grain.cpp placement/idle_workers.cpp placement/link_models.cpp placement/model_folder.cpp
-          placement/models.cpp placement/policy.cpp placement/policy_choice.cpp placement/stored_models.cpp
+          placement/models.cpp placement/placer.cpp placement/policy.cpp placement/policy_choice.cpp
+          placement/side.cpp placement/stored_models.cpp
           record/program_trace.cpp record/recorder.cpp
-          stream/arrivals.cpp stream/feeders.cpp stream/series.cpp stream/stream_share.cpp
+          session/device.cpp session/engine.cpp session/machine.cpp session/session.cpp session/small_job.cpp
+          session/topology.cpp
+          stream/arrivals.cpp stream/feeders.cpp stream/series.cpp
+          tasks/future.cpp tasks/interruption.cpp tasks/item.cpp tasks/tasks.cpp
   PUBLIC ewald_common_codelets Threads::Threads
   PRIVATE ewald_trace_writer PkgConfig::StarPU PkgConfig::hwloc fmt::fmt ${CMAKE_DL_LIBS}
           $<$<BOOL:${EWALD_WITH_CUDA}>:CUDA::cudart>)

@@ -15,12 +15,8 @@
 
 namespace ewald {
 
-class Engine;
-
 namespace detail {
 class Runtime;
-/// Runs every later task on one CPU worker. For tests of data movement on a machine without a GPU.
-void confine_to_worker(Engine& engine, int worker);
 }  // namespace detail
 
 #ifdef EWALD_WITH_CUDA
@@ -95,7 +91,6 @@ class Engine {
  private:
   friend class Item;
   friend class Series;
-  friend void detail::confine_to_worker(Engine& engine, int worker);
 
   template <class T>
   static std::size_t bytes_of(std::size_t size) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -22,6 +23,9 @@ struct Range {
   std::size_t count = 0;
   std::size_t end() const { return first + count; }
 };
+
+/// At most `parts` ranges, none empty, with nearly equal counts.
+std::vector<Range> split_evenly(std::size_t leaves, std::size_t parts);
 
 /// The tasks of one frame, shot or call. They run in any order that gives the result of running them as submitted.
 /// The first error in a task goes to the item's future, its remaining tasks are skipped, and other items go on (but
@@ -61,17 +65,32 @@ class Item {
     return buffer;
   }
 
-  /// Groups leaves into tasks, from the cost of all of them (copies included), the workers and the grain. Results must
-  /// not depend on the grouping. If cores would only delay that work, the item's later tasks stay on the GPUs.
+  /// Chooses the kinds of worker for the item's later tasks: the GPUs, the cores or both. `whole` is the cost of all
+  /// the leaves, copies included, and K the codelet that does most of it, whose measured times correct that estimate.
+  /// Call it before `split`. Without it, each task may go to any worker.
+  template <class K>
+  void place(Cost whole, std::size_t leaves = 1) {
+    place_like(K::name, whole, leaves);
+  }
+  /// Whether a GPU may take its later tasks.
+  bool may_use_gpus() const;
+  /// Whether it has been placed on the GPUs alone.
+  bool keeps_to_gpus() const;
+
+  /// Groups leaves into tasks, from the cost of all of them, the item's workers and the grain. Results must not depend
+  /// on the grouping.
   std::vector<Range> split(Cost whole, std::size_t leaves);
-  /// The same, with fewer tasks on cores alone. They shrink towards the end, so that all cores end together; submit
-  /// them in this order. In a stream, where other items keep the cores busy, there are only a few.
+  /// The same, for leaves that a GPU runs as a warp each. GPUs get large tasks, and the cores' shrink towards the end,
+  /// so that all end together; submit them in this order. In a stream, where others keep the cores busy, there are few.
   std::vector<Range> split_tapered(Cost whole, std::size_t leaves);
   /// Like split, for leaves of unequal work.
   std::vector<Range> split(Cost whole, std::span<const double> weights);
 
   /// Among ready tasks, those of higher priority start first. Applies to later submissions; initially 0.
   void set_priority(int priority) { priority_ = priority; }
+  /// Tasks of one owner share data, from item to item too, so all those that go to GPUs go to the same one. Owners are
+  /// dealt out to the GPUs in turn. Applies to later submissions, under a policy that predicts times; initially none.
+  void set_owner(std::optional<std::size_t> owner) { owner_ = owner; }
 
   /// Submits codelet K with a Buffer for each view that it takes, or a range of them for a Many. Does not wait for
   /// it, but waits while too many tasks are queued.
@@ -97,7 +116,10 @@ class Item {
   }
 
  private:
-  std::size_t tasks_for(Cost whole);
+  friend void prefer_gpus(Item& item);
+
+  void keep_on_gpus();
+  void place_like(std::string_view codelet, Cost whole, std::size_t leaves);
   void bring_home(const std::shared_ptr<detail::Handle>& handle);
   void submit_call(std::unique_ptr<detail::Call> call, const void* near);
   detail::Completion close();
@@ -106,7 +128,7 @@ class Item {
   std::shared_ptr<detail::ItemState> state_;
   std::vector<std::shared_ptr<detail::Handle>> outputs_;
   int priority_ = 0;
-  bool cores_help_ = true;
+  std::optional<std::size_t> owner_;
 };
 
 }  // namespace ewald

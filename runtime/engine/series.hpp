@@ -11,34 +11,27 @@ namespace ewald {
 
 namespace detail {
 class NarrowedAffinity;
-class SeriesState;
 }  // namespace detail
 
-/// A known number of like units, such as the shots or frames of a stream. A scheduler sees only the few that are
-/// under way, and so would never give a slow core any. Knowing how many follow, the engine gives whole units to the
-/// cores that the GPUs' share leaves idle, until one would end after the GPUs. One thread uses a series.
-/// In one of `unknown_length`, the policy places every task.
+/// Paces a thread that submits like units, such as the shots or frames of a stream: it tells when the workers have room
+/// for more, so that the thread can take results in between. Item::place shares the units between GPUs and cores.
 class Series {
  public:
   Series(Engine& engine, std::size_t units) : Series(engine, units, 1) {}
   /// On the feeder's thread, which then keeps off the cores that drive GPUs.
   explicit Series(const Feeder& feeder);
 
-  /// While it lives, the items that this thread opens hold its units.
-  class [[nodiscard]] Turn {
+  /// The units of one item.
+  class [[maybe_unused]] Turn {
    public:
-    ~Turn();
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
+    explicit Turn(std::size_t units) : units_(units) {}
     std::size_t units() const { return units_; }
 
    private:
-    friend class Series;
-    explicit Turn(std::size_t units) : units_(units) {}
     std::size_t units_;
   };
 
-  /// The size of the next turn: one unit for a core, or up to `batch` for a GPU. 0 if the workers have enough to do.
+  /// The size of the next turn: up to `batch` if there are GPUs, or else one. 0 if this thread has enough under way.
   std::size_t room(std::size_t batch = 1);
   /// Takes the turn that `room` last offered, or fewer units of it.
   Turn take(std::size_t units = 1);
@@ -51,7 +44,8 @@ class Series {
  private:
   Series(Engine& engine, std::size_t units, std::size_t feeders);
 
-  std::shared_ptr<detail::SeriesState> state_;
+  Workers workers_;
+  std::size_t left_, offered_ = 0;
   std::shared_ptr<detail::NarrowedAffinity> affinity_;
 };
 

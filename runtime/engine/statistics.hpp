@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,7 @@ struct Submission {
   int priority = 0;
   std::vector<BufferUse> buffers;
   bool host_only = false;  // No GPU could run it, whatever the workers.
+  std::optional<std::size_t> owner{};
 };
 
 /// When an item was built and when it ended, in seconds since the engine started.

@@ -59,6 +59,7 @@ std::vector<SlabTasks> cut_levels(Item& item, const Plan& plan, int added_degree
     leaves += level.layer_weights.size() * Collocate::share_count_for(level.lattice, level.work);
   }
   const Cost whole = plan.cost(added_degree);
+  item.place<Collocate>(whole, leaves);
   const double tasks = static_cast<double>(item.split(whole, leaves).size()) / grains_per_task;
   // Each core at work has scratch memory for the largest slab. Together they may take about as much as the grids.
   const double cores = std::max(1.0, std::min<double>(item.engine().workers().cpu, tasks / 4));

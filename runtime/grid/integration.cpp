@@ -61,7 +61,7 @@ Future<Derivatives> submit_integration(Item& item, const Plan& plan, const Integ
                      options.tau ? kinetic_formula() : Formula{},
                      options.virial ? 2 : (options.forces ? 1 : 0),
                      plan.transform_size};
-  item.split(plan.cost(params.added_degree()), plan.chunks.size());  // The plan has the grain; this picks the workers.
+  item.place<Integrate>(plan.cost(params.added_degree()), plan.chunks.size());
   PaddedPotentials padded(item, plan, potentials);
   if (!plan.levels.empty()) padded.of(plan.levels.size() - 1);  // It travels while the buffers below are made.
 

@@ -64,7 +64,7 @@ void stream_frames(Engine& engine, const Beamline& beamline, const bragg::Integr
     const auto submit = [&](Series& series, std::size_t first, std::size_t size) {
       std::vector<std::size_t> numbers(size);
       for (std::size_t i = 0; i < size; ++i) numbers[i] = frames[feeder.unit_at(first + i)];
-      const Series::Turn turn = series.take(size);
+      series.take(size);
       return submit_group(engine, beamline, integrator, describe, numbers, keeps_pixels);
     };
     const Workers workers = feeder.workers();

@@ -21,7 +21,7 @@ diffraction::Result Evaluator::operator()(diffraction::Shot shot, diffraction::R
     std::unique_lock lock(mutex_);
     may_have_room_.wait(lock, has_room);
     may_have_room_.notify_one();  // There may be room for more than this one.
-    const Series::Turn turn = series_.value().take();
+    series_.value().take();
     --left_;
     result = simulator_.submit(planned);
   }

@@ -70,7 +70,7 @@ build_starpu() {
   fetch_starpu "$tarball"
   unpack "$tarball" "$source"
   patch_starpu "$source"
-  [ -z "$cuda" ] || options=(--enable-cuda "--with-cuda-dir=$cuda" --enable-maxcudadev=8 "NVCC=$cuda/bin/nvcc")
+  [ -z "$cuda" ] || options=(--enable-cuda "--with-cuda-dir=$cuda" --enable-maxcudadev=16 "NVCC=$cuda/bin/nvcc")
   if pkg-config --exists fxt; then options+=(--with-fxt); fi
   if command -v mpicc >/dev/null; then options+=(--enable-mpi); else options+=(--disable-mpi); fi
   : >"$log"
@@ -79,7 +79,7 @@ build_starpu() {
     # Registering a buffer takes time in proportion to maxnodes, which would otherwise be 32.
     logged "$log" ./configure "--prefix=$prefix" "${options[@]}" \
       ac_cv_header_cublasLt_h=no ac_cv_lib_cusparse_cusparseCreate=no ac_cv_lib_cusolver_cusolverDnCreate=no \
-      --enable-maxcpus=256 --enable-maxnumanodes=8 --enable-maxnodes=16 --enable-maxbuffers=16 \
+      --enable-maxcpus=256 --enable-maxnumanodes=8 --enable-maxnodes=24 --enable-maxbuffers=16 \
       --enable-blas-lib=none --disable-mlr \
       --disable-opencl --disable-hip --disable-fortran --disable-build-doc --disable-build-examples \
       --disable-build-tests --disable-starpufft --disable-socl --disable-starpupy --disable-starpurm --disable-static

@@ -1,4 +1,4 @@
-#include "runtime/engine/environment.hpp"
+#include "runtime/engine/session/environment.hpp"
 #include "runtime/engine/stored_models.hpp"
 #include "runtime/io/atoms/model_file.hpp"
 #include "runtime/io/compressed_file.hpp"

@@ -113,7 +113,7 @@ TEST(Layout, TheRulesCatchEachKindOfBreach) {
   EXPECT_TRUE(breach("drivers/cli/a.cpp", "drivers/integrate/options.hpp"));
   EXPECT_TRUE(breach("drivers/cli/a.cpp", "tests/support/files.hpp"));
   EXPECT_TRUE(breach("drivers/cli/a.cpp", "starpu.h"));
-  EXPECT_TRUE(breach("runtime/grid/a.cpp", "runtime/engine/data.hpp"));
+  EXPECT_TRUE(breach("runtime/grid/a.cpp", "runtime/engine/data/data.hpp"));
   EXPECT_TRUE(breach("runtime/engine/a.cpp", "runtime/model/beam.hpp"));
   EXPECT_TRUE(breach("runtime/bragg/a.cpp", "codelets/grid/collocate.hpp"));
   EXPECT_TRUE(breach("runtime/pipeline/a.cpp", "runtime/bragg/frame.hpp"));

@@ -4,8 +4,9 @@
 
 #include <memory>
 
-#include "runtime/engine/device.hpp"
-#include "runtime/engine/environment.hpp"
+#include "runtime/engine/session/device.hpp"
+#include "runtime/engine/session/environment.hpp"
+#include "tests/support/files.hpp"
 
 namespace ewald::testing {
 namespace {
@@ -43,8 +44,7 @@ Engine& two_node_engine(EngineOptions options) {
 
 Engine& remote_memory_engine() {
   if (gpu_count() > 0) return fresh_engine({.cpus = 0, .gpus = 1});
-  detail::confine_to_worker(two_node_engine({.sched = "eager"}), 1);
-  return *engine;
+  return two_node_engine({.sched = build_path("lib/liblast_worker.so")});
 }
 
 void for_each_cpu_schedule(const std::function<void(Engine&)>& run) {

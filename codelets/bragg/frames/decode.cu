@@ -142,7 +142,11 @@ class Segment {
   /// The tokens in the low half and the sum of their deltas in the high half, so that one addition serves both.
   __device__ std::uint64_t total(const Batch& batch) const {
     std::uint32_t count = 0, sum = 0;
-    if (!for_each_delta([&](std::uint32_t delta) { ++count, sum += delta; })) batch.mark_damaged();
+    const auto add = [&](std::uint32_t delta) {
+      ++count;
+      sum += delta;
+    };
+    if (!for_each_delta(add)) batch.mark_damaged();
     return std::uint64_t{sum} << 32 | count;
   }
 

@@ -20,7 +20,7 @@ struct ScanPeriods {
     int all_directions, first, count;  // The last two are multiples of directions_at_once.
     int points;                        // A multiple of points_at_once.
   };
-  static Cost cost(const Params& params) { return Cost::of_flops(1.0 * lengths * params.count * params.points); }
+  static Cost cost(const Params& params) { return Cost{5e-11, 1e-13} * (1.0 * lengths * params.count * params.points); }
 
   /// `table` is Index's. For each of its directions from `first` on, `peaks` gets the greatest |Σ exp(2πi q·v)|² past
   /// the peak about the origin, and then for each how many steps long that v is.

@@ -5,8 +5,8 @@
 
 #include "codelets/bragg/index/index_refinement.hpp"
 #include "codelets/bragg/integrate/predict_steps.hpp"
-#include "codelets/bragg/spots/spot_steps.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 
 namespace ewald::bragg {
 

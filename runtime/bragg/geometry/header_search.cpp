@@ -170,7 +170,7 @@ Mat3 search_turn(Engine& engine, const IndexTarget& target, const std::vector<Ve
                              target};
   const Array<TrialCell> cells = engine.array<TrialCell>(trial_cells(target));
   Item item(engine);
-  item.split(SearchCells::cost(params), 1);
+  item.place<SearchCells>(SearchCells::cost(params));
   item.submit<SearchCells>(params, item.copy_in<float>(Index::search_table(params.directions), "search_table"),
                            item.copy_in<Vec3>(q, "spots"),
                            engine.temporary<std::byte>(Index::scratch_bytes(params), "scratch"),

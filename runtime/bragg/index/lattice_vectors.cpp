@@ -99,6 +99,7 @@ std::vector<Vec3> VectorSearch::scan(std::span<const Vec3> q, double step) const
   const Array<float> peaks = engine_.array<float>(std::size_t{2} * directions);
   Item item(engine_);
   const Buffer<const ScanPeriods::Point> spots = item.copy_in<ScanPeriods::Point>(points, "spots");
+  item.place<ScanPeriods>(ScanPeriods::cost(params), directions / leaf);
   const std::vector<Range> ranges = item.split(ScanPeriods::cost(params), directions / leaf);
   for (const Range& range : ranges) {
     params.first = static_cast<int>(range.first) * leaf;

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "codelets/bragg/scale/flux.hpp"
-#include "codelets/bragg/spots/spot_steps.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 #include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/integrate/frame_contents.hpp"
@@ -205,7 +205,7 @@ class SweepRun {
     const CombinePartials::Params params{to_geometry(experiment().sweep), experiment().profile.mosaicity * degree,
                                          result_.partials.size(), experiment().profile.broadening * degree};
     Item item(engine_);
-    item.split(CombinePartials::cost(params) + Cost::of_link(2.0 * sizeof(Partial) * params.partials), 1);
+    item.place<CombinePartials>(CombinePartials::cost(params) + Cost::of_link(2.0 * sizeof(Partial) * params.partials));
     const Buffer<double> flux = settings_.normalizes_flux ? submit_flux(item, contents) : Buffer<double>{};
     item.submit<CombinePartials>(params, item.input(result_.passages, "passages"), flux,
                                  item.output(result_.partials, "partials"), item.output(result_.combined, "combined"));

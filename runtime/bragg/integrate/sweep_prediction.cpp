@@ -101,6 +101,7 @@ Array<SweepPassage> predict_sweep(Engine& engine, const model::Experiment& exper
 
   std::vector<Part> parts;
   Item item(engine);
+  item.place<PredictPassages>(PredictPassages::cost(whole), whole.planes);
   for (const Range& planes : item.split(PredictPassages::cost(whole), whole.planes)) {
     Part& part = parts.emplace_back(Part{whole, {}, engine.array<std::uint32_t>(1)});
     part.params.first_h += static_cast<int>(planes.first);

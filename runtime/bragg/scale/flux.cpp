@@ -30,7 +30,9 @@ std::vector<FluxPart<Real>> lend_in_parts(Item& item, std::span<const std::uint3
   for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i] = frame_starts[i + 1] - frame_starts[i];
   const double bytes = 3.0 * sizeof(Real) * static_cast<double>(rlp.size());
   std::vector<FluxPart<Real>> parts;
-  for (const Range& frames : item.split(Cost::of_bytes(bytes) + copies, sizes)) {
+  const Cost whole = Cost::of_bytes(bytes) + copies;
+  item.place<DivideByFlux<Real>>(whole, sizes.size());
+  for (const Range& frames : item.split(whole, sizes)) {
     const Array<std::uint32_t> starts = item.engine().array<std::uint32_t>(frames.count + 1);
     const std::uint32_t first = frame_starts[frames.first];
     for (std::size_t i = 0; i <= frames.count; ++i) starts[i] = frame_starts[frames.first + i] - first;

@@ -19,7 +19,9 @@ struct Sums {
     i_over_sigma += r.intensity / r.sigma;
     if (r.count < 2) return;
     intensities += n * r.mean;
-    merge += r.deviations, meas += std::sqrt(n / (n - 1)) * r.deviations, pim += r.deviations / std::sqrt(n - 1);
+    merge += r.deviations;
+    meas += std::sqrt(n / (n - 1)) * r.deviations;
+    pim += r.deviations / std::sqrt(n - 1);
     means.add(r.mean, r.variance / n);
     if (std::isnan(r.halves[0] + r.halves[1])) return;
     halves.add(r.halves[0], r.halves[1]);

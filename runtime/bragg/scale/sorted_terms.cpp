@@ -9,19 +9,25 @@
 
 namespace ewald::bragg {
 
-/// Each share passes over all the ranks, so there is only one for each core, or one for a GPU.
+std::size_t owners_for(const Engine& engine, std::size_t observations) {
+  constexpr std::size_t least_for_a_gpu = 1'000'000;
+  return std::min<std::size_t>(engine.workers().cuda, std::max<std::size_t>(observations / least_for_a_gpu, 1));
+}
+
+/// Each share passes over all the ranks, so there is only one for each worker.
 SortedTerms::SortedTerms(Engine& engine, UniqueReflections& unique) : engine_(engine), unique_(unique) {
   constexpr std::size_t min_terms_in_task = 2000;
   const Workers workers = engine.workers();
   const std::size_t usable = unique.usable_observations();
-  const std::size_t count = std::min<std::size_t>(
-      {workers.cuda > 0 ? 1U : workers.cpu, usable / min_terms_in_task + 1, RefineScales::max_parts});
+  const std::size_t count = std::min<std::size_t>({workers.cuda > 0 ? owners_for(engine, usable) : workers.cpu,
+                                                   usable / min_terms_in_task + 1, RefineScales::max_parts});
   const Buffer<Term> classified = std::exchange(unique.terms, {});
   for (std::size_t i = 1, first = 0; i <= count; ++i) {
     const std::size_t end = std::ranges::lower_bound(unique.starts, usable * i / count) - unique.starts.begin();
     const std::size_t terms = unique.starts[end] - unique.starts[first];
     if (terms == 0) continue;
-    shares_.push_back({{first, end - first},
+    shares_.push_back({i - 1,
+                       {first, end - first},
                        unique.starts[first],
                        engine.constant(unique.starts.slice(first, end - first + 1), "starts"),
                        engine.constant(unique.inv_d2.slice(first, end - first), "inv_d2"),
@@ -65,6 +71,7 @@ void SortedTerms::merge(Item& item, MergeTerms::Params params, const Array<Merge
   for (const Share& share : shares_) {
     params.observations = share.terms.size();
     const Range own = share.reflections;
+    item.set_owner(share.owner);
     item.submit<MergeTerms>(
         params, share.starts, share.inv_d2, share.terms,
         sums.empty() ? Buffer<MergedSums>{} : item.output(sums.slice(own.first, own.count), "merged"));
@@ -79,6 +86,7 @@ void SortedTerms::fetch_sample(Item& item) const {
     const std::size_t first = position_of(share.first_rank);
     const std::size_t count = position_of(share.first_rank + share.terms.size()) - first;
     if (count == 0) continue;
+    item.set_owner(share.owner);
     item.submit<SampleTerms>({share.first_rank}, item.input(sampled_ranks_.slice(first, count), "sampled_ranks"),
                              share.terms, item.output(sample_.terms.slice(first, count), "sample"));
   }

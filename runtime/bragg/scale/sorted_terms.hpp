@@ -21,10 +21,14 @@ struct TermSample {
   std::vector<float> inv_d2;
 };
 
+/// How many GPUs share a merge: each gets enough observations to pay for its copy of the columns. 0 without GPUs.
+std::size_t owners_for(const Engine& engine, std::size_t observations);
+
 class SortedTerms {
  public:
   /// Consecutive unique reflections, which one task merges.
   struct Share {
+    std::size_t owner;
     Range reflections;
     std::uint32_t first_rank;
     Buffer<const std::uint32_t> starts;

@@ -78,6 +78,7 @@ class StillModel : public ScaleModel {
       ApplyScales::Params params{data_.terms, data_.settings.scale};
       params.observations = share.terms.size();
       params.first_rank = share.first_rank;
+      item.set_owner(share.owner);
       data_.buffers.submit<ApplyScales>(item, params, crystals, terms.ranks(), share.terms);
     }
   }
@@ -197,7 +198,13 @@ class StillModel : public ScaleModel {
   void for_parts(Cost cost, const Submit& submit) {
     Item item(data_.engine);
     prefer_gpus(item);
-    for (const Range& range : item.split(Cost{cost.cpu, 0}, crystals_.size())) {
+    // A GPU's task reads all columns, however few its crystals, so each gets only one.
+    const std::size_t owners = owners_for(data_.engine, rows());
+    std::vector<Range> parts = item.split(Cost{cost.cpu, 0}, crystals_.size());
+    if (owners > parts.size()) parts = split_evenly(crystals_.size(), owners);
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      const Range range = parts[part];
+      if (owners > 0) item.set_owner(part % owners);
       submit(item, rows() * range.count / crystals_.size(),
              item.output(crystals_.slice(range.first, range.count), "crystals"));
     }

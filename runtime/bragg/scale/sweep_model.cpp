@@ -82,6 +82,7 @@ class SweepModel : public ScaleModel {
       if (data_.settings.scale) params = {data_.terms, partiality_error, near_axis_error};
       params.observations = share.terms.size();
       params.first_rank = share.first_rank;
+      item.set_owner(share.owner);
       data_.buffers.submit<ApplySweepScales>(item, params, frames, segments, parameters, box_sums_, terms.ranks(),
                                              share.terms);
     }

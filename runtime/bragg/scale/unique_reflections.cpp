@@ -115,6 +115,7 @@ void UniqueReflections::classify(const ObservationBuffers& buffers) {
   ranks = engine_.temporary<std::uint32_t>(size, "ranks");
   Item item(engine_);
   prefer_gpus(item);
+  item.set_owner(0);
   buffers.submit<Classify>(item, params, scratch, ranks, item.output(starts, "starts"), item.output(keys_, "keys"),
                            item.output(count, "count"));
   item.finish().get();

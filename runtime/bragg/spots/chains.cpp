@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "codelets/bragg/index/index_refinement.hpp"
-#include "codelets/bragg/spots/spot_steps.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
+#include "codelets/bragg/spots/spot_steps.hpp"
 #include "runtime/bragg/frame_checks.hpp"
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/index/indexer.hpp"

@@ -1,5 +1,7 @@
 #include "runtime/bragg/survey/survey.hpp"
 
+#include "runtime/engine/prefer_gpus.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -60,7 +62,7 @@ class Surveyor {
     const Array<ProbeLevel> levels = engine_.array<ProbeLevel>(tiling_.probes());
     const Array<Peak> peaks = engine_.array<Peak>(tiling_.shape.pixels());
     Item item(engine_);
-    item.split(SummarizeSurvey::cost({tiling_}), 1);
+    item.place<SummarizeSurvey>(SummarizeSurvey::cost({tiling_}));
     item.submit<SummarizeSurvey>({tiling_}, histories_, readings_,
                                  engine_.temporary<float>(max_surveyed_frames, "survey_flux"),
                                  item.output(levels, "survey_levels"), item.output(peaks, "survey_peaks"));
@@ -112,7 +114,7 @@ class Surveyor {
     }
     const bool is_repeat = repeats_another(frame.image);
     Item item(engine_);
-    item.split(SurveyFrame::cost({tiling_}) * tiling_.bands(), tiling_.bands());
+    prefer_gpus(item);  // Each frame updates the histories of all pixels.
     for (int band = 0; band < tiling_.bands(); ++band) {
       const Buffer<float> readings = engine_.temporary<float>(tiling_.band_probes(), "survey_readings");
       if (added_.empty()) item.submit<StartSurvey>({tiling_}, histories_[band]);

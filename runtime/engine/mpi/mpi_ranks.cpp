@@ -13,9 +13,9 @@
 #include <optional>
 #include <thread>
 
-#include "runtime/engine/environment.hpp"
 #include "runtime/engine/mpi/node_share.hpp"
 #include "runtime/engine/ranks.hpp"
+#include "runtime/engine/session/environment.hpp"
 
 namespace ewald::detail {
 namespace {

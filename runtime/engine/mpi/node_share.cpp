@@ -11,8 +11,8 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/engine/device.hpp"
-#include "runtime/engine/topology.hpp"
+#include "runtime/engine/session/device.hpp"
+#include "runtime/engine/session/topology.hpp"
 
 namespace ewald::detail {
 namespace {

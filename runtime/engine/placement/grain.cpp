@@ -3,44 +3,39 @@
 #include <algorithm>
 #include <numeric>
 
+namespace ewald {
+
+std::vector<Range> split_evenly(std::size_t leaves, std::size_t parts) {
+  parts = std::min(parts, leaves);
+  std::vector<Range> ranges(parts);
+  for (std::size_t i = 0, first = 0; i < parts; first += ranges[i++].count) {
+    ranges[i] = {first, leaves / parts + (i < leaves % parts ? 1 : 0)};
+  }
+  return ranges;
+}
+
+}  // namespace ewald
+
 namespace ewald::detail {
 namespace {
 
-constexpr double shortest_task = 0.3e-3;  // Twenty times StarPU's cost for one.
-constexpr double gpu_round_trip = 0.1e-3;
-constexpr double short_graph = 20e-3;       // On the GPUs. A longer item of a series is cut like a single call.
-constexpr double max_tasks_per_worker = 8;  // Enough to even out the load, and to hide copies behind kernels.
+constexpr std::size_t max_tasks_per_worker = 8;  // Enough to even out the load, and to hide copies behind kernels.
 
-std::size_t tasks_for(double seconds, int workers) {
-  const auto tasks = static_cast<std::size_t>(std::clamp(seconds / shortest_task, 1.0, max_tasks_per_worker * workers));
-  const auto round = static_cast<std::size_t>(workers);
-  return tasks > round ? tasks / round * round : tasks;
+std::size_t tasks_for(double seconds, std::size_t workers, std::size_t most_for_each = max_tasks_per_worker) {
+  const auto most = static_cast<double>(most_for_each * workers);
+  const auto tasks = static_cast<std::size_t>(std::clamp(seconds / shortest_task, 1.0, most));
+  return tasks > workers ? tasks / workers * workers : tasks;
 }
 
 }  // namespace
 
-Division divide(Cost whole, int cpus, int gpus, bool policy_predicts) {
-  if (gpus == 0) return {cpus == 1 ? 1 : tasks_for(whole.cpu, cpus)};
-  if (cpus == 0) return {tasks_for(whole.cuda, gpus)};
-  const double on_gpus = whole.cuda / gpus;
-  // Whoever names a policy without predictions wants to see what it does with every worker.
-  if (!policy_predicts || whole.cpu / cpus < on_gpus + gpu_round_trip) return {tasks_for(whole.cpu, cpus + gpus)};
-  // However long the work is: a task small enough for a core to end in time leaves most of a GPU idle.
-  return {tasks_for(whole.cuda, gpus), false};
-}
-
-Side side_for(Cost whole, const StreamShare::Offer& offer) {
-  if (offer.side == Side::any || whole.cuda >= short_graph) return Side::any;
-  return offer.side == Side::core && whole.cpu <= offer.longest_estimate ? Side::core : Side::gpu;
-}
-
-std::vector<Range> even_ranges(std::size_t leaves, std::size_t tasks) {
-  tasks = std::min(tasks, leaves);
-  std::vector<Range> ranges(tasks);
-  for (std::size_t i = 0, first = 0; i < tasks; first += ranges[i++].count) {
-    ranges[i] = {first, leaves / tasks + (i < leaves % tasks ? 1 : 0)};
-  }
-  return ranges;
+std::size_t task_count(const Outlook& work, Side side) {
+  if (work.gpus == 0 || side == Side::core) return work.cpus == 1 ? 1 : tasks_for(work.on_core, work.cpus);
+  if (work.cpus == 0 || side == Side::gpu) return tasks_for(work.on_gpus * work.gpus, work.gpus);
+  const std::size_t workers = work.cpus + work.gpus, tasks = tasks_for(work.on_core, workers);
+  // The GPUs take a part of the tasks, which leaves each core too few to end in step with the others.
+  const std::size_t finer = tasks_for(work.on_gpus, workers, 2 * max_tasks_per_worker);
+  return work.is_worth_sharing() ? std::max(tasks, finer) : tasks;
 }
 
 std::vector<Range> tapered_ranges(std::size_t leaves, std::size_t workers) {
@@ -48,15 +43,28 @@ std::vector<Range> tapered_ranges(std::size_t leaves, std::size_t workers) {
   std::size_t done = 0;
   for (const double share : {0.48, 0.75, 0.89, 0.965, 1.0}) {
     const auto end = static_cast<std::size_t>(share * static_cast<double>(leaves));
-    for (const Range& range : even_ranges(end - done, workers)) ranges.push_back({done + range.first, range.count});
+    for (const Range& range : split_evenly(end - done, workers)) ranges.push_back({done + range.first, range.count});
     done = end;
+  }
+  return ranges;
+}
+
+std::vector<Range> shared_ranges(const Outlook& work, std::size_t leaves_to_fill_gpu) {
+  const double on_cores = margin_for_cores * work.on_core / work.cpus;
+  const auto of_gpus =
+      static_cast<std::size_t>(static_cast<double>(work.leaves) * on_cores / (on_cores + work.on_gpus));
+  const auto gpus = static_cast<std::size_t>(work.gpus);
+  const std::size_t for_each = std::clamp<std::size_t>(of_gpus / (leaves_to_fill_gpu * gpus), 1, max_tasks_per_worker);
+  std::vector<Range> ranges = split_evenly(of_gpus, for_each * gpus);
+  for (const Range& range : tapered_ranges(work.leaves - of_gpus, work.cpus)) {
+    ranges.push_back({of_gpus + range.first, range.count});
   }
   return ranges;
 }
 
 std::vector<Range> weighted_ranges(std::span<const double> weights, std::size_t tasks) {
   double left = std::accumulate(weights.begin(), weights.end(), 0.0);
-  if (!(left > 0)) return even_ranges(weights.size(), tasks);
+  if (!(left > 0)) return split_evenly(weights.size(), tasks);
   std::vector<Range> ranges;
   for (std::size_t first = 0; first < weights.size(); first = ranges.back().end()) {
     const std::size_t tasks_left = tasks - ranges.size();

@@ -19,8 +19,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/engine/environment.hpp"
 #include "runtime/engine/placement/model_folder.hpp"
+#include "runtime/engine/session/environment.hpp"
 
 namespace ewald::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/engine/topology.hpp"
+#include "runtime/engine/session/topology.hpp"
 
 namespace ewald::detail {
 

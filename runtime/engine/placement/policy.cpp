@@ -11,8 +11,11 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <span>
 #include <tuple>
 #include <vector>
+
+#include "runtime/engine/placement/side.hpp"
 
 namespace ewald::detail {
 namespace {
@@ -21,11 +24,11 @@ using Component = starpu_sched_component;
 
 /// Data that only another device holds cost more than their copy: their item's later tasks must follow, or copy again.
 constexpr double cost_of_leaving = 4;
-/// Predictions are rough, and a core that is late holds up the whole graph.
-constexpr double margin_for_cores = 1.25;
 constexpr int candidates_for_gpu = 16;
 /// In µs. While a GPU runs such a task, its driver has time to launch the next.
 constexpr double long_task = 100;
+/// In µs. Idle workers poll, and looking into another queue takes its lock.
+constexpr double between_looks = 50;
 
 template <class Visit>
 void for_each_buffer(starpu_task* task, const Visit& visit) {
@@ -141,6 +144,46 @@ class Queue {
     return task;
   }
 
+  /// Whether a worker that found nothing here may look into the other queues now. A GPU must be wholly idle.
+  bool may_look_around() {
+    if (!is_empty_ || (is_gpu && unfinished_ > 0)) return false;
+#ifdef STARPU_NON_BLOCKING_DRIVERS
+    const double now = starpu_timing_now();
+    double last = last_look_;
+    return now - last >= between_looks && last_look_.compare_exchange_strong(last, now);
+#else
+    return true;
+#endif
+  }
+
+  /// Gives up its last task if `time_elsewhere` says that it would end sooner there.
+  starpu_task* give_up(const auto& time_elsewhere) {
+    if (is_empty_) return nullptr;
+    const auto held = mutex_.hold();
+    if (waiting_.empty()) return nullptr;
+    const auto last = std::prev(waiting_.end());
+    starpu_task* const task = last->second;
+    // The models may have learnt since the task came, so the others are taken to be misjudged alike.
+    const auto load = reinterpret_cast<std::intptr_t>(task->sched_data);
+    const double length = length_of(task);
+    const double waiting = static_cast<double>(load_) * static_cast<double>(waiting_.size()) / unfinished_;
+    // Running tasks that are overdue are taken to need as long again.
+    const double overdue = std::max(0.0, starpu_timing_now() - last_progress_ - (static_cast<double>(load_) - waiting));
+    const double end_here = overdue + length * (waiting / static_cast<double>(load) + workers - 1) / workers;
+    if (length < long_task || unfinished_ <= workers || !(time_elsewhere(task) < end_here)) return nullptr;
+    waiting_.erase(last);
+    is_empty_ = waiting_.empty();
+    --unfinished_;
+    load_ -= load;
+    return task;
+  }
+
+  bool can_run(starpu_task* task) const { return starpu_worker_can_execute_task(first_worker, task, 0) != 0; }
+  double length_of(starpu_task* task) const {
+    const double length = starpu_task_worker_expected_length(task, first_worker, task->sched_ctx, 0);
+    return std::isnan(length) ? 0 : length;
+  }
+
   void finish(const starpu_task* task) {
     const auto held = mutex_.hold();
     --unfinished_;
@@ -172,7 +215,8 @@ class Queue {
   Waiting waiting_;
   std::vector<const starpu_task*> long_tasks_;  // That a GPU has taken and not ended.
   std::atomic<bool> is_empty_ = true;
-  int unfinished_ = 0;
+  std::atomic<int> unfinished_ = 0;
+  std::atomic<double> last_look_ = 0;
   std::intptr_t load_ = 0;
   double last_progress_ = 0;
 };
@@ -184,43 +228,67 @@ struct Offer {
   double end = std::numeric_limits<double>::infinity();
 };
 
-Offer offer_of(Component* component, starpu_task* task, bool is_contested) {
-  Queue& queue = Queue::of(component);
-  const double length = starpu_task_worker_expected_length(task, queue.first_worker, task->sched_ctx, 0);
-  Offer offer{component, std::isnan(length) ? 0 : length, 0, 0};
-  if (!is_contested) return offer;
+Offer offer_of(Component* component, starpu_task* task, double wait) {
+  const Queue& queue = Queue::of(component);
+  Offer offer{component, queue.length_of(task), 0, 0};
   double leaving = 0;
   for_each_buffer(task, [&](starpu_data_handle_t handle, starpu_data_access_mode mode) {
     const double copy = starpu_data_expected_transfer_time(handle, queue.node, mode);
     if (copy > 0) (is_valid_on(handle, STARPU_MAIN_RAM) ? offer.transfer : leaving) += copy;
   });
-  offer.end = std::max(queue.wait(), offer.transfer) + cost_of_leaving * leaving +
-              offer.length * (queue.is_gpu ? 1 : margin_for_cores);
+  offer.end =
+      std::max(wait, offer.transfer) + cost_of_leaving * leaving + offer.length * (queue.is_gpu ? 1 : margin_for_cores);
   offer.transfer += leaving;
   return offer;
 }
 
+int give(const Offer& offer, starpu_task* task) {
+  task->predicted = offer.length;
+  task->predicted_transfer = offer.transfer;
+  return starpu_sched_component_push_task(offer.queue->parents[0], offer.queue, task);
+}
+
 int route(Component* router, starpu_task* task) {
-  const auto can_run = [&](const Component* queue) {
-    return starpu_worker_can_execute_task(Queue::of(queue).first_worker, task, 0) != 0;
-  };
-  const bool is_contested = std::count_if(router->children, router->children + router->nchildren, can_run) > 1;
+  const std::span queues(router->children, router->nchildren);
+  const auto can_run = [&](const Component* queue) { return Queue::of(queue).can_run(task); };
+  const bool is_contested = std::ranges::count_if(queues, can_run) > 1;
   Offer best;
-  for (unsigned i = 0; i < router->nchildren; ++i) {
-    if (!can_run(router->children[i])) continue;
-    const Offer offer = offer_of(router->children[i], task, is_contested);
+  for (Component* const queue : queues) {
+    if (!can_run(queue)) continue;
+    if (!is_contested) return give({queue, Queue::of(queue).length_of(task)}, task);
+    const Offer offer = offer_of(queue, task, Queue::of(queue).wait());
     if (best.queue == nullptr || offer.end < best.end) best = offer;
   }
-  task->predicted = best.length;
-  task->predicted_transfer = best.transfer;
-  return starpu_sched_component_push_task(router, best.queue, task);
+  return give(best, task);
+}
+
+/// The router's predictions may turn out wrong. So an idle worker takes over a waiting task that it would end sooner.
+starpu_task* pull(Component* component, Component* /*worker*/) {
+  Queue& queue = Queue::of(component);
+  if (starpu_task* const own = queue.take()) return own;
+  const Component& router = *component->parents[0];
+  if (router.nchildren < 2 || !queue.may_look_around()) return nullptr;
+  Offer offer;
+  const auto time_here = [&](starpu_task* task) {
+    offer = queue.can_run(task) ? offer_of(component, task, 0) : Offer{};
+    return offer.end;
+  };
+  for (const Component* const other : std::span(router.children, router.nchildren)) {
+    starpu_task* const task = other == component ? nullptr : Queue::of(other).give_up(time_here);
+    if (task == nullptr) continue;
+    task->predicted = offer.length;
+    task->predicted_transfer = offer.transfer;
+    queue.add(task);
+    return queue.take();
+  }
+  return nullptr;
 }
 
 Component* make_queue(starpu_sched_tree* tree, int worker) {
   Component* const component = starpu_sched_component_create(tree, "queue");
   component->data = new Queue(worker);
   component->deinit_data = [](Component* self) { delete &Queue::of(self); };
-  component->pull_task = [](Component* self, Component* /*worker*/) { return Queue::of(self).take(); };
+  component->pull_task = pull;
   component->push_task = [](Component* self, starpu_task* task) {
     Queue& queue = Queue::of(self);
     if (starpu_get_prefetch_flag() != 0 && may_prefetch(task)) starpu_prefetch_task_input_on_node(task, queue.node);

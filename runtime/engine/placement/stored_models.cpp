@@ -11,8 +11,8 @@
 #include <random>
 #include <stdexcept>
 
-#include "runtime/engine/performance_model.hpp"
 #include "runtime/engine/placement/model_folder.hpp"
+#include "runtime/engine/placement/performance_model.hpp"
 
 namespace ewald {
 namespace {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/engine/device.hpp"
+#include "runtime/engine/session/device.hpp"
 #include "runtime/engine/statistics.hpp"
 
 namespace ewald::detail {

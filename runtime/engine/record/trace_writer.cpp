@@ -24,16 +24,18 @@ Json describe(const TraceEvent& task) {
                        {"on_host", buffer.on_host},
                        {"output", buffer.output}});
   }
-  return {{"task", known.number},
-          {"item", task.item},
-          {"submitted", known.time},
-          {"predicted", task.lane.starts_with("cuda") ? known.predicted_cuda : known.predicted_cpu},
-          {"predicted_cpu", known.predicted_cpu},
-          {"predicted_cuda", known.predicted_cuda},
-          {"may_run_on", kinds},
-          {"host_only", known.host_only},
-          {"priority", known.priority},
-          {"buffers", buffers}};
+  Json details{{"task", known.number},
+               {"item", task.item},
+               {"submitted", known.time},
+               {"predicted", task.lane.starts_with("cuda") ? known.predicted_cuda : known.predicted_cpu},
+               {"predicted_cpu", known.predicted_cpu},
+               {"predicted_cuda", known.predicted_cuda},
+               {"may_run_on", kinds},
+               {"host_only", known.host_only},
+               {"priority", known.priority},
+               {"buffers", buffers}};
+  if (known.owner) details["owner"] = *known.owner;
+  return details;
 }
 
 Json describe(const ItemTimes& item) {

@@ -13,10 +13,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runtime/engine/placement/owners.hpp"
 #include "runtime/engine/placement/policy_choice.hpp"
 #include "runtime/engine/replay/platform.hpp"
 #include "runtime/engine/replay/script.hpp"
-#include "runtime/engine/stream/stream_share.hpp"
+#include "runtime/engine/stream/window.hpp"
 
 namespace ewald::replay {
 namespace {
@@ -51,6 +52,7 @@ class Replay {
     conf.catch_signals = 0;
     conf.sched_policy = &policy_;
     if (starpu_init(&conf) != 0) return 1;
+    if (detail::predicts_times(policy_.policy_name)) owners_.emplace();
     describe_codelet();
     prepare_data();
     prediction = {.most_items_running = detail::max_items_for(workers_)};
@@ -81,7 +83,7 @@ class Replay {
     starpu_pthread_t handle{};
     starpu_sem_t item_ended{};
     bool is_waiting = false;
-    std::size_t units_on_gpus = 0, units_on_cores = 0;
+    std::size_t turns = 0;
 
     void wait_until(const auto& condition) {
       while (!condition()) {
@@ -124,10 +126,11 @@ class Replay {
     Task& own = *static_cast<Task*>(task->cl_arg);
     Replay& replay = own.item.replay;
     const bool on_gpu = arch->devices[0].type == STARPU_CUDA_WORKER;
-    double seconds = on_gpu ? own.event.submission.predicted_cuda : own.event.submission.predicted_cpu;
+    const double share = on_gpu ? replay.node_.gpu_shares[arch->devices[0].devid] : 1;
+    double seconds = on_gpu ? own.event.submission.predicted_cuda / share : own.event.submission.predicted_cpu;
     if (task == starpu_task_get_current() && !own.has_started) {
       own.has_started = true;
-      seconds = own.event.seconds = on_gpu ? own.scripted.cuda_seconds : own.scripted.cpu_seconds;
+      seconds = own.event.seconds = on_gpu ? own.scripted.cuda_seconds / share : own.scripted.cpu_seconds;
       const int worker = starpu_worker_get_id();
       own.event.lane = fmt::format("{} {}", on_gpu ? "cuda" : "cpu", starpu_worker_get_devid(worker));
       own.event.start = std::max(replay.now(), replay.busy_until_[worker]);
@@ -180,12 +183,10 @@ class Replay {
     const double asked = now();
     for (const std::uint64_t awaited : scripted.awaited) thread.wait_until([&] { return !running_.contains(awaited); });
     if (scripted.recorded->in_series) {
-      const bool on_gpus = scripted.may_use_gpu();
       const Workers own = detail::part_of(workers_, threads_.size());
-      const std::size_t most = on_gpus ? detail::items_for_each_gpu(script_.batch) * own.cuda
-                                       : 2 * static_cast<std::size_t>(own.cpu + own.host_only);
-      item.series_count = on_gpus ? &thread.units_on_gpus : &thread.units_on_cores;
-      thread.wait_until([&] { return *item.series_count < most; });
+      const std::size_t most = detail::window_of(own, script_.batch, script_.cores_take_part);
+      item.series_count = &thread.turns;
+      thread.wait_until([&] { return thread.turns < most; });
       ++*item.series_count;
     }
     item.times.blocked = now() - asked;
@@ -229,6 +230,7 @@ class Replay {
     task->tag_id = item.times.item;
     task->priority = std::clamp(known.priority, starpu_sched_get_min_priority(), starpu_sched_get_max_priority());
     task->where = static_cast<std::int32_t>((scripted.on_cpu ? STARPU_CPU : 0) | (scripted.on_cuda ? STARPU_CUDA : 0));
+    if (owners_ && known.owner) owners_->bind(*task, *known.owner);
     task->cl_arg = task->epilogue_callback_arg = task->callback_arg = &own;
     // This runs on the worker, before the task's successors are released.
     task->epilogue_callback_func = [](void* raw) { spend(static_cast<Task*>(raw)->item.replay.node_.task_overhead); };
@@ -278,6 +280,7 @@ class Replay {
   starpu_sched_policy& policy_;
   const Script script_;
 
+  std::optional<detail::Owners> owners_;
   starpu_perfmodel model_{};
   starpu_codelet codelet_{};
   double origin_ = 0;

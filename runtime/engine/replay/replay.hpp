@@ -1,6 +1,7 @@
 // Replays a recorded run through StarPU built on SimGrid. Only ewald-replay links it, in place of the engine.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -26,6 +27,7 @@ struct Node {
   double task_overhead = 15e-6;  // On the worker.
   double core_speed = 1;         // Relative to the machine of the recording.
   double gpu_speed = 1;
+  std::array<double, max_gpus> gpu_shares{1, 1, 1, 1, 1, 1, 1, 1};  // Of that speed, for each GPU.
 };
 
 struct Recording {

@@ -9,7 +9,7 @@
 
 #include "codelets/core/error.hpp"
 #include "runtime/engine/feeders.hpp"
-#include "runtime/engine/stream/stream_share.hpp"
+#include "runtime/engine/stream/window.hpp"
 
 namespace ewald::replay {
 namespace {
@@ -120,13 +120,17 @@ std::vector<ScriptedItem> read_ahead(std::vector<ScriptedItem> items, const std:
 
 }  // namespace
 
-bool ScriptedItem::may_use_gpu() const { return std::ranges::any_of(tasks, &ScriptedTask::on_cuda); }
-
 Script make_script(const Recording& recording, const Node& node, const Workers& workers) {
   std::vector<ScriptedItem> items = in_recorded_order(recording, node, workers);
   const std::set<std::uint64_t> reads = assign_waits(items);
   Script script;
-  for (const ScriptedItem& item : items) script.batch = std::max(script.batch, item.awaited.size());
+  const auto is_for_cores = [&](const ScriptedTask& task) {
+    return workers.cuda == 0 || (task.on_cpu && !task.recorded->submission.host_only);
+  };
+  for (const ScriptedItem& item : items) {
+    script.batch = std::max(script.batch, item.awaited.size());
+    if (item.recorded->in_series && std::ranges::any_of(item.tasks, is_for_cores)) script.cores_take_part = true;
+  }
   if (recording.ranks > 1 && turns_of(items) < recording.ranks) {
     throw InputError("the recording has no stream of shots or frames for so many ranks");
   }

@@ -21,14 +21,13 @@ struct ScriptedItem {
   double seconds_before = 0;           // Of the thread's own work, such as parsing and taking results.
   double closing_seconds = 0;
   std::vector<ScriptedTask> tasks;
-
-  bool may_use_gpu() const;
 };
 
 struct Script {
   std::vector<std::vector<ScriptedItem>> threads;  // One, or a stream's feeders.
   std::size_t batch = 1;
-  double seconds_after = 0;  // Of the thread's work after the last item's end.
+  bool cores_take_part = false;  // In the stream.
+  double seconds_after = 0;      // Of the thread's work after the last item's end.
 };
 
 Script make_script(const Recording& recording, const Node& node, const Workers& workers);

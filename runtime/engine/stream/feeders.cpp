@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/engine/stream/stream_share.hpp"
+#include "runtime/engine/stream/window.hpp"
 
 namespace ewald {
 namespace {

@@ -1,56 +1,45 @@
 #include "runtime/engine/series.hpp"
 
 #include <stdexcept>
+#include <utility>
 
-#include "runtime/engine/runtime.hpp"
-#include "runtime/engine/stream/series_state.hpp"
-#include "runtime/engine/topology.hpp"
-#include "runtime/engine/waits.hpp"
+#include "runtime/engine/session/runtime.hpp"
+#include "runtime/engine/session/topology.hpp"
+#include "runtime/engine/stream/window.hpp"
+#include "runtime/engine/tasks/waits.hpp"
 
 namespace ewald {
 
-detail::TurnState& detail::current_turn() {
-  thread_local TurnState turn;
-  return turn;
-}
-
-Series::Series(Engine& engine, std::size_t units, std::size_t feeders) {
-  detail::Runtime& runtime = *engine.runtime_;
-  Workers workers = engine.workers();
-  workers.cpu = runtime.tasks.competing_cores();
-  const bool places =
-      units != unknown_length && runtime.options.grain == 0 && (workers.cpu == 0 || runtime.session->policy_predicts());
-  state_ = std::make_shared<detail::SeriesState>(
-      runtime, detail::StreamShare(detail::part_of(workers, feeders), places, units), feeders);
-}
+Series::Series(Engine& engine, std::size_t units, std::size_t feeders)
+    : workers_(detail::part_of({engine.runtime_->placer.competing_cores(), engine.workers().cuda}, feeders)),
+      left_(units) {}
 
 Series::Series(const Feeder& feeder) : Series(feeder.engine(), feeder.units(), feeder.feeders()) {
   // A GPU's worker wakes this thread, and with no core idle the system would run it in that worker's place.
-  affinity_ = std::make_shared<detail::NarrowedAffinity>(state_->runtime.session->gpu_threads());
+  affinity_ = std::make_shared<detail::NarrowedAffinity>(feeder.engine().runtime_->session->gpu_threads());
 }
 
-Series::Turn::~Turn() { detail::current_turn() = {}; }
-
 std::size_t Series::room(std::size_t batch) {
-  const std::lock_guard lock(state_->mutex);
-  state_->offered =
-      state_->share.offer(batch, state_->runtime.recorder.now(), state_->part_of(state_->runtime.tasks.host_seconds()));
-  return state_->offered.units;
+  if (workers_.cuda == 0) batch = 1;
+  const detail::ThreadItems& own = *detail::Tasks::of_this_thread();
+  offered_ = own.computing < detail::window_of(workers_, batch, own.cores_pay) ? std::min(batch, left_) : 0;
+  return offered_;
 }
 
 Series::Turn Series::take(std::size_t units) {
-  const std::lock_guard lock(state_->mutex);
-  if (units == 0 || units > state_->offered.units) throw std::logic_error("a series has no room for this turn");
-  state_->offered.units = units;
-  state_->share.take(units);
-  detail::current_turn() = {state_, std::exchange(state_->offered, {})};
+  if (units == 0 || units > std::exchange(offered_, 0)) throw std::logic_error("a series has no room for this turn");
+  left_ -= units;
+  detail::Waits::of_this_thread().for_series = true;
   return Turn(units);
 }
 
 void Series::wait_until(const std::function<bool()>& condition) const {
-  if (!condition()) detail::Waits::of_this_thread().time([&] { detail::Tasks::wait_until(condition); });
+  if (condition()) return;
+  detail::Waits::of_this_thread().time([&] { detail::Tasks::of_this_thread()->all.wait_until(condition); });
 }
 
-std::function<void()> Series::waker() { return detail::Tasks::waker(); }
+std::function<void()> Series::waker() {
+  return [items = detail::Tasks::of_this_thread()] { items->all.wake(); };
+}
 
 }  // namespace ewald

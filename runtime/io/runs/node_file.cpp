@@ -38,10 +38,21 @@ constexpr Key keys[] = {
     {"gpu_speed", 1e-3, 1e3, 1, &Node::gpu_speed},
 };
 
+constexpr char shares_key[] = "gpu_shares";
+
+void set_shares(Node& node, const nlohmann::json& json) {
+  const auto is_share = [](const nlohmann::json& each) { return each.is_number() && each >= 1e-3 && each <= 1; };
+  if (!json.is_array() || json.size() > node.gpu_shares.size() || !std::all_of(json.begin(), json.end(), is_share)) {
+    throw InputError(fmt::format("{} must list up to {} numbers from 0.001 to 1", shares_key, node.gpu_shares.size()));
+  }
+  std::copy(json.begin(), json.end(), node.gpu_shares.begin());
+}
+
 void set(Node& node, const std::string& name, const nlohmann::json& json) {
+  if (folded(name) == folded(shares_key)) return set_shares(node, json);
   const Key* const key = std::ranges::find_if(keys, [&](const Key& each) { return folded(each.name) == folded(name); });
   if (key == std::end(keys)) {
-    std::vector<std::string> names;
+    std::vector<std::string> names{shares_key};
     for (const Key& each : keys) names.emplace_back(each.name);
     throw InputError(fmt::format("unknown key '{}'{}", name, suggestion(name, names)));
   }
@@ -83,7 +94,7 @@ void write_node(std::ostream& out, const Node& node) {
     const double value = key.count != nullptr ? node.*key.count : node.*key.amount / key.unit;
     out << fmt::format(",\n  \"{}\": {:.6g}", key.name, std::clamp(value, key.least, key.most));
   }
-  out << "\n}\n";
+  out << fmt::format(",\n  \"{}\": {}\n}}\n", shares_key, nlohmann::json(node.gpu_shares).dump());
 }
 
 }  // namespace ewald::io

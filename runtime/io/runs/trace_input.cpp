@@ -47,6 +47,7 @@ Submission read_submission(const Json& details) {
   }
   known.host_only = details.at("host_only");
   known.priority = details.at("priority");
+  if (details.contains("owner")) known.owner = count(details, "owner");
   for (const Json& buffer : details.at("buffers")) known.buffers.push_back(read_buffer(buffer));
   return known;
 }

@@ -91,7 +91,7 @@ void feed_shots(const Feeder& feeder, ShotStream& stream) {
   };
   const auto start = [&](std::size_t number) {
     PlannedCase next = cases.take(stream.writing);
-    const Series::Turn turn = series.take();
+    series.take();
     running.push_back({number, std::move(next.given), stream.simulator.submit(next.shot)});
   };
   const auto can_start = [&] {

@@ -4,7 +4,7 @@
 
 #include "codelets/core/error.hpp"
 #include "drivers/cli/driver.hpp"
-#include "runtime/engine/environment.hpp"
+#include "runtime/engine/session/environment.hpp"
 #include "tests/runtime/engine/probes.hpp"
 #include "tests/support/engines.hpp"
 #include "tests/support/files.hpp"

@@ -78,10 +78,11 @@ TEST_F(HollowGpus, AreThoseThatStarPusVariableLists) {
     EXPECT_THAT(start(4, {"STARPU_WORKERS_CUDAID=" + list}).err, HasSubstr("GPUs from 0 to 3, each once")) << list;
 }
 
-TEST_F(HollowGpus, PastTheEighthAreRefusedAtOnce) {
-  EXPECT_THAT(start(16, {"STARPU_WORKERS_CUDAID=9"}).err,
-              AllOf(HasSubstr("GPU 9"), HasSubstr("CUDA_VISIBLE_DEVICES"), Not(HasSubstr("measuring"))));
-  EXPECT_EQ(start(16).out, "0 1 2 3 4 5 6 7\n");
+TEST_F(HollowGpus, PastTheSixteenthAreRefusedAtOnce) {
+  EXPECT_THAT(start(20, {"STARPU_WORKERS_CUDAID=16"}).err,
+              AllOf(HasSubstr("GPU 16"), HasSubstr("CUDA_VISIBLE_DEVICES"), Not(HasSubstr("measuring"))));
+  EXPECT_EQ(start(20).out, "0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15\n");
+  EXPECT_EQ(start(20, {"STARPU_WORKERS_CUDAID=15,9"}).out, "15 9\n");
 }
 
 TEST_F(HollowGpus, HaveTheirLinksMeasuredAgainAndKeepTheBestSpeed) {

@@ -11,7 +11,7 @@
 #include <map>
 #include <thread>
 
-#include "runtime/engine/environment.hpp"
+#include "runtime/engine/session/environment.hpp"
 #include "runtime/io/hdf5.hpp"
 #include "tests/codelets/grid/reference.hpp"
 #include "tests/support/files.hpp"

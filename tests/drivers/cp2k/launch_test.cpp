@@ -7,7 +7,7 @@
 
 #include "codelets/core/error.hpp"
 #include "drivers/cp2k/settings.hpp"
-#include "runtime/engine/environment.hpp"
+#include "runtime/engine/session/environment.hpp"
 #include "tests/support/files.hpp"
 
 namespace ewald::cp2k {

@@ -3,7 +3,7 @@
 
 #include "codelets/core/error.hpp"
 #include "drivers/tune/taskbench/task_graph.hpp"
-#include "runtime/engine/environment.hpp"
+#include "runtime/engine/session/environment.hpp"
 #include "tests/drivers/tune/lab.hpp"
 #include "tests/support/engines.hpp"
 

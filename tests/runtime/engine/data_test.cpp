@@ -3,10 +3,11 @@
 
 #include <numeric>
 
-#include "runtime/engine/host_pool.hpp"
+#include "runtime/engine/data/host_pool.hpp"
 #include "runtime/engine/transfer.hpp"
 #include "tests/runtime/engine/probes.hpp"
 #include "tests/support/engines.hpp"
+#include "tests/support/files.hpp"
 
 #ifdef EWALD_WITH_CUDA
 #include <cuda_runtime_api.h>
@@ -49,9 +50,9 @@ TEST(Inputs, ANewVersionLeavesSubmittedTasksTheirOwn) {
 }
 
 TEST(Statistics, SplitTheTimeAndTraceEveryTaskAndCopy) {
+  const std::string last_worker = build_path("lib/liblast_worker.so");
   Engine& engine = gpu_count() > 0 ? fresh_engine({.cpus = 0, .gpus = 1, .grain = 250000, .trace = true})
-                                   : two_node_engine({.sched = "eager", .grain = 250000, .trace = true});
-  if (gpu_count() == 0) detail::confine_to_worker(engine, 1);
+                                   : two_node_engine({.sched = last_worker, .grain = 250000, .trace = true});
   EXPECT_EQ(scaled_sum(engine, constant_of(engine, ramp(1000000)), constant_of(engine, {2})).get(), 1000001e6);
   const Statistics statistics = engine.take_statistics();
   for (const double seconds : {statistics.allocation_seconds, statistics.copy_in_seconds, statistics.kernel_seconds,

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "runtime/engine/series.hpp"
-#include "runtime/engine/topology.hpp"
+#include "runtime/engine/session/topology.hpp"
 #include "tests/runtime/engine/probes.hpp"
 #include "tests/support/engines.hpp"
 

@@ -8,9 +8,9 @@
 #include <set>
 #include <thread>
 
-#include "runtime/engine/environment.hpp"
-#include "runtime/engine/performance_model.hpp"
 #include "runtime/engine/placement/grain.hpp"
+#include "runtime/engine/placement/performance_model.hpp"
+#include "runtime/engine/session/environment.hpp"
 #include "tests/runtime/engine/probes.hpp"
 #include "tests/support/engines.hpp"
 
@@ -197,7 +197,7 @@ TEST(Grain, RangesCoverEveryLeafOnceAndAreBalanced) {
     for (double& weight : weights) weight = trial % 7 == 0 ? 0 : static_cast<double>(random() % 10);
     const std::size_t tasks = 1 + random() % 20;
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-    for (const auto& ranges : {detail::even_ranges(weights.size(), tasks), detail::weighted_ranges(weights, tasks)}) {
+    for (const auto& ranges : {split_evenly(weights.size(), tasks), detail::weighted_ranges(weights, tasks)}) {
       std::size_t next = 0;
       for (const Range range : ranges) {
         ASSERT_EQ(range.first, next);
@@ -228,26 +228,6 @@ TEST(Grain, TaperedRangesCoverEveryLeafOnceAndEndSmall) {
   }
 }
 
-TEST(Grain, FollowsTheWorkAndTheMachine) {
-  const Cost frame{0.3, 2e-3};
-  EXPECT_EQ(detail::divide(frame, 1, 0, false).tasks, 1);
-  EXPECT_EQ(detail::divide(frame, 16, 0, false).tasks, 128);
-  EXPECT_EQ(detail::divide({1e-4, 1e-6}, 16, 0, false).tasks, 1);
-  EXPECT_LE(detail::divide(frame, 15, 1, true).tasks, 8);
-  EXPECT_FALSE(detail::divide(frame, 15, 1, true).cores_help);
-  EXPECT_TRUE(detail::divide(frame, 15, 1, false).cores_help);
-}
-
-TEST(Grain, CutsLongWorkForAGpuAsIfThereWereNoCores) {
-  for (const double scale : {1, 30, 1000}) {
-    const Cost work = Cost{0.3, 2e-3} * scale;
-    const detail::Division shared = detail::divide(work, 15, 1, true);
-    EXPECT_FALSE(shared.cores_help) << scale;
-    EXPECT_EQ(shared.tasks, detail::divide(work, 0, 1, true).tasks) << scale;
-    EXPECT_TRUE(detail::divide(work, 200, 1, true).cores_help) << scale;
-  }
-}
-
 TEST(PerformanceModel, LearnsItsFactorAndShrugsOffAnOutlier) {
   detail::PerformanceModel model;
   EXPECT_NEAR(model.predict(0.01), 0.01, 1e-4);
@@ -255,6 +235,15 @@ TEST(PerformanceModel, LearnsItsFactorAndShrugsOffAnOutlier) {
   EXPECT_NEAR(model.predict(0.1), 0.5, 0.01);
   model.learn(0.01, 100);
   EXPECT_LT(model.predict(0.1), 0.7);
+}
+
+TEST(PerformanceModel, DoesNotJudgeLongWorkByShortTasks) {
+  detail::PerformanceModel model;
+  for (int i = 0; i < 60; ++i) model.learn(1e-5, 2e-4);
+  EXPECT_NEAR(model.factor(), 20, 1);
+  EXPECT_EQ(model.sustained_factor(), 1);
+  for (int i = 0; i < 60; ++i) model.learn(1e-3, 4e-3);
+  EXPECT_NEAR(model.sustained_factor(), 4, 0.1);
 }
 
 }  // namespace

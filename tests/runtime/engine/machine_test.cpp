@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "codelets/core/error.hpp"
-#include "runtime/engine/environment.hpp"
-#include "runtime/engine/topology.hpp"
+#include "runtime/engine/session/environment.hpp"
+#include "runtime/engine/session/topology.hpp"
 #include "tests/runtime/engine/probes.hpp"
 #include "tests/support/engines.hpp"
 #include "tests/support/files.hpp"

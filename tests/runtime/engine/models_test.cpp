@@ -3,10 +3,10 @@
 #include <fstream>
 #include <thread>
 
-#include "runtime/engine/environment.hpp"
 #include "runtime/engine/item.hpp"
+#include "runtime/engine/session/environment.hpp"
+#include "runtime/engine/session/topology.hpp"
 #include "runtime/engine/stored_models.hpp"
-#include "runtime/engine/topology.hpp"
 #include "tests/support/engines.hpp"
 #include "tests/support/files.hpp"
 

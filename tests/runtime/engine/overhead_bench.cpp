@@ -1,6 +1,7 @@
 // What the engine itself costs, on the workers that STARPU_NCPU and STARPU_NCUDA choose.
 #include <benchmark/benchmark.h>
 
+#include "runtime/engine/prefer_gpus.hpp"
 #include "tests/runtime/engine/probes.hpp"
 
 namespace ewald::testing {
@@ -11,7 +12,7 @@ void chain(benchmark::State& state, Engine* engine) {
   const Buffer<const double> one = constant_of(*engine, {1});
   for ([[maybe_unused]] auto round : state) {
     Item item(*engine);
-    item.split({1, 1e-3}, 1);  // Claims to be work that belongs on a GPU, if there is one.
+    prefer_gpus(item);
     Buffer<const double> value = constant_of(*engine, {2});
     for (std::int64_t left = state.range(0); left > 0; --left) {
       const auto next = left == 1 ? item.output(engine->array<double>(1), "result") : engine->temporary<double>(1);
@@ -30,7 +31,7 @@ void tiles(benchmark::State& state, Engine* engine) {
   const Buffer<const double> one = constant_of(*engine, {1});
   for ([[maybe_unused]] auto round : state) {
     Item item(*engine);
-    item.split({1, 1e-3}, 1);
+    prefer_gpus(item);
     for (std::size_t i = 0; i < count; ++i) {
       item.submit<Multiply>({}, item.input(source.slice(i * size, size), "source"), one,
                             item.output(target.slice(i * size, size), "target"));

@@ -2,13 +2,14 @@
 
 #include <latch>
 #include <map>
+#include <semaphore>
 #include <set>
 #include <thread>
 
 #include "codelets/core/error.hpp"
-#include "runtime/engine/environment.hpp"
 #include "runtime/engine/prefer_gpus.hpp"
 #include "runtime/engine/series.hpp"
+#include "runtime/engine/session/environment.hpp"
 #include "tests/runtime/engine/probes.hpp"
 #include "tests/support/engines.hpp"
 #include "tests/support/files.hpp"
@@ -18,6 +19,7 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Key;
 using ::testing::ThrowsMessage;
 
 /// Host-only: reads one buffer, writes another, and calls a function.
@@ -58,9 +60,13 @@ TEST(OurPolicy, RunsByPriorityThenWhatFreesMemoryThenOlderItems) {
   std::latch is_busy(1), may_go_on(1);
   std::vector<std::string> order;
   const auto note = [&](const char* name) { return [&order, name] { order.emplace_back(name); }; };
+  const auto hold = [&] {
+    is_busy.count_down();
+    may_go_on.wait();
+  };
   Item older(engine), younger(engine);
   older.submit<Convert>([] {}, none, filled);
-  older.submit<Convert>([&] { is_busy.count_down(), may_go_on.wait(); }, filled, none);
+  older.submit<Convert>(hold, filled, none);
   is_busy.wait();
   younger.submit<Convert>(note("younger"), none, engine.temporary<double>(10));
   older.submit<Convert>(note("older"), none, engine.temporary<double>(10));
@@ -103,16 +109,61 @@ TEST(OurPolicy, GivesACoreOnlyWhatItEndsBeforeTheGpu) {
   }
 }
 
+TEST(OurPolicy, LetsAnIdleWorkerTakeOverWhatWaitsBehindALateTask) {
+  Engine& engine = two_node_engine({.sched = "ewald"});
+  constexpr int others = 20;
+  std::counting_semaphore<others> ended(0);
+  std::latch all_wait(1);
+  int overtaken = 0;
+  const auto be_late = [&] {
+    while (overtaken < others && ended.try_acquire_for(std::chrono::seconds(5))) ++overtaken;
+  };
+  const auto be_quick = [&] {
+    all_wait.wait();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    ended.release();
+  };
+  Item item(engine);
+  item.submit<Convert>(be_late, Buffer<double>(), Buffer<double>());
+  for (int i = 0; i < others; ++i) item.submit<Convert>(be_quick, Buffer<double>(), Buffer<double>());
+  all_wait.count_down();
+  item.finish().get();
+  EXPECT_EQ(overtaken, others);
+}
+
+TEST(Owners, KeepTheirTasksOnOneGpuEach) {
+  Engine& engine = fresh_engine({.cpus = gpu_count() > 0 ? 0 : 2, .sched = "ewald", .trace = true});
+  const Buffer<const double> one = constant_of(engine, {1});
+  Item item(engine);
+  for (std::size_t i = 0; i < 64; ++i) {
+    item.set_owner(i / 16);
+    item.submit<Claiming>({1e-3, 1e-3}, one, one, engine.temporary<double>(1));
+  }
+  item.finish().get();
+  std::map<std::size_t, std::set<std::string>> workers;
+  std::set<std::string> busy;
+  for (const TraceEvent& event : engine.take_statistics().trace) {
+    if (event.item == 0) continue;
+    workers[event.submission.owner.value_or(99)].insert(event.lane);
+    busy.insert(event.lane);
+  }
+  EXPECT_THAT(workers, ElementsAre(Key(0), Key(1), Key(2), Key(3)));
+  if (engine.workers().cuda == 0) return;
+  for (const auto& [owner, own] : workers) EXPECT_EQ(own.size(), 1) << owner;
+  EXPECT_EQ(busy.size(), std::min(engine.workers().cuda, 4));
+}
+
 TEST(PreferGpus, KeepsAnItemOffCoresThatWouldBeFaster) {
   if (gpu_count() == 0) GTEST_SKIP() << "no GPU here";
   Engine& engine = fresh_engine({.cpus = 2, .gpus = 1, .sched = "ewald"});
   const auto tasks_for = [&](Cost whole, bool prefers) {
     Item item(engine);
     if (prefers) prefer_gpus(item);
+    item.place<Claiming>(whole, 1000);
     return item.split(whole, 1000).size();
   };
   EXPECT_EQ(tasks_for({30, 0.2}, false), 8);
-  EXPECT_EQ(tasks_for({0.1, 0.2}, false), 3 * 8);
+  EXPECT_EQ(tasks_for({0.1, 0.2}, false), 3 * 16);
   EXPECT_EQ(tasks_for({0.1, 0.2}, true), 8);
 }
 
@@ -145,6 +196,27 @@ TEST(UsersPolicy, ThatCannotBeFoundIsAnErrorAndNeverAnotherPolicy) {
   EXPECT_THAT([] { fresh_engine({.sched = "by_iten"}); }, refusal("unknown scheduling policy 'by_iten'"));
 }
 
+TEST(Series, HasNoRoomWhileItsThreadHasEnoughUnderWay) {
+  Engine& engine = fresh_engine({.cpus = 2, .gpus = 0});
+  const Buffer<const double> one = constant_of(engine, {1});
+  const Buffer<double> gate = engine.temporary<double>(1);
+  std::latch opened(1);
+  Item closed(engine);
+  closed.submit<Convert>([&] { opened.wait(); }, Buffer<double>(), gate);
+  Series series(engine, 100);
+  std::vector<Future<void>> units;
+  while (series.room() > 0) {
+    series.take();
+    Item item(engine);
+    item.submit<Multiply>({}, gate, one, engine.temporary<double>(1));
+    units.push_back(item.finish());
+  }
+  EXPECT_EQ(units.size(), 4);
+  opened.count_down();
+  series.wait_until([&] { return series.room() > 0; });
+  closed.finish().get();
+}
+
 TEST(Series, KeepsEachUnitOnOneKindOfWorker) {
   Engine& engine = fresh_engine({.cpus = 4, .sched = "ewald", .trace = true});
   const Buffer<const double> values = constant_of(engine, ramp(1 << 16)), two = constant_of(engine, {2});
@@ -154,7 +226,7 @@ TEST(Series, KeepsEachUnitOnOneKindOfWorker) {
   while (sums.size() < units) {
     series.wait_until([&] { return series.room() > 0; });
     const Series::Turn turn = series.take();
-    sums.push_back(scaled_sum(engine, values, two, false, {1e-4, 1e-5}));
+    sums.push_back(scaled_sum(engine, values, two, false, {1e-2, 1e-4}));
   }
   EXPECT_EQ(series.room(), 0);
   EXPECT_THROW(static_cast<void>(series.take()), std::logic_error);

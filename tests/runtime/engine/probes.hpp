@@ -54,6 +54,7 @@ inline Future<double> scaled_sum(Engine& engine, const Buffer<const double>& val
                                  bool fails = false, Cost cost = {0.01, 0.003}) {
   Item item(engine);
   std::vector<Buffer<double>> pieces;
+  item.place<Multiply>(cost, values.size());
   for (const Range range : item.split(cost, values.size())) {
     pieces.push_back(engine.temporary<double>(range.count, "products"));
     item.submit<Multiply>({range.first, fails && range.first == 0}, values, factor, pieces.back());

@@ -1,4 +1,4 @@
-#include "runtime/engine/tasks.hpp"
+#include "runtime/engine/tasks/tasks.hpp"
 
 #include <fmt/core.h>
 #include <starpu.h>
@@ -9,9 +9,11 @@
 #include <stdexcept>
 
 #include "codelets/core/error.hpp"
-#include "runtime/engine/data.hpp"
-#include "runtime/engine/device.hpp"
-#include "runtime/engine/waits.hpp"
+#include "runtime/engine/data/data.hpp"
+#include "runtime/engine/placement/owners.hpp"
+#include "runtime/engine/session/device.hpp"
+#include "runtime/engine/stream/window.hpp"
+#include "runtime/engine/tasks/waits.hpp"
 
 namespace ewald::detail {
 namespace {
@@ -28,6 +30,8 @@ class OutOfMemory : public std::bad_alloc {
  private:
   bool on_gpu_;
 };
+
+bool is_host_only(const Call& call) { return built_with_cuda ? !call.has_cuda : call.cost.cuda == 0; }
 
 bool reads(Access access) { return access == Access::read || access == Access::update; }
 bool writes(Access access) { return access == Access::write || access == Access::update; }
@@ -78,12 +82,6 @@ void attach_operands(const Call& call, starpu_task& task) {
   }
 }
 
-/// Each thread waits for its own items, so that the end of one does not wake them all.
-const std::shared_ptr<Throttle>& items_of_this_thread() {
-  thread_local const auto items = std::make_shared<Throttle>(std::numeric_limits<std::size_t>::max());
-  return items;
-}
-
 std::vector<int> cuda_workers() {
   std::vector<int> workers(starpu_cuda_worker_get_count());
   starpu_worker_get_ids_by_type(STARPU_CUDA_WORKER, workers.data(), workers.size());
@@ -100,8 +98,8 @@ int worker_on_device(int device) {
 }  // namespace
 
 struct Tasks::Codelet {
-  PerformanceModel& on_cpu;
-  PerformanceModel& on_cuda;
+  const CodeletModels& models;
+  std::array<PerformanceModel*, std::max(STARPU_MAXCUDADEVS, 1)> on_device{};
   starpu_codelet codelet{};
   starpu_perfmodel model{};
 };
@@ -112,6 +110,8 @@ struct Tasks::Task {
   std::shared_ptr<ItemState> item;
   std::unique_ptr<Call> call;
   bool may_use_core;
+  Placer::Load load{};
+  PerformanceModel* model = nullptr;       // Of the worker that runs it.
   Submission submission{};                 // For the trace.
   std::optional<Recorder::Task> record{};  // Empty if the task was skipped or failed.
   StreamTimer timer{};
@@ -119,8 +119,9 @@ struct Tasks::Task {
 
   static double predict(starpu_task* task, starpu_perfmodel_arch* arch, unsigned /*implementation*/) {
     const Task& self = *static_cast<const Task*>(task->cl_arg);
-    return 1e6 * (arch->devices[0].type == STARPU_CUDA_WORKER ? self.codelet.on_cuda.predict(self.call->cost.cuda)
-                                                              : self.codelet.on_cpu.predict(self.call->cost.cpu));
+    const starpu_perfmodel_device& device = arch->devices[0];
+    if (device.type != STARPU_CUDA_WORKER) return 1e6 * self.codelet.models.on_cpu->predict(self.call->cost.cpu);
+    return 1e6 * self.codelet.on_device[device.devid]->predict(self.call->cost.cuda);
   }
 
   template <bool OnGpu>
@@ -157,6 +158,7 @@ struct Tasks::Task {
 
   void execute(bool on_gpu) {
     const double start = owner.recorder_.now();
+    model = on_gpu ? codelet.on_device[starpu_worker_get_devid(starpu_worker_get_id())] : codelet.models.on_cpu;
     if (on_gpu) {
 #ifdef EWALD_WITH_CUDA
       Stream stream = starpu_cuda_get_local_stream();
@@ -183,17 +185,11 @@ struct Tasks::Task {
     const bool on_gpu = self->timer.started();
     const double gpu_seconds = on_gpu ? self->timer.take_seconds() : 0;
     if (self->record) {
-      if (on_gpu) {
-        self->record->seconds = gpu_seconds;
-        self->codelet.on_cuda.learn(self->call->cost.cuda, gpu_seconds);
-      } else {
-        self->codelet.on_cpu.learn(self->call->cost.cpu, self->record->seconds);
-        self->item->seconds_on_cores += self->record->seconds;
-      }
-      if (!self->call->has_cuda) self->owner.host_seconds_ += self->record->seconds;
+      if (on_gpu) self->record->seconds = gpu_seconds;
+      self->model->learn(on_gpu ? self->call->cost.cuda : self->call->cost.cpu, self->record->seconds);
       self->owner.recorder_.add_task(std::move(*self->record));
     }
-    self->owner.free_core_of(*self->item);
+    self->owner.placer_.end_task(self->load);
     self->call.reset();  // What its parameters hold is released before the future is ready.
     if (self->may_use_core) self->owner.idle_.end_core_work();
     self->owner.queued_.leave();
@@ -201,13 +197,15 @@ struct Tasks::Task {
   }
 };
 
-Tasks::Tasks(const Session& session, Recorder& recorder, Models& models, bool reproducible)
+Tasks::Tasks(const Session& session, Recorder& recorder, Models& models, Placer& placer)
     : workers_(session.workers()),
-      reproducible_(reproducible),
+      gpus_(session.gpus()),
       cores_copy_(starpu_memory_nodes_get_count() > 1 + starpu_memory_nodes_get_count_by_kind(STARPU_CUDA_RAM)),
       gpu_bytes_(std::numeric_limits<std::size_t>::max()),
       recorder_(recorder),
       models_(models),
+      placer_(placer),
+      owners_(session.policy_predicts() ? std::make_unique<Owners>() : nullptr),
       idle_(workers_.cuda > 0),
       items_(max_items_for(workers_)),
       queued_(max_queued_tasks) {
@@ -232,11 +230,10 @@ std::shared_ptr<ItemState> Tasks::open_item() {
   auto item = std::make_shared<ItemState>(++items_opened_);
   const double opened = recorder_.now();
   item->times = {item->number, opened - asked, opened};
-  item->turn = current_turn();
-  item->of_its_thread = items_of_this_thread();
+  item->of_its_thread = of_this_thread();
   item->is_traced = recorder_.is_tracing();
   Waits waits = std::exchange(Waits::of_this_thread(), {});
-  item->times.in_series = item->turn.series != nullptr;
+  item->times.in_series = waits.for_series;
   item->times.blocked = waits.seconds;
   item->times.awaited = std::move(waits.items);
   idle_.begin_item();
@@ -244,58 +241,44 @@ std::shared_ptr<ItemState> Tasks::open_item() {
   return item;
 }
 
-void Tasks::wait_until(const std::function<bool()>& condition) { items_of_this_thread()->wait_until(condition); }
-
-std::function<void()> Tasks::waker() {
-  return [items = items_of_this_thread()] { items->wake(); };
+const std::shared_ptr<ThreadItems>& Tasks::of_this_thread() {
+  thread_local const auto items = std::make_shared<ThreadItems>();
+  return items;
 }
 
 void Tasks::close_item(ItemState& item) {
   item.times.closed = recorder_.now();
-  if (const auto& [series, offer] = item.turn; series) {
-    const std::lock_guard lock(series->mutex);
-    item.cores_held = offer.side == Side::core ? std::min(item.leaves, offer.cores) : 0;
-    series->share.begin(offer.side, offer.units, item.cores_held);
-    item.is_counted = true;
+  if (item.computes) {
+    placer_.begin_item();
+    ++item.of_its_thread->computing;
+    item.of_its_thread->cores_pay = item.placement.cores_pay;
   }
-  item.of_its_thread->enter();
+  item.of_its_thread->all.enter();
   items_.enter();
   end_one(item);
 }
 
-/// An item that is split over cores holds one fewer after each task, and the last until it ends.
-void Tasks::free_core_of(ItemState& item) {
-  SeriesState* const series = item.turn.series.get();
-  if (series == nullptr) return;
-  const std::lock_guard lock(series->mutex);
-  if (!item.is_counted || item.cores_held <= 1) return;
-  --item.cores_held;
-  series->share.free_cores(1);
-}
-
 void Tasks::end_one(ItemState& item) {
   if (--item.pending > 0) return;
-  const double now = item.times.ended = recorder_.now();
+  item.times.ended = recorder_.now();
   recorder_.add_item(item.times);
-  if (const auto& [series, offer] = item.turn; series) {
-    const std::lock_guard lock(series->mutex);
-    series->share.free_cores(item.cores_held);
-    series->share.end(
-        {offer.side, offer.units, item.leaves, item.seconds_on_cores, item.estimate_on_core, item.predicted_on_core},
-        now, series->part_of(host_seconds_));
+  if (item.computes) {
+    placer_.end_item();
+    --item.of_its_thread->computing;
   }
   if (cores_copy_) idle_.end_core_work();
   idle_.end_item();
   item.complete();
-  item.of_its_thread->leave();
+  item.of_its_thread->all.leave();
   items_.leave();
 }
 
-Tasks::Codelet& Tasks::codelet_named(const char* name) {
+Tasks::Codelet& Tasks::codelet_of(const Call& call) {
   const std::lock_guard lock(codelets_mutex_);
-  if (const auto found = codelets_.find(std::string_view(name)); found != codelets_.end()) return *found->second;
-  auto made = std::make_unique<Codelet>(Codelet{models_.on_cpu(name), models_.on_cuda(name)});
-  const auto& [kept_name, entry] = *codelets_.emplace(name, std::move(made)).first;
+  if (const auto found = codelets_.find(std::string_view(call.name)); found != codelets_.end()) return *found->second;
+  auto made = std::make_unique<Codelet>(Codelet{models_.of(call.name, call.cost)});
+  for (std::size_t i = 0; i < gpus_.size(); ++i) made->on_device[gpus_[i].device] = made->models.on_gpus[i];
+  const auto& [kept_name, entry] = *codelets_.emplace(call.name, std::move(made)).first;
   entry->model.type = STARPU_PER_ARCH;
   entry->model.symbol = kept_name.c_str();
   entry->model.arch_cost_function = Task::predict;
@@ -310,50 +293,50 @@ Tasks::Codelet& Tasks::codelet_named(const char* name) {
   return *entry;
 }
 
-Tasks::Where Tasks::where_to_run(const Call& call, const Placement& placement, Side side) const {
-  if (placement.near != nullptr) {
-    if (const std::optional<int> device = workers_.cuda > 0 ? device_of(placement.near) : std::nullopt) {
+Tasks::Where Tasks::where_to_run(const Call& call, const void* near, Side side) const {
+  if (near != nullptr) {
+    if (const std::optional<int> device = workers_.cuda > 0 ? device_of(near) : std::nullopt) {
       return {.cuda = true, .worker = worker_on_device(*device)};
     }
   }
-  if (placement.near != nullptr && workers_.cuda > 0 && side != Side::core) {
+  if (near != nullptr && workers_.cuda > 0 && side != Side::core) {
     // The copy may start before the GPU's task that reads it is submitted, and must still get pinned memory.
     for (const Operand& operand : call.operands) {
       if (operand.handle != nullptr) operand.handle->let_travel();
     }
   }
-  if (placement.near != nullptr || !call.has_cuda || workers_.cuda == 0) return {.cpu = true, .worker = only_worker_};
+  if (near != nullptr || !call.has_cuda || workers_.cuda == 0) return {.cpu = true};
   if (side == Side::core) return {.cpu = true};
 
   std::size_t bytes = 0;
   for (const Operand& operand : call.operands) {
     if (operand.handle != nullptr) bytes += capacity_for(operand.handle->bytes());
   }
-  if (bytes <= gpu_bytes_)
-    return {.cpu = side == Side::any && placement.cores_help && competing_cores() > 0, .cuda = true};
-  if (competing_cores() > 0) return {.cpu = true};
+  if (bytes <= gpu_bytes_) return {.cpu = side == Side::any && placer_.competing_cores() > 0, .cuda = true};
+  if (placer_.competing_cores() > 0) return {.cpu = true};
   throw std::runtime_error(fmt::format("{} needs {} MiB at once, but a GPU has {}; allow CPU workers, or a finer grain",
                                        call.name, bytes >> 20, gpu_bytes_ >> 20));
 }
 
-Submission Tasks::describe(const Task& task, const Where& where, int priority) {
+Submission Tasks::describe(const Task& task, const Where& where, const Directions& directions) {
   Submission submission{++tasks_submitted_,
                         recorder_.now(),
-                        task.codelet.on_cpu.predict(task.call->cost.cpu),
-                        task.codelet.on_cuda.predict(task.call->cost.cuda),
+                        task.codelet.models.on_cpu->predict(task.call->cost.cpu),
+                        task.codelet.models.on_gpus[0]->predict(task.call->cost.cuda),
                         where.cpu,
                         where.cuda,
-                        priority};
-  submission.host_only = built_with_cuda ? !task.call->has_cuda : task.call->cost.cuda == 0;
+                        directions.priority};
+  submission.owner = directions.owner;
+  submission.host_only = is_host_only(*task.call);
   for (const Operand& operand : task.call->operands) {
     if (operand.handle != nullptr) submission.buffers.push_back(operand.handle->describe(operand.access));
   }
   return submission;
 }
 
-void Tasks::submit(const std::shared_ptr<ItemState>& item, std::unique_ptr<Call> call, const Placement& placement) {
+void Tasks::submit(const std::shared_ptr<ItemState>& item, std::unique_ptr<Call> call, const Directions& directions) {
   check_operands(*call);
-  const Where where = where_to_run(*call, placement, item->turn.offer.side);
+  const Where where = where_to_run(*call, directions.near, item->placement.side);
   queued_.wait_for_room();
 
   std::shared_lock beside_others(submission_, std::defer_lock);
@@ -361,21 +344,26 @@ void Tasks::submit(const std::shared_ptr<ItemState>& item, std::unique_ptr<Call>
   const auto is_own = [](const Operand& use) {
     return use.handle == nullptr || use.handle->needs_no_order(use.access);
   };
-  std::ranges::all_of(call->operands, is_own) ? beside_others.lock() : alone.lock();
-  Codelet& codelet = codelet_named(call->name);
+  if (std::ranges::all_of(call->operands, is_own)) {
+    beside_others.lock();
+  } else {
+    alone.lock();
+  }
+  Codelet& codelet = codelet_of(*call);
   auto* const own = new Task{*this, codelet, item, std::move(call), where.cpu};
-  if (recorder_.is_tracing()) own->submission = describe(*own, where, placement.priority);
-  item->has_tasks = true;
-  item->predicted_on_core += codelet.on_cpu.predict(own->call->cost.cpu);
+  if (recorder_.is_tracing()) own->submission = describe(*own, where, directions);
+  item->computes = item->computes || !is_host_only(*own->call);
+  own->load = placer_.begin_task(codelet.models, own->call->cost, where.cpu, where.cuda);
   starpu_task* const task = starpu_task_create();
   task->tag_id = item->number;  // For policies and FxT. StarPU orders by tags only where a task asks for that.
   task->cl = &codelet.codelet;
   task->cl_arg = task->callback_arg = own;
   task->callback_func = Task::end;
-  task->priority = std::clamp(placement.priority, starpu_sched_get_min_priority(), starpu_sched_get_max_priority());
+  task->priority = std::clamp(directions.priority, starpu_sched_get_min_priority(), starpu_sched_get_max_priority());
   task->where = static_cast<std::int32_t>((where.cpu ? STARPU_CPU : 0) | (where.cuda ? STARPU_CUDA : 0));
   task->execute_on_a_specific_worker = where.worker.has_value();
   task->workerid = where.worker.value_or(0);
+  if (owners_ && directions.owner && !where.worker) owners_->bind(*task, *directions.owner);
   attach_operands(*own->call, *task);
 
   ++item->pending;

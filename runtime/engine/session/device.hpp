@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codelets/core/view.hpp"
+#include "runtime/engine/placement/gpu.hpp"
 
 struct CUevent_st;
 
@@ -15,6 +16,7 @@ namespace ewald::detail {
 /// 0 without a driver.
 int device_count();
 std::string device_name(int device);
+Gpu describe_device(int device);
 /// Makes their contexts. Throws for a GPU that is full or taken, where StarPU would abort.
 void open_devices(const std::vector<int>& devices);
 

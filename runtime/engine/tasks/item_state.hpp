@@ -6,13 +6,22 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <limits>
 #include <mutex>
 #include <utility>
 
-#include "runtime/engine/stream/series_state.hpp"
-#include "runtime/engine/throttle.hpp"
+#include "runtime/engine/placement/placer.hpp"
+#include "runtime/engine/tasks/throttle.hpp"
 
 namespace ewald::detail {
+
+/// The running items that one thread has opened. Each thread waits for its own, so that the end of one does not wake
+/// them all.
+struct ThreadItems {
+  Throttle all{std::numeric_limits<std::size_t>::max()};
+  std::atomic<std::size_t> computing = 0;
+  std::atomic<bool> cores_pay = true;  // For the last of those.
+};
 
 /// What an Item, its tasks and its future share.
 class ItemState {
@@ -45,19 +54,11 @@ class ItemState {
 
   // Its builder sets these, until it is finished.
   bool borrows_memory = false;
-  bool has_tasks = false;
+  bool computes = false;  // It has a task that is not only for the host.
   bool is_traced = false;
-  TurnState turn;
-  double estimate_on_core = 0;
-  double predicted_on_core = 0;
-  std::size_t leaves = 1;
+  Placement placement;
   ItemTimes times;
-  std::shared_ptr<Throttle> of_its_thread;
-
-  std::atomic<double> seconds_on_cores = 0;
-  // Under its series' mutex.
-  bool is_counted = false;
-  std::size_t cores_held = 0;
+  std::shared_ptr<ThreadItems> of_its_thread;
 
  private:
   mutable std::mutex mutex_;

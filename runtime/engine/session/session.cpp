@@ -1,4 +1,4 @@
-#include "runtime/engine/session.hpp"
+#include "runtime/engine/session/session.hpp"
 
 #include <fmt/format.h>
 #include <starpu.h>
@@ -14,11 +14,11 @@
 #include <vector>
 
 #include "codelets/core/error.hpp"
-#include "runtime/engine/device.hpp"
-#include "runtime/engine/environment.hpp"
 #include "runtime/engine/placement/link_models.hpp"
 #include "runtime/engine/placement/policy_choice.hpp"
-#include "runtime/engine/topology.hpp"
+#include "runtime/engine/session/device.hpp"
+#include "runtime/engine/session/environment.hpp"
+#include "runtime/engine/session/topology.hpp"
 
 namespace ewald::detail {
 namespace {
@@ -179,6 +179,7 @@ void Session::start(const EngineOptions& options) {
     throw;
   }
   open_devices(devices);
+  for (const int device : devices) gpus_.push_back(describe_device(device));
 
   starpu_conf conf{};
   starpu_conf_init(&conf);
@@ -211,8 +212,6 @@ Session::~Session() {
   running = false;
 }
 
-bool Session::policy_predicts() const {
-  return policy_ == "ewald" || policy_.starts_with("dm") || policy_.find("heft") != std::string::npos;
-}
+bool Session::policy_predicts() const { return predicts_times(policy_); }
 
 }  // namespace ewald::detail

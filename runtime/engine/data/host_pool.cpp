@@ -1,11 +1,11 @@
-#include "runtime/engine/host_pool.hpp"
+#include "runtime/engine/data/host_pool.hpp"
 
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <bit>
 
-#include "runtime/engine/device.hpp"
+#include "runtime/engine/session/device.hpp"
 
 namespace ewald::detail {
 namespace {

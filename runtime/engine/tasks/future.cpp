@@ -1,8 +1,8 @@
 #include "runtime/engine/future.hpp"
 
 #include "runtime/engine/interruption.hpp"
-#include "runtime/engine/item_state.hpp"
-#include "runtime/engine/waits.hpp"
+#include "runtime/engine/tasks/item_state.hpp"
+#include "runtime/engine/tasks/waits.hpp"
 
 namespace ewald::detail {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "runtime/engine/topology.hpp"
+#include "runtime/engine/session/topology.hpp"
 
 namespace ewald {
 

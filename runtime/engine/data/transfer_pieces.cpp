@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "codelets/common/pieces.hpp"
-#include "runtime/engine/device.hpp"
 #include "runtime/engine/placement/grain.hpp"
+#include "runtime/engine/session/device.hpp"
 
 namespace ewald {
 namespace {
@@ -20,7 +20,7 @@ std::vector<Range> pieces_of(const Engine& engine, std::span<const double> value
   const auto cores = static_cast<std::size_t>(workers.cpu) + workers.host_only;
   const std::size_t count = std::min({values.size() / shortest_piece, cores, max_pieces});
   const bool is_shared = count > 1 && workers.cuda > 0 && !detail::device_of(values.data());
-  return detail::even_ranges(values.size(), is_shared ? count : 1);
+  return split_evenly(values.size(), is_shared ? count : 1);
 }
 
 }  // namespace

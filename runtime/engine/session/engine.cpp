@@ -1,6 +1,6 @@
 #include "runtime/engine/engine.hpp"
 
-#include "runtime/engine/runtime.hpp"
+#include "runtime/engine/session/runtime.hpp"
 
 namespace ewald {
 
@@ -42,7 +42,5 @@ std::shared_ptr<detail::Handle> Engine::register_data(std::shared_ptr<void> owne
                                                       std::string_view name) {
   return bytes == 0 ? nullptr : runtime_->registry->add(std::move(owner), home, bytes, name);
 }
-
-void detail::confine_to_worker(Engine& engine, int worker) { engine.runtime_->tasks.confine_to(worker); }
 
 }  // namespace ewald

@@ -21,6 +21,7 @@ struct Waits {
 
   double seconds = 0;
   std::vector<std::uint64_t> items;
+  bool for_series = false;  // For its turn in one.
 };
 
 }  // namespace ewald::detail

@@ -6,11 +6,12 @@
 
 namespace ewald::detail {
 
-/// Predicts one codelet's time on one kind of worker: its own estimate, times a factor learnt from finished tasks.
+/// Predicts one codelet's time on one model of processor: its own estimate, times a factor learnt from finished tasks.
 /// StarPU's history models would instead try each new size ten times on every worker, however slow.
 class PerformanceModel {
  public:
   static constexpr double min_factor = 1e-3, max_factor = 1e3;
+  static constexpr double task_overhead = 15e-6;
 
   double predict(double estimate) const { return task_overhead + estimate * factor(); }
 
@@ -19,19 +20,21 @@ class PerformanceModel {
     if (estimate <= 0 || std::max(predicted, seconds) < 5 * task_overhead) return;  // Overhead says nothing of work.
     // One task moves the factor by a third at most: it may have been preempted, or have had to load its kernel.
     const double step = std::pow(std::clamp((seconds + task_overhead) / predicted, 1.0 / 3, 3.0), 0.25);
-    set_factor(factor() * step);
+    const double learnt = std::clamp(factor() * step, min_factor, max_factor);
+    factor_.store(learnt, std::memory_order_relaxed);
+    if (seconds >= long_task || learnt < sustained_factor()) sustained_.store(learnt, std::memory_order_relaxed);
     ++samples_;
   }
 
   double factor() const { return factor_.load(std::memory_order_relaxed); }
-  void set_factor(double factor) {
-    factor_.store(std::clamp(factor, min_factor, max_factor), std::memory_order_relaxed);
-  }
+  /// For long work. Short tasks raise it not at all, since they may have been too small to fill a GPU.
+  double sustained_factor() const { return sustained_.load(std::memory_order_relaxed); }
+  void set_factor(double factor) { sustained_ = factor_ = std::clamp(factor, min_factor, max_factor); }
   unsigned samples() const { return samples_; }
 
  private:
-  static constexpr double task_overhead = 15e-6;
-  std::atomic<double> factor_ = 1;
+  static constexpr double long_task = 0.5e-3;
+  std::atomic<double> factor_ = 1, sustained_ = 1;
   std::atomic<unsigned> samples_ = 0;
 };
 

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "runtime/engine/device.hpp"
 #include "runtime/engine/placement/model_folder.hpp"
 #include "runtime/engine/placement/policy_choice.hpp"
 #include "runtime/engine/record/recorder.hpp"
-#include "runtime/engine/topology.hpp"
+#include "runtime/engine/session/device.hpp"
+#include "runtime/engine/session/topology.hpp"
 
 namespace ewald {
 

@@ -1,4 +1,4 @@
-#include "runtime/engine/data.hpp"
+#include "runtime/engine/data/data.hpp"
 
 #include <array>
 #include <cerrno>

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <thread>
 
-#include "runtime/engine/host_pool.hpp"
+#include "runtime/engine/data/host_pool.hpp"
 #include "runtime/engine/record/recorder.hpp"
 
 namespace ewald::detail {

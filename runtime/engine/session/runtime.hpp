@@ -3,13 +3,13 @@
 #include <memory>
 #include <optional>
 
-#include "runtime/engine/data.hpp"
-#include "runtime/engine/host_pool.hpp"
+#include "runtime/engine/data/data.hpp"
+#include "runtime/engine/data/host_pool.hpp"
 #include "runtime/engine/placement/models.hpp"
 #include "runtime/engine/record/program_trace.hpp"
 #include "runtime/engine/record/recorder.hpp"
-#include "runtime/engine/session.hpp"
-#include "runtime/engine/tasks.hpp"
+#include "runtime/engine/session/session.hpp"
+#include "runtime/engine/tasks/tasks.hpp"
 
 namespace ewald::detail {
 
@@ -22,8 +22,9 @@ class Runtime {
         pool(std::make_shared<HostPool>(session->workers().cuda > 0)),
         recorder(options.trace),
         registry(std::in_place, *pool, session->workers().cuda > 0 ? pageable : *pool, recorder),
-        models(session->workers(), session->calibrate()),
-        tasks(*session, recorder, models, options.reproducible) {}
+        models(session->gpus(), session->calibrate()),
+        placer(*session, models, options),
+        tasks(*session, recorder, models, placer) {}
 
   ~Runtime() {
     tasks.drain();
@@ -44,6 +45,7 @@ class Runtime {
   Recorder recorder;
   std::optional<Registry> registry;
   Models models;
+  Placer placer;
   Tasks tasks;
 };
 

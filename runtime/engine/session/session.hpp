@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/engine/engine.hpp"
+#include "runtime/engine/placement/gpu.hpp"
 
 namespace ewald::detail {
 
@@ -16,8 +17,8 @@ class Session {
   Session& operator=(const Session&) = delete;
 
   const Workers& workers() const { return workers_; }
+  const std::vector<Gpu>& gpus() const { return gpus_; }
   const std::string& policy() const { return policy_; }
-  /// Whether the policy looks at predicted times. One that does not gives a task to any idle core, however slow.
   bool policy_predicts() const;
   /// The hardware threads to which GPU workers are bound.
   const std::vector<int>& gpu_threads() const { return gpu_threads_; }
@@ -28,6 +29,7 @@ class Session {
   void start(const EngineOptions& options);
 
   Workers workers_;
+  std::vector<Gpu> gpus_;
   std::string policy_;
   std::vector<int> gpu_threads_;
   int calibrate_ = 0;

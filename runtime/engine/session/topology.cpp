@@ -1,4 +1,4 @@
-#include "runtime/engine/topology.hpp"
+#include "runtime/engine/session/topology.hpp"
 
 #include <dlfcn.h>
 #include <hwloc.h>

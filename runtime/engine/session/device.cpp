@@ -1,4 +1,4 @@
-#include "runtime/engine/device.hpp"
+#include "runtime/engine/session/device.hpp"
 
 #ifdef EWALD_WITH_CUDA
 #include <cuda_runtime_api.h>
@@ -56,6 +56,27 @@ int device_count() {
 std::string device_name(int device) {
   cudaDeviceProp properties{};
   return succeeded(cudaGetDeviceProperties(&properties, device)) ? properties.name : "unknown GPU";
+}
+
+Gpu describe_device(int device) {
+  const auto attribute = [device](cudaDeviceAttr which) {
+    int value = 0;
+    return succeeded(cudaDeviceGetAttribute(&value, which, device)) ? value : 0;
+  };
+  Gpu gpu{device, device_name(device)};
+  const int multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
+  if (multiprocessors == 0) return gpu;
+  gpu.multiprocessors = multiprocessors;
+  // No attribute gives the single-precision units of a multiprocessor. They doubled with compute capability 8.6.
+  const int capability =
+      10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
+  const double fp32 = 2e3 * attribute(cudaDevAttrClockRate) * multiprocessors * (capability >= 86 ? 128 : 64);
+  if (const int ratio = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio); ratio > 0 && fp32 > 0) {
+    gpu.fp64_per_second = fp32 / ratio;
+  }
+  const double bytes = 2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+  if (bytes > 0) gpu.bytes_per_second = bytes;
+  return gpu;
 }
 
 void open_devices(const std::vector<int>& devices) {
@@ -126,6 +147,7 @@ void StreamTimer::destroy_spare_events() {
 int device_count() { return 0; }
 void open_devices(const std::vector<int>& /*devices*/) {}
 std::string device_name(int /*device*/) { return {}; }
+Gpu describe_device(int /*device*/) { return {}; }
 std::optional<int> device_of(const void* /*memory*/) { return {}; }
 bool pin(void* /*memory*/, std::size_t /*bytes*/) { return false; }
 void unpin(void* /*memory*/) {}
