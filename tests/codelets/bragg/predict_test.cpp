@@ -20,8 +20,10 @@ TEST_P(PredictTest, MatchesTheReferenceForEveryCentring) {
     FrameState& state = states[i % 3];
     model::Crystal crystal = synthetic::random_crystal(random, lattices[i].cell, lattices[i].group);
     if (i == 3) crystal.axes = crystal.cell().axes();  // Rows of the lattice that touch the sphere.
-    for (Reflection r : reference::predict(setup, crystal, 2.4)) r.crystal = state.crystals;
-    expected[i % 3].push_back(r);
+    for (Reflection r : reference::predict(setup, crystal, 2.4)) {
+      r.crystal = state.crystals;
+      expected[i % 3].push_back(r);
+    }
     state.lattices[state.crystals++] = to_lattice(crystal);
   }
   states.push_back(states[0]);

@@ -77,8 +77,10 @@ void correct_radially(std::vector<Box>& boxes) {
   std::map<int, std::array<double, 2>> bins, known;
   for (const Box& box : boxes) {
     if (!box.is_usable) continue;
-    for (const Pixel& p : box.annulus) bins[static_cast<int>(p.radius)][0] += p.value;
-    bins[static_cast<int>(p.radius)][1] += 1;
+    for (const Pixel& p : box.annulus) {
+      bins[static_cast<int>(p.radius)][0] += p.value;
+      bins[static_cast<int>(p.radius)][1] += 1;
+    }
   }
   std::copy_if(bins.begin(), bins.end(), std::inserter(known, known.end()),
                [](const auto& bin) { return bin.second[1] >= 20; });
@@ -267,10 +269,12 @@ std::vector<Measurement> integrate(const Setup& setup, const Image& image, const
       const double w = (p.value - box.b) / box.intensity;
       m.shift_x += static_cast<float>(w * p.dx);
       m.shift_y += static_cast<float>(w * p.dy);
-      for (ProfileSums* set : {&learnt[box.shell], &learnt[6]}) set->grid[p.cell] += w;
-      set->uu += w * p.u * p.u;
-      set->tt += w * p.t * p.t;
-      set->w += w;
+      for (ProfileSums* set : {&learnt[box.shell], &learnt[6]}) {
+        set->grid[p.cell] += w;
+        set->uu += w * p.u * p.u;
+        set->tt += w * p.t * p.t;
+        set->w += w;
+      }
     }
     ++learnt[box.shell].count;
     ++learnt[6].count;

@@ -213,12 +213,14 @@ Observations Stills::observations(Engine& engine) const {
 
 double correlation(const std::vector<double>& x, const std::vector<double>& y) {
   double n = 0, sx = 0, sy = 0, xx = 0, yy = 0, xy = 0;
-  for (std::size_t i = 0; i < x.size(); ++i) n += 1;
-  sx += x[i];
-  sy += y[i];
-  xx += x[i] * x[i];
-  yy += y[i] * y[i];
-  xy += x[i] * y[i];
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    n += 1;
+    sx += x[i];
+    sy += y[i];
+    xx += x[i] * x[i];
+    yy += y[i] * y[i];
+    xy += x[i] * y[i];
+  }
   return (n * xy - sx * sy) / std::sqrt((n * xx - sx * sx) * (n * yy - sy * sy));
 }
 

@@ -278,8 +278,10 @@ TEST_F(OwnSweep, TakesItsAxesFromNxmx) {
   };
   std::vector<double> angles;
   synthetic::Image pixels;
-  for (const synthetic::Image& image : images()) angles.push_back(340.0 + angles.size());
-  pixels.insert(pixels.end(), image.begin(), image.end());
+  for (const synthetic::Image& image : images()) {
+    angles.push_back(340.0 + angles.size());
+    pixels.insert(pixels.end(), image.begin(), image.end());
+  }
   // The outer circle turns the scanned one onto -y.
   circle("/phi", {33}, {0, 0.6, 0.8}, "/omega");
   circle("/omega", angles, {1, 0, 0}, "/roll");

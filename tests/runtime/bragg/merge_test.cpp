@@ -24,8 +24,10 @@ MergeSettings usual() {
 
 double correlation_with_truth(const MergeResult& result) {
   std::vector<double> merged, truth;
-  for (const MergedReflection& r : result.reflections) merged.push_back(r.intensity);
-  truth.push_back(stills().truth(r.hkl));
+  for (const MergedReflection& r : result.reflections) {
+    merged.push_back(r.intensity);
+    truth.push_back(stills().truth(r.hkl));
+  }
   return synthetic::correlation(merged, truth);
 }
 

@@ -156,9 +156,10 @@ double correlation_of_merge(Engine& engine, const SweepResult& result, const mod
     return result.experiment.sweep.angle_at(passage.z);
   });
   std::vector<double> merged, expected;
-  for (const MergedReflection& r : merge(engine, all, {truth.cell(), truth.space_group}).reflections)
+  for (const MergedReflection& r : merge(engine, all, {truth.cell(), truth.space_group}).reflections) {
     merged.push_back(r.intensity);
-  expected.push_back(synthetic::wilson_value(truth.space_group, r.hkl));
+    expected.push_back(synthetic::wilson_value(truth.space_group, r.hkl));
+  }
   return synthetic::correlation(merged, expected);
 }
 
