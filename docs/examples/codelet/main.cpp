@@ -15,6 +15,7 @@ int main() try {
   }
 
   ewald::Item item(engine);
+  item.place<example::Damp>(example::Damp::cost({}, inv_d2.size(), amplitude.size()));
   item.submit<example::Damp>({.b_factor = 20}, item.input(inv_d2, "inv_d2"), item.output(amplitude, "amplitude"));
   item.finish().get();
   std::printf("%.2f at 10 A, %.2f at 1 A\n", amplitude[0], amplitude[99]);

@@ -50,10 +50,12 @@ std::vector<Range> tapered_ranges(std::size_t leaves, std::size_t workers) {
 }
 
 std::vector<Range> shared_ranges(const Outlook& work, std::size_t leaves_to_fill_gpu) {
-  const double on_cores = margin_for_cores * work.on_core / work.cpus;
-  const auto of_gpus =
-      static_cast<std::size_t>(static_cast<double>(work.leaves) * on_cores / (on_cores + work.on_gpus));
+  const double on_cores = margin_for_cores * work.on_core / work.cpus, leaves = static_cast<double>(work.leaves);
   const auto gpus = static_cast<std::size_t>(work.gpus);
+  const std::size_t one_round = std::min(work.leaves, leaves_to_fill_gpu * gpus);  // Fewer would take as long.
+  if (work.on_gpus * static_cast<double>(one_round) / leaves > on_cores) return tapered_ranges(work.leaves, work.cpus);
+  const std::size_t of_gpus =
+      std::max(one_round, static_cast<std::size_t>(leaves * on_cores / (on_cores + work.on_gpus)));
   const std::size_t for_each = std::clamp<std::size_t>(of_gpus / (leaves_to_fill_gpu * gpus), 1, max_tasks_per_worker);
   std::vector<Range> ranges = split_evenly(of_gpus, for_each * gpus);
   for (const Range& range : tapered_ranges(work.leaves - of_gpus, work.cpus)) {

@@ -18,8 +18,13 @@ class PerformanceModel {
   void learn(double estimate, double seconds) {
     const double predicted = predict(estimate);
     if (estimate <= 0 || std::max(predicted, seconds) < 5 * task_overhead) return;  // Overhead says nothing of work.
+    // Small tasks among large ones are mostly overhead, and count for less.
+    const double size = std::min(predicted, seconds);
+    const double largest = std::max(size, 0.99 * largest_.load(std::memory_order_relaxed));
+    largest_.store(largest, std::memory_order_relaxed);
+    const double weight = largest > 0 ? size / largest : 1;
     // One task moves the factor by a third at most: it may have been preempted, or have had to load its kernel.
-    const double step = std::pow(std::clamp((seconds + task_overhead) / predicted, 1.0 / 3, 3.0), 0.25);
+    const double step = std::pow(std::clamp((seconds + task_overhead) / predicted, 1.0 / 3, 3.0), 0.25 * weight);
     const double learnt = std::clamp(factor() * step, min_factor, max_factor);
     factor_.store(learnt, std::memory_order_relaxed);
     if (seconds >= long_task || learnt < sustained_factor()) sustained_.store(learnt, std::memory_order_relaxed);
@@ -35,6 +40,7 @@ class PerformanceModel {
  private:
   static constexpr double long_task = 0.5e-3;
   std::atomic<double> factor_ = 1, sustained_ = 1;
+  std::atomic<double> largest_ = 0;  // The seconds of the longest recent task.
   std::atomic<unsigned> samples_ = 0;
 };
 

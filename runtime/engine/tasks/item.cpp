@@ -69,7 +69,11 @@ std::vector<Range> Item::split_tapered(Cost whole, std::size_t leaves) {
     // A task of fewer leaves keeps only a part of a GPU busy, however long that takes.
     const std::size_t to_fill = runtime.placer.warps_of_gpu();
     const bool is_shared = runtime.placer.places() && cut.side == Side::any && cut.work.is_worth_sharing();
-    if (is_shared) return detail::shared_ranges(cut.work, to_fill);
+    if (is_shared) {
+      const double half_full = 0.5 * static_cast<double>(std::min(to_fill, leaves / gpus));
+      state_->placement.least_for_gpu = whole.cpu * half_full / static_cast<double>(leaves);
+      return detail::shared_ranges(cut.work, to_fill);
+    }
     const std::size_t filled = std::max<std::size_t>(1, leaves / (to_fill * gpus)) * gpus;
     return cut.side == Side::gpu && filled < even.size() ? split_evenly(leaves, filled) : even;
   }

@@ -76,6 +76,11 @@ TEST_F(Simulate, DividesKernelsAmongGpusUnderEachPolicy) {
   expect(predict({}, {}, R"(, "gpu_speed": 4)").at(0), 0.05, "GPU kernels");
 }
 
+TEST_F(Simulate, GivesUnlikeGpusWorkInProportionToTheirSpeeds) {
+  const Row row = predict({}, {"--gpus", "2", "--sched", "ewald"}, R"(, "gpu_shares": [1, 0.25])").at(0);
+  expect(row, 0.2 / 1.25, "GPU kernels");
+}
+
 TEST_F(Simulate, HasASubmittingThreadForEachGpu) {
   for (const Row& row : predict({.submission = 0.5e-3})) expect(row, 0.2 / number(row, "gpus"), "GPU kernels");
   for (const Row& row : predict({.submission = 2e-3})) expect(row, 0.4 / number(row, "gpus"), "submission");

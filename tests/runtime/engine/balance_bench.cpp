@@ -27,7 +27,7 @@ void Converge::cpu(const Params& params, Out<double> values) {
 
 namespace {
 
-constexpr std::size_t leaves_of_call = 2048, items_of_stream = 128, leaves_of_item = 32;
+constexpr std::size_t leaves_of_call = 8192, items_of_stream = 128, leaves_of_item = 32;
 
 Future<void> submit(Engine& engine, Converge::Params params, std::size_t leaves) {
   const Array<double> values = engine.array<double>(leaves * Converge::leaf);
@@ -75,7 +75,7 @@ Timing time(const EngineOptions& options, const auto& job, const Converge::Param
 }
 
 void compare() {
-  constexpr int steps = 6000;
+  constexpr int steps = 3000;
   const Cost by_operations = Cost::of_flops(2.0 * steps * Converge::leaf);
   Converge::Params params{0, steps, steps, by_operations};
   const EngineOptions cores{.gpus = 0}, gpu{.cpus = 0, .gpus = 1};

@@ -237,6 +237,15 @@ TEST(PerformanceModel, LearnsItsFactorAndShrugsOffAnOutlier) {
   EXPECT_LT(model.predict(0.1), 0.7);
 }
 
+TEST(PerformanceModel, LearnsMostFromTheLargestTasks) {
+  detail::PerformanceModel model;
+  for (int call = 0; call < 5; ++call) {
+    for (int i = 0; i < 15; ++i) model.learn(10e-3, 10e-3);
+    for (int i = 0; i < 15; ++i) model.learn(0.2e-3, 0.4e-3);
+  }
+  EXPECT_NEAR(model.factor(), 1, 0.1);
+}
+
 TEST(PerformanceModel, DoesNotJudgeLongWorkByShortTasks) {
   detail::PerformanceModel model;
   for (int i = 0; i < 60; ++i) model.learn(1e-5, 2e-4);

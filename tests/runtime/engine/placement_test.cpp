@@ -40,6 +40,8 @@ TEST(Call, ThatIsSharedGivesTheGpuLargeTasksAndTheCoresSmallOnes) {
   }
   EXPECT_EQ(next, 20000);
   EXPECT_NEAR(in_large, 10000, 1);
+  EXPECT_EQ(shared_ranges({1.2, 0.1, 2000, 15, 1}, 1500).front().count, 1500);
+  EXPECT_LT(shared_ranges({1.2, 0.2, 2000, 15, 1}, 1500).front().count, 100);
 }
 
 /// The seconds of a stream whose items take 1 ms on the GPU, and that a Series paces.
