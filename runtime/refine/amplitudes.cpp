@@ -8,13 +8,13 @@
 namespace ewald::refine {
 namespace {
 
-/// A shot that tells less about an intensity is left out of its errors.
+/// A shot with less of an intensity's Hessian than this, over the restraint's, is left out of the error model.
 constexpr double min_weight_over_restraint = 1e-3;
 /// An intensity is written if its sigma is below this share of its restraint's, which then has under 4 % of the weight.
 constexpr double max_sigma_over_restraint = 0.2;
 constexpr double min_signal_to_noise_for_scale = 3;
 
-/// It only holds what no shot determines, and the scale that intensities and shots could trade.
+/// So weak that it only fixes intensities that no shot determines, and the scale that they share with the shots.
 double restraint_of(const Reference::Row& row) { return 5 * (row.shell_mean + row.intensity); }
 
 /// A weak intensity must be free to be negative, or its mean would be biased. But that must leave every pixel a
@@ -27,10 +27,12 @@ class Intensities : public SharedPart {
   std::vector<double> start() const override { return state_.problem.reference.intensities(); }
 
   void apply(std::span<const double> values) override {
+    std::vector<double> intensities(values.size());
     for (std::size_t row = 0; row < values.size(); ++row)
-      state_.intensities[row] = values[row] < 0 ? depths_[row] * std::tanh(values[row] / depths_[row]) : values[row];
+      intensities[row] = values[row] < 0 ? depths_[row] * std::tanh(values[row] / depths_[row]) : values[row];
+    state_.intensities.set(intensities);
     if (state_.problem.settings.is_sampled())
-      state_.table = state_.table.with_scale_factors(state_.engine, state_.intensities);
+      state_.table = state_.table.with_scale_factors(state_.engine, intensities);
   }
 
   double restrain(std::span<const double> values, std::span<double> slopes) const override {
@@ -59,9 +61,10 @@ class Intensities : public SharedPart {
   }
 
   Information::Shot inform(const ModelledBoxes& boxes, const Values& values, Record& terms) const override {
-    return information_of(boxes, values, [&](const BoxInformation& own) {
-      terms.insert(terms.end(), {1.0 * boxes.boxes()[own.box].row, own.of_intensity});
-    });
+    const ShotInformation found = information_of(boxes, values, ForEachBox::intensity);
+    for (std::size_t box = 0; box < boxes.boxes().size(); ++box)
+      terms.insert(terms.end(), {1.0 * boxes.boxes()[box].row, found.of_intensities[box]});
+    return found.shot;
   }
 
  private:
@@ -70,7 +73,7 @@ class Intensities : public SharedPart {
   std::vector<double> depths_;
 };
 
-/// For each row, the negative intensity that takes about half of the variance from the pixel that can spare least.
+/// For each row, the size of the negative intensity that halves the variance of the first of its pixels.
 std::vector<double> depths_of(JointFit& fit, const Reference& reference, Ranks& ranks) {
   std::vector<double> depths;
   for (const Reference::Row& row : reference.rows()) depths.push_back(restraint_of(row));
@@ -174,7 +177,7 @@ AmplitudeOutcome refine_amplitudes(Engine& engine, const Problem& problem, Ranks
   const std::vector<ShotTerm> terms = shot_terms(fit, hessians);
   AmplitudeOutcome outcome;
   fit.finish(outcome);
-  outcome.intensities = determined(problem.reference, state.intensities, hessians, terms);
+  outcome.intensities = determined(problem.reference, state.intensities.values(), hessians, terms);
   outcome.shells = widen_errors(problem.reference, terms, outcome.intensities);
   rescale(problem.reference, outcome);
   return outcome;

@@ -11,7 +11,15 @@ namespace {
 
 constexpr std::size_t boxes_of_example = 8;
 constexpr double rank_ratio_of_examples = 1.8;  // They are the 1st strongest, the 2nd, 3rd, 7th, 12th and so on.
-constexpr double strong_signal_to_noise = 10;
+
+/// The signal-to-noise ratio above which a box's centroid is compared. A weak shot takes the lower one, at which photon
+/// noise alone puts a centroid about half a pixel off.
+double min_z_for_centroids(const Shoeboxes& shoeboxes) {
+  constexpr double strong_z = 10, weak_z = 5;
+  constexpr std::ptrdiff_t min_strong_boxes = 20;
+  const auto is_strong = [](const Box& box) { return box.signal > strong_z * box.sigma; };
+  return std::ranges::count_if(shoeboxes.boxes, is_strong) >= min_strong_boxes ? strong_z : weak_z;
+}
 
 /// Between the centroids of the observed and the modelled photons. Infinite if the model leaves the box empty.
 double centroid_distance(const Box& box, const BoxPixel* pixels, const double* image) {
@@ -28,14 +36,14 @@ double centroid_distance(const Box& box, const BoxPixel* pixels, const double* i
 }
 
 /// Adds the strong boxes' distances.
-FitQuality compare(ModelledBoxes& boxes, const Values& values, std::vector<double>& distances) {
+FitQuality compare(ModelledBoxes& boxes, const Values& values, double min_z, std::vector<double>& distances) {
   const Shoeboxes& shoeboxes = boxes.shoeboxes();
-  const std::vector<double> image = boxes.image(values);
+  const Array<double> image = boxes.image(values);
   for (const Box& box : shoeboxes.boxes) {
-    if (box.signal > strong_signal_to_noise * box.sigma && boxes.shared().intensities[box.row] > 0)
+    if (box.signal > min_z * box.sigma && boxes.shared().intensities.values()[box.row] > 0)
       distances.push_back(centroid_distance(box, &shoeboxes.pixels[box.first_pixel], &image[box.first_pixel]));
   }
-  return quality_of(residuals_of(shoeboxes, image));
+  return boxes.quality(values);
 }
 
 ExampleShot example_of(SharedState& shared, std::size_t shot, const ShotFit& fit) {
@@ -49,7 +57,7 @@ ExampleShot example_of(SharedState& shared, std::size_t shot, const ShotFit& fit
     chosen.boxes.push_back(all[static_cast<std::size_t>(rank)]);
   cut.detector.oversample = fit.oversample;
   ModelledBoxes boxes(shared, cut, chosen, [](const Box& /*unused*/) { return true; });
-  const std::vector<double> image = boxes.image(fit.values);
+  const Array<double> image = boxes.image(fit.values);
   const double* modelled = image.data();
   ExampleShot example{shot};
   for (const Box& box : boxes.boxes()) {
@@ -68,7 +76,7 @@ ExampleShot example_of(SharedState& shared, std::size_t shot, const ShotFit& fit
 
 void assess(SharedState& shared, const CutShot& cut, FittedShot& shot) {
   ShotFit& fit = shot.fit;
-  // The start is not blamed for the spots that it does not predict.
+  // Both assessments take only the reflections that the start predicts too.
   std::set<model::Miller> predicted_at_start;
   for (const Box& box : cut.shoeboxes.boxes) predicted_at_start.insert(box.hkl);
   const auto boxes_that = [&](bool are_free) {
@@ -80,11 +88,12 @@ void assess(SharedState& shared, const CutShot& cut, FittedShot& shot) {
     return boxes;
   };
   ModelledBoxes fitted = boxes_that(false), free = boxes_that(true);
+  const double min_z = min_z_for_centroids(shot.shoeboxes);
   const auto assessment_at = [&](const Values& values) {
     std::vector<double> distances;
-    const FitQuality of_free = compare(free, values, distances);
+    const FitQuality of_free = compare(free, values, min_z, distances);
     const double free_distance = model::median_of(distances);
-    const FitQuality of_fitted = compare(fitted, values, distances);
+    const FitQuality of_fitted = compare(fitted, values, min_z, distances);
     fit.strong_boxes = static_cast<int>(distances.size());
     return Assessment{of_fitted.target, of_free.target, of_fitted.chi2, of_free.chi2, model::median_of(distances),
                       free_distance};

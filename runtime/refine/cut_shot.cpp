@@ -79,24 +79,27 @@ SharedState::SharedState(Engine& engine, const Problem& problem)
     : engine(engine),
       problem(problem),
       decoder(engine, {.d_min = problem.reference.options().d_min, .masks = problem.settings.masks}),
-      evaluate(engine),
-      intensities(problem.reference.intensities()),
+      simulator(engine),
+      intensities(engine, "intensities"),
+      scratch(engine.temporary<SpotVector>(engine.workers().cuda > 0 ? scratch_vectors : 0, "scratch")),
       indexing{.cell = problem.reference.options().cell, .space_group = problem.reference.options().space_group} {
   for (const Reference::Row& row : problem.reference.rows()) {
     if (row.is_known) indexing.reference.push_back({row.hkl, row.intensity});
   }
   problem.settings.validate();
   if (problem.resumed.fits.size() > problem.shots) throw InputError("the checkpoint has more shots than there are");
+  intensities.set(problem.reference.intensities());
   if (problem.settings.is_sampled())
-    table = problem.reference.unit_table(engine).with_scale_factors(engine, intensities);
+    table = problem.reference.unit_table(engine).with_scale_factors(engine, intensities.values());
 }
 
 ShotFrame CutShot::read_shot(SharedState& shared, std::size_t shot) {
   return run_on_host<Read>(shared.engine, [&shared, shot] { return shared.problem.read(shot); }).get();
 }
 
-CutShot::CutShot(SharedState& shared, ShotFrame input)
-    : model(input.frame.beam, input.frame.crystals.at(input.crystal), shared.problem.settings, input.spot_model),
+CutShot::CutShot(SharedState& shared, std::size_t shot, ShotFrame input)
+    : shot(shot),
+      model(input.frame.beam, input.frame.crystals.at(input.crystal), shared.problem.settings, input.spot_model),
       detector(diffraction::layered_detector(*input.frame.detector, shared.problem.settings.layer_count())),
       shared_(&shared) {
   const Settings& settings = shared.problem.settings;

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/refine/evaluator.hpp"
+#include "runtime/engine/input.hpp"
 #include "runtime/refine/refine.hpp"
 #include "runtime/refine/shoeboxes.hpp"
 
@@ -22,9 +22,10 @@ struct SharedState {
   Engine& engine;
   const Problem& problem;
   bragg::Integrator decoder;
-  Evaluator evaluate;
-  diffraction::StructureFactors table;  // For the sampled model. Its scale factors are these intensities.
-  std::vector<double> intensities;
+  diffraction::Simulator simulator;
+  diffraction::StructureFactors table;            // For the sampled model. Its scale factors are these intensities.
+  Input<double> intensities;                      // For each row of the reference.
+  Buffer<SpotVector> scratch;                     // Only GPUs need it.
   bragg::MergeSettings indexing;                  // The reference, as the resolver of indexing ambiguities takes it.
   std::optional<diffraction::Detector> detector;  // In the place of each shot's own.
 };
@@ -32,19 +33,20 @@ struct SharedState {
 /// A shot as it comes from its frame, in the reference's indexing and with a first scale. Throws InputError.
 class CutShot {
  public:
-  CutShot(SharedState& shared, std::size_t shot) : CutShot(shared, read_shot(shared, shot)) {}
+  CutShot(SharedState& shared, std::size_t shot) : CutShot(shared, shot, read_shot(shared, shot)) {}
 
   /// Those that these values predict, or the first ones if that leaves too few. The sampled model, whose pixels go to a
   /// device once, always keeps the first.
   Shoeboxes shoeboxes_at(const Values& values);
 
+  std::size_t shot;
   ShotModel model;
   diffraction::Detector detector;
   Shoeboxes shoeboxes;  // Of the start.
   bool is_reindexed = false;
 
  private:
-  CutShot(SharedState& shared, ShotFrame input);
+  CutShot(SharedState& shared, std::size_t shot, ShotFrame input);
   static ShotFrame read_shot(SharedState& shared, std::size_t shot);
   Shoeboxes cut(const Values& values);
   void look_up_rows(Shoeboxes& own) const;

@@ -10,11 +10,11 @@ namespace {
 
 constexpr std::size_t max_shells = 8, min_samples_in_shell = 1000, min_samples = 50;
 constexpr std::size_t max_intensity_bins = 12, min_samples_in_bin = 400;
-/// A shot with more of the Hessian has no others to disagree with.
+/// With more of an intensity's Hessian, a shot nearly sets that intensity, and its residual is left out.
 constexpr double max_share_of_shot = 0.9;
-/// Nor does a residual tell anything if the shot's own values have taken up all but this share of its variance.
+/// So is a residual if fitting the shot's own values has left less than this share of its variance.
 constexpr double min_residual_variance = 0.1;
-/// A shot further from the others counts as only so far, so that one does not widen a whole bin.
+/// Squared deviates are clipped here, so that one outlier does not widen the sigmas of a whole bin.
 constexpr double max_squared_deviate = 100;
 
 /// A shot's squared slope.
@@ -27,7 +27,7 @@ struct RowSums {
   const RefinedIntensity* refined = nullptr;
 };
 
-/// The shells' model has light tails and one relative error. This is what it lacks, for intensities up to a limit.
+/// A last factor on the sigmas of intensities up to a limit, since the shells' model has only one relative error.
 struct IntensityBin {
   double max_intensity, factor;
 };
@@ -39,7 +39,7 @@ std::vector<Sample> samples_of(const Reference& reference, std::span<const ShotT
     const RowSums& all = sums[term.row];
     const double hessian = term.hessian, share = hessian / all.hessian;
     if (all.refined == nullptr || !(share > min_share_of_shot && share < max_share_of_shot)) continue;
-    // The shot has itself drawn the intensity towards its own estimate by its share, and its values by its leverage.
+    // Fitting has shrunk the residual: by the shot's share of the intensity, and by the leverage of its values.
     const double left = 1 - (1 - share) * term.leverage;
     if (!(left > min_residual_variance)) continue;
     const double relative = hessian * hessian * (1 - 2 * share) + share * share * all.squares;
@@ -102,14 +102,17 @@ void set_leverages(const ModelledBoxes& boxes, const Values& values, std::span<c
   // The information about each intensity's logarithm, and its coupling to the values.
   std::vector<double> of_logarithm(terms.size());
   std::vector<Values> couplings(terms.size());
-  Information::Shot shot = information_of(boxes, values, [&](const BoxInformation& own) {
-    const auto row = static_cast<std::size_t>(boxes.boxes()[own.box].row);
+  const ShotInformation found = information_of(boxes, values, ForEachBox::couplings);
+  for (std::size_t box = 0; box < boxes.boxes().size(); ++box) {
+    const auto row = static_cast<std::size_t>(boxes.boxes()[box].row);
     const auto term = std::ranges::lower_bound(terms, row, {}, &ShotTerm::row);
-    if (term == terms.end() || term->row != row) return;
+    if (term == terms.end() || term->row != row) continue;
     const auto t = term - terms.begin();
-    of_logarithm[t] += own.of_logarithm[0][0];
-    for (int i = 0; i < value::count; ++i) couplings[t][i] += sum_of_products(own.of_logarithm[0], own.changes[i]);
-  });
+    const SpotVector& own = found.couplings[box].of_logarithm;
+    of_logarithm[t] += own[spot_input::log_strength];
+    std::ranges::transform(couplings[t], found.jacobian.by_values(own), couplings[t].begin(), std::plus());
+  }
+  Information::Shot shot = found.shot;
   // As far as this shot determines an intensity, that spot's photons tell nothing about the shot.
   for (std::size_t t = 0; t < terms.size(); ++t) {
     const double share = std::clamp(terms[t].hessian / hessians[terms[t].row], 0.0, 1.0);

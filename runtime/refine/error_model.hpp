@@ -1,5 +1,5 @@
-// The Hessian takes the background and the shots' parameters as exact, and the weights as right. How far the shots
-// disagree about each reflection tells what it lacks.
+// The Hessian takes the background, the shots' parameters and the weights as exact. The scatter between the shots'
+// estimates of each intensity gives the rest of its error.
 #pragma once
 
 #include <cstddef>

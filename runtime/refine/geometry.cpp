@@ -14,6 +14,24 @@ constexpr std::size_t max_groups = 512;
 constexpr std::size_t freedoms = 6;
 constexpr std::array parts{Part::shift, Part::shift, Part::distance, Part::tilt, Part::tilt, Part::twist};
 
+/// One shot's information about a group's values, and their coupling to the inputs of its spots.
+struct GroupInformation {
+  void add(const std::array<Vec3, freedoms>& motions, const BoxCouplings& box) {
+    for (std::size_t i = 0; i < freedoms; ++i) {
+      SpotVector row;
+      for (std::size_t k = 0; k < row.size(); ++k) {
+        row[k] = dot(motions[i], {box.of_q[0][k], box.of_q[1][k], box.of_q[2][k]});
+        couplings[i][k] += row[k];
+      }
+      const Vec3 with_q{row[spot_input::q], row[spot_input::q + 1], row[spot_input::q + 2]};
+      for (std::size_t j = 0; j < freedoms; ++j) own[i][j] += dot(with_q, motions[j]);
+    }
+  }
+
+  std::array<std::array<double, freedoms>, freedoms> own{};
+  std::array<SpotVector, freedoms> couplings{};
+};
+
 class PanelGroups : public SharedPart {
  public:
   PanelGroups(SharedState& state, const model::Detector& detector, const std::vector<std::vector<int>>& groups)
@@ -84,26 +102,17 @@ class PanelGroups : public SharedPart {
   }
 
   Information::Shot inform(const ModelledBoxes& boxes, const Values& values, Record& terms) const override {
-    struct Sums {
-      std::array<std::array<double, freedoms>, freedoms> own{};
-      std::array<Values, freedoms> couplings{};
-    };
-    std::map<int, Sums> by_group;
-    Information::Shot shot = information_of(boxes, values, [&](const BoxInformation& own) {
-      const int g = group_of_[boxes.boxes()[own.box].place.panel];
-      if (g < 0) return;
-      const std::array<Quadratic, freedoms> changes = changes_of(groups_[g], boxes.ray(own.box), own.spot);
-      Sums& sums = by_group[g];
-      for (std::size_t i = 0; i < freedoms; ++i) {
-        const Quadratic weighted = own.weighted(changes[i]);
-        for (std::size_t j = 0; j < freedoms; ++j) sums.own[i][j] += sum_of_products(weighted, changes[j]);
-        for (int j = 0; j < value::count; ++j) sums.couplings[i][j] += sum_of_products(weighted, own.changes[j]);
-      }
-    });
+    const ShotInformation found = information_of(boxes, values, ForEachBox::couplings);
+    std::map<int, GroupInformation> by_group;
+    for (std::size_t box = 0; box < boxes.boxes().size(); ++box) {
+      const int g = group_of_[boxes.boxes()[box].place.panel];
+      if (g >= 0) by_group[g].add(motions_of(groups_[g], boxes.ray(box)), found.couplings[box]);
+    }
+    Information::Shot shot = found.shot;
     for (const auto& [g, sums] : by_group) {
       for (std::size_t i = 0; i < freedoms; ++i) {
         shot.keys.push_back(freedoms * g + i);
-        shot.couplings.push_back(sums.couplings[i]);
+        shot.couplings.push_back(found.jacobian.by_values(sums.couplings[i]));
         for (std::size_t j = 0; j < freedoms; ++j)
           terms.insert(terms.end(),
                        {static_cast<double>(shot.keys.back() * size() + freedoms * g + j), sums.own[i][j]});
@@ -128,14 +137,14 @@ class PanelGroups : public SharedPart {
     }
   }
 
-  /// Of a spot's logarithm, by each of its group's values.
-  std::array<Quadratic, freedoms> changes_of(const Group& group, const PixelRay& ray, const GaussianSpot& spot) const {
-    std::array<Quadratic, freedoms> changes{};
+  /// Of a box's q, by each of its group's values.
+  std::array<Vec3, freedoms> motions_of(const Group& group, const PixelRay& ray) const {
+    std::array<Vec3, freedoms> motions{};
     for (std::size_t i = 0; i < freedoms; ++i) {
-      const Vec3 move = (i < 3 ? 1 : degree) * group.motion.velocity(static_cast<int>(i), ray.end);
-      if (sigma(i) > 0) changes[i] = spot.change_by(ray.bend(move));
+      if (sigma(i) > 0)
+        motions[i] = ray.bend((i < 3 ? 1 : degree) * group.motion.velocity(static_cast<int>(i), ray.end));
     }
-    return changes;
+    return motions;
   }
 
   SharedState& state_;

@@ -2,28 +2,24 @@
 // models, and does not move their minimum.
 #pragma once
 
-#include <array>
-#include <functional>
+#include <cstdint>
 
 #include "runtime/refine/modelled_boxes.hpp"
 
 namespace ewald::refine {
 
-struct BoxInformation {
-  std::size_t box;
-  const GaussianSpot& spot;
-  double of_intensity;
-  std::array<Quadratic, 6> of_logarithm;        // About the coefficients of the spot's logarithm.
-  std::array<Quadratic, value::count> changes;  // Of those, by each value.
+/// What is wanted for each box.
+enum class ForEachBox : std::uint8_t { nothing, intensity, couplings };
 
-  /// The information about a change of the logarithm and another is the sum of the products of this and the other.
-  Quadratic weighted(const Quadratic& change) const;
+struct ShotInformation {
+  Information::Shot shot;  // With the restraints.
+  Array<double> of_intensities;
+  Array<BoxCouplings> couplings;
+  SpotJacobian jacobian;  // It takes those to the shot's values.
 };
 
-double sum_of_products(const Quadratic& a, const Quadratic& b);
-
-/// With the restraints. Calls `visit` for each box, on one of the engine's cores, and waits.
-Information::Shot information_of(const ModelledBoxes& boxes, const Values& values,
-                                 const std::function<void(const BoxInformation&)>& visit = {});
+/// Waits.
+ShotInformation information_of(const ModelledBoxes& boxes, const Values& values,
+                               ForEachBox wanted = ForEachBox::nothing);
 
 }  // namespace ewald::refine

@@ -91,7 +91,6 @@ JointFit::JointFit(SharedState& common, Ranks& ranks, bool trusts_panels)
 
 void JointFit::visit(const Work& work, const Take& take) {
   const std::size_t shots = shots_.size(), first = point_.size() - shots * value::count;
-  common_.evaluate.expect(ranks_.share_of(shots));
   over_shots(
       common_.engine, ranks_, shots,
       [&](std::size_t shot) {

@@ -14,7 +14,7 @@ using Matrix = Eigen::MatrixXd;
 using Vector = Eigen::VectorXd;
 
 /// A round ends once its slopes have fallen by this factor, since new weights then matter more than further steps.
-constexpr double enough_for_a_round = 0.03;
+constexpr double slope_reduction_of_round = 0.03;
 /// A search has converged if a whole round moves it by no more than so many tolerances.
 constexpr double settled_tolerances = 3;
 
@@ -24,7 +24,7 @@ Matrix matrix_of(std::span<const Values> columns) {
   return matrix;
 }
 
-/// Rounding may leave a nearly singular matrix indefinite; its diagonal then has to do.
+/// Rounding may leave a nearly singular matrix indefinite; its diagonal is then used instead.
 Matrix factor_of(const Matrix& matrix) {
   const Eigen::LLT<Matrix> cholesky(matrix);
   if (cholesky.info() == Eigen::Success) return cholesky.matrixL();
@@ -116,8 +116,8 @@ Evaluation evaluate(const Objective& objective, Search& search, std::span<const 
   return {std::isfinite(target) && slopes.allFinite() ? target : HUGE_VAL, slopes};
 }
 
-/// The model has the square of each width, so a slope by its logarithm brings twice as much curvature with it. Far from
-/// the minimum that is most of it.
+/// The model is linear in the square of each width, so the curvature by the width's logarithm has a term of twice the
+/// slope. Fisher's information lacks that term, which is the larger one far from the minimum.
 Information with_curvature_of_slopes(Information information, const Vector& slopes) {
   Eigen::Index first = slopes.size() - value::count * std::ssize(information.shots);
   for (Information::Shot& shot : information.shots) {
@@ -188,7 +188,7 @@ class Round {
     found.slopes = whitening_.whitened(found.slopes);
     if (found.target < best_) {
       best_ = found.target;
-      is_flat_ = found.slopes.norm() < std::max(tolerance_, enough_for_a_round * first_.slopes.norm());
+      is_flat_ = found.slopes.norm() < std::max(tolerance_, slope_reduction_of_round * first_.slopes.norm());
       search_.point.assign(point.begin(), point.end());
     }
     return found;

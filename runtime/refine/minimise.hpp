@@ -18,7 +18,7 @@ struct Information {
     std::array<Values, value::count> own{};
     std::vector<std::size_t> keys;  // Shared parameters,
     std::vector<Values> couplings;  // and the row of each.
-    double photons = 0;             // As many as would tell the same without a background.
+    double photons = 0;             // The information about the scale, as an effective number of photons.
   };
   std::vector<double> shared;  // A whole matrix if any shot has couplings, and else perhaps just a diagonal.
   std::vector<Shot> shots;

@@ -9,8 +9,6 @@
 namespace ewald::refine {
 namespace {
 
-constexpr std::size_t usual_evaluations = 20;
-
 /// Peaks much narrower than the start's error would not reach their spots, so they begin with this σ in pixels, or at
 /// most ten times their own, and sharpen.
 constexpr double min_starting_sigma = 0.6, max_widening = 10;
@@ -40,8 +38,9 @@ bool has_signal(const ModelledBoxes& boxes, ShotFit& fit) {
   return fit.correlation >= std::min(sure_correlation, correlation_deviate / std::sqrt(boxes.boxes().size()));
 }
 
-/// Coarse sampling takes a pixel's own width for the peak's, which spoils the partialities, and the start's width may
-/// be far off. So a fit that ends with narrow peaks goes on with more subpixels for as long as that lowers its target.
+/// With too few subpixels the fit widens the peaks to a pixel, which gives wrong partialities, and the start's width
+/// may be far off. So a fit that ends with narrow peaks goes on with more subpixels for as long as that lowers its
+/// target.
 void sample_finer(ModelledBoxes& boxes, ShotFit& fit, int max_evaluations) {
   constexpr double safe_subpixels = 0.9;
   while (fit.oversample < max_oversample &&
@@ -75,7 +74,7 @@ void fit_boxes(ModelledBoxes& boxes, ShotFit& fit, int max_evaluations) {
   };
   const auto begin_round = [&](std::span<const double> point) {
     boxes.reweigh(values_at(point, 0));
-    return Information{{}, {information_of(boxes, values_at(point, 0))}};
+    return Information{{}, {information_of(boxes, values_at(point, 0)).shot}};
   };
   Search search{{fit.values.begin(), fit.values.end()}};
   fit.verdict = minimise({target, begin_round}, search, max_evaluations);
@@ -141,7 +140,6 @@ Checkpoint fit_each_shot(SharedState& shared, Ranks& ranks, bool visits_resumed,
   const Problem& problem = shared.problem;
   const std::vector<ShotFit>& resumed = problem.resumed.fits;
   Checkpoint state = problem.resumed;
-  shared.evaluate.expect(ranks.share_of(problem.shots - resumed.size()) * usual_evaluations);
   const auto guarded = [&](std::size_t shot) {
     if (shot < resumed.size() && (!visits_resumed || !resumed[shot].has_model())) return Record{};
     try {

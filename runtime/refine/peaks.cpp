@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
+#include "runtime/model/lattice_shell.hpp"
 #include "runtime/model/principal_axes.hpp"
 
 namespace ewald::refine {
@@ -14,13 +14,6 @@ constexpr double orientation_error = 0.03 * degree;
 constexpr std::size_t max_peaks = 200'000;  // On one shot.
 
 double squared(double x) { return x * x; }
-
-/// Where |from + t step| is below the radius. Empty if the first is above the second.
-std::pair<double, double> inside_sphere(Vec3 from, Vec3 step, double radius) {
-  const double middle = -dot(from, step) / dot(step, step);
-  const double half = squared(middle) - (dot(from, from) - squared(radius)) / dot(step, step);
-  return half > 0 && radius > 0 ? std::pair{middle - std::sqrt(half), middle + std::sqrt(half)} : std::pair{1.0, 0.0};
-}
 
 double polarization_of(const model::Beam& beam, Vec3 ray) {
   const Vec3 electric = unit(cross(beam.direction, beam.polarization_normal));
@@ -98,8 +91,6 @@ std::vector<Peak> Peaks::predict(double d_min) const {
       squared(orientation_error);
   const double shell = rocking_reach * std::sqrt(model::principal_axes(model_.peak_covariance).values.z +
                                                  angular_variance * squared(q_max));
-  const Mat3 axes = inverse(model_.reciprocal);
-  const auto max_index = [&](int axis) { return static_cast<int>(length(axes.row[axis]) * q_max); };
   std::vector<Peak> peaks;
   const auto consider = [&](const model::Miller& hkl) {
     if (hkl == model::Miller{}) return;
@@ -108,22 +99,12 @@ std::vector<Peak> Peaks::predict(double d_min) const {
     if (length(peak.q) > q_max || std::abs(peak.excitation) > rocking_reach * width) return;
     for (int panel = 0; panel < std::ssize(detector_.panels); ++panel) {
       if (!place(peak, panel)) continue;
+      if (peaks.size() == max_peaks) throw InputError("its crystal predicts more than 200 000 reflections");
       measure(peak);
       return peaks.push_back(peak);
     }
   };
-  for (int h = -max_index(0); h <= max_index(0); ++h) {
-    for (int k = -max_index(1); k <= max_index(1); ++k) {
-      const Vec3 from = model_.reciprocal * Vec3{1.0 * h, 1.0 * k, 0}, step = model_.reciprocal.column(2);
-      const auto [first, last] = inside_sphere(from, step, q_max);
-      const auto [enters, leaves] = inside_sphere(from + beam_.s0(), step, radius + shell);
-      const auto [hollow, solid] = inside_sphere(from + beam_.s0(), step, radius - shell);
-      for (auto l = static_cast<int>(std::ceil(std::max(first, enters))); l <= std::min(last, leaves); ++l) {
-        if (l <= hollow || l >= solid) consider({h, k, l});
-      }
-    }
-    if (peaks.size() > max_peaks) throw InputError("its crystal predicts more than 200 000 reflections");
-  }
+  model::LatticeShell{model_.reciprocal, beam_.s0(), radius - shell, radius + shell, q_max}.each_index(consider);
   return peaks;
 }
 

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "runtime/refine/cut_shot.hpp"
-#include "runtime/refine/gaussian_spot.hpp"
 
 namespace ewald::refine {
 
@@ -40,13 +39,14 @@ struct ShotLikelihood {
 
 class ModelledBoxes;
 
-/// Every function waits.
+/// An image has the photons above the background, for each of the pixels. Every function may wait.
 class PixelModel {
  public:
   virtual ~PixelModel() = default;
 
-  /// Photons above the background, for each of the pixels.
-  virtual std::vector<double> image(const ModelledBoxes& boxes, const Values& values) const = 0;
+  virtual Array<double> image(const ModelledBoxes& boxes, const Values& values) const = 0;
+  /// For the item's later tasks.
+  virtual Buffer<const double> add_image(Item& item, const ModelledBoxes& boxes, const Values& values) const = 0;
   /// Empty if the values leave a pixel no variance.
   virtual std::optional<ShotLikelihood> likelihood(const ModelledBoxes& boxes, const Values& values,
                                                    Wanted wanted) const = 0;
@@ -54,9 +54,9 @@ class PixelModel {
   virtual void set_weights(const ModelledBoxes& boxes, std::span<double> weights) = 0;
 };
 
-/// A Poisson likelihood of GaussianSpots, on a core.
+/// A Poisson likelihood of GaussianSpots.
 std::unique_ptr<PixelModel> gaussian_model();
-/// The diffraction system's Gaussian likelihood, on any worker. Throws InputError for boxes that it cannot compute.
+/// The diffraction system's Gaussian likelihood. Throws InputError for boxes that it cannot compute.
 std::unique_ptr<PixelModel> sampled_model(const ModelledBoxes& boxes);
 
 /// Its rows are the fast axis, the slow axis and the normal that points away from the crystal.

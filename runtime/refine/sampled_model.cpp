@@ -43,9 +43,13 @@ class SampledModel : public PixelModel {
     diffraction::validate(shot_at(boxes, boxes.model.start()));  // Later refusals are then about the values alone.
   }
 
-  std::vector<double> image(const ModelledBoxes& boxes, const Values& values) const override {
-    const Array<double> image = boxes.shared().evaluate(shot_at(boxes, values), {}).image;
-    return {image.begin(), image.end()};
+  Array<double> image(const ModelledBoxes& boxes, const Values& values) const override {
+    return boxes.shared().simulator.submit(shot_at(boxes, values)).get().image;
+  }
+
+  /// It is made by an item of its own, which several cores can share.
+  Buffer<const double> add_image(Item& item, const ModelledBoxes& boxes, const Values& values) const override {
+    return item.input(image(boxes, values), "sampled_image");
   }
 
   std::optional<ShotLikelihood> likelihood(const ModelledBoxes& boxes, const Values& values,
@@ -58,7 +62,7 @@ class SampledModel : public PixelModel {
     if (wanted.panels) std::ranges::copy(panel_parameters, std::back_inserter(request.parameters));
     std::optional<diffraction::Likelihood> found;
     try {
-      found = boxes.shared().evaluate(std::move(shot), std::move(request)).likelihood;
+      found = boxes.shared().simulator.submit(shot, request).get().likelihood;
     } catch (const InputError&) {
       return {};
     }

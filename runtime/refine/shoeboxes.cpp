@@ -1,6 +1,7 @@
 #include "runtime/refine/shoeboxes.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -14,9 +15,9 @@ static_assert(Cut::untrusted == bragg::masked_pixel && INT32_MAX == bragg::satur
 
 constexpr int ring_width = 3, min_ring_pixels = 20;
 constexpr std::size_t max_pixels = std::size_t{1} << 26;
-/// With less, the likelihood takes a single photon on an empty background for a grave misfit.
+/// With less, a single photon on an empty background would count as a large error.
 constexpr double min_read_noise = 0.2;
-/// Tails alone would tell the intensity only if the model of the peak were exact.
+/// Of a spot's expected photons. An intensity from its tails alone would depend too much on the model.
 constexpr double min_trusted_share = 0.75;
 constexpr double min_spot_sigma = 0.7;  // In pixels, for that share, since the prediction is no better.
 
@@ -101,22 +102,27 @@ void add_box(Shoeboxes& all, const Peak& peak, const model::Panel& panel, const 
   Box box{.hkl = peak.hkl,
           .place = {peak.panel, window.x0 - panel.image_x, window.y0 - panel.image_y, window.x1 - window.x0,
                     window.y1 - window.y0},
-          .first_pixel = all.pixels.size(),
+          .first_pixel = cut.first_pixel,
           .x = peak.x,
           .y = peak.y,
           .noise = std::max(background.level, 0.0) + all.read_noise * all.read_noise};
   double trusted = 0, whole_peak = 0, trusted_peak = 0;
-  const double sigma_x = std::max(peak.sigma_x, min_spot_sigma), sigma_y = std::max(peak.sigma_y, min_spot_sigma);
+  const auto profile = [](double offset, double sigma) {
+    return std::exp(-std::pow(offset / std::max(sigma, min_spot_sigma), 2) / 2);
+  };
+  std::array<double, max_box_edge> along_x{};
+  for (int x = window.x0; x < window.x1; ++x) along_x[x - window.x0] = profile(x + 0.5 - cut.x, peak.sigma_x);
+  BoxPixel* pixel = &all.pixels[cut.first_pixel];
   for (int y = window.y0; y < window.y1; ++y) {
+    const double along_y = profile(y + 0.5 - cut.y, peak.sigma_y);
     for (int x = window.x0; x < window.x1; ++x, ++counts) {
       const double level = std::max(
           0.0, background.level + background.slope_x * (x + 0.5 - cut.x) + background.slope_y * (y + 0.5 - cut.y));
       const bool is_trusted = *counts != Cut::untrusted;
-      all.pixels.push_back({is_trusted ? static_cast<float>(*counts) : NAN, static_cast<float>(level)});
+      *pixel++ = {is_trusted ? static_cast<float>(*counts) : NAN, static_cast<float>(level)};
       box.signal += is_trusted ? *counts - level : 0;
       trusted += is_trusted ? 1 : 0;
-      const double share =
-          std::exp(-(std::pow((x + 0.5 - cut.x) / sigma_x, 2) + std::pow((y + 0.5 - cut.y) / sigma_y, 2)) / 2);
+      const double share = along_x[x - window.x0] * along_y;
       whole_peak += share;
       trusted_peak += is_trusted ? share : 0;
       if (*counts == bragg::saturated_pixel) return;
@@ -146,8 +152,8 @@ Shoeboxes FrameCutter::cut(std::span<const Peak> own, std::span<const Peak> othe
   }
   cut.get();
 
-  Shoeboxes all{.read_noise = settings.read_noise.value_or(read_noise_of(backgrounds))};
-  all.pixels.reserve(layout.pixels);
+  Shoeboxes all{.pixels = engine.array<BoxPixel>(layout.pixels),
+                .read_noise = settings.read_noise.value_or(read_noise_of(backgrounds))};
   for (std::size_t i = 0; i < own.size(); ++i) {
     if (backgrounds[i].pixels < min_ring_pixels) continue;
     add_box(all, own[i], detector_->panels[own[i].panel], layout.boxes[i], backgrounds[i],

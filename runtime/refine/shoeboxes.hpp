@@ -1,22 +1,15 @@
 #pragma once
 
-#include <cmath>
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "codelets/refine/boxes.hpp"
 #include "runtime/refine/peaks.hpp"
 
 namespace ewald::refine {
-
-/// In photons.
-struct BoxPixel {
-  float observed;  // NaN if it is not trusted.
-  float background;
-
-  bool is_trusted() const { return !std::isnan(observed); }
-};
 
 struct Box {
   model::Miller hkl;
@@ -34,22 +27,25 @@ struct Box {
 /// Of one crystal on one frame. No pixel is trusted in two boxes.
 struct Shoeboxes {
   std::vector<Box> boxes;
-  std::vector<BoxPixel> pixels;
+  Array<BoxPixel> pixels;  // Copies share them.
   double read_noise = 0;
 
   std::span<const BoxPixel> pixels_of(const Box& box) const {
-    return std::span(pixels).subspan(box.first_pixel, box.pixels());
+    return pixels.span().subspan(box.first_pixel, box.pixels());
   }
   /// A copy of the boxes that `keeps`, with only their pixels.
-  Shoeboxes selected(const auto& keeps) const {
+  Shoeboxes selected(Engine& engine, const auto& keeps) const {
     Shoeboxes kept{.read_noise = read_noise};
-    for (const Box& box : boxes) {
-      if (!keeps(box)) continue;
-      const std::span<const BoxPixel> own = pixels_of(box);
-      kept.boxes.emplace_back(box).first_pixel = kept.pixels.size();
-      kept.pixels.insert(kept.pixels.end(), own.begin(), own.end());
+    std::ranges::copy_if(boxes, std::back_inserter(kept.boxes), keeps);
+    std::size_t count = 0;
+    for (const Box& box : kept.boxes) count += box.pixels();
+    kept.pixels = engine.array<BoxPixel>(count);
+    std::size_t next = 0;
+    for (Box& box : kept.boxes) {
+      std::ranges::copy(pixels_of(box), &kept.pixels[next]);
+      box.first_pixel = next;
+      next += box.pixels();
     }
-    kept.pixels.shrink_to_fit();
     return kept;
   }
 };

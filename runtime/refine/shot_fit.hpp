@@ -45,7 +45,7 @@ struct Assessment {
   double target = NAN;       // The negative log-likelihood of the shoeboxes in the fit.
   double free_target = NAN;  // That of those left out.
   double chi2 = NAN, free_chi2 = NAN;
-  /// The median distance in pixels between observed and modelled centroids, of shoeboxes above 10 sigma.
+  /// The median distance in pixels between observed and modelled centroids, of the strong shoeboxes.
   double centroid_distance = NAN, free_centroid_distance = NAN;
 };
 

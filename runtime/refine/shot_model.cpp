@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "runtime/model/principal_axes.hpp"
 #include "runtime/refine/refine.hpp"
@@ -87,15 +88,12 @@ Spectrum spectrum_of(const Settings& settings) {
 
 }  // namespace
 
-Mat3 PeakModel::covariance_at(Vec3 q) const {
-  const Mat3 turning = cross_matrix(q);
-  return peak_covariance + turning * mosaic_covariance * transposed(turning) + spectral_variance * outer(q, q);
-}
-
-double dot(const PeakModel& a, const PeakModel& b) {
-  return dot(a.reciprocal, b.reciprocal) + dot(a.peak_covariance, b.peak_covariance) +
-         dot(a.mosaic_covariance, b.mosaic_covariance) + a.spectral_variance * b.spectral_variance +
-         a.log_strength * b.log_strength + a.b_factor * b.b_factor;
+Values SpotJacobian::by_values(const SpotVector& slopes) const {
+  Values result;
+  std::ranges::transform(changes, result.begin(), [&](const SpotVector& change) {
+    return std::inner_product(change.begin(), change.begin() + spot_input::q, slopes.begin(), 0.0);
+  });
+  return result;
 }
 
 ShotModel::ShotModel(const model::Beam& beam, const model::Crystal& crystal, const Settings& settings,
@@ -261,7 +259,7 @@ PeakModel ShotModel::peak_model(const Values& values) const {
       values[value::b_factor]};
 }
 
-std::array<PeakModel, value::count> ShotModel::peak_model_slopes(const Values& values) const {
+SpotJacobian ShotModel::spot_jacobian(const Values& values) const {
   std::array<PeakModel, value::count> slopes{};
   // Each matrix is smooth and cheap, so central differences give its slopes to 1e-9.
   const auto differentiate = [&](int first, int count, Mat3 PeakModel::*member, const auto& matrix_at) {
@@ -286,7 +284,9 @@ std::array<PeakModel, value::count> ShotModel::peak_model_slopes(const Values& v
   if (sigmas_[value::scale] > 0) slopes[value::scale].log_strength = 1;
   if (sigmas_[value::bandwidth] > 0) slopes[value::bandwidth].spectral_variance = 2 * std::pow(bandwidth(values), 2);
   if (sigmas_[value::b_factor] > 0) slopes[value::b_factor].b_factor = 1;
-  return slopes;
+  SpotJacobian jacobian;
+  std::ranges::transform(slopes, jacobian.changes.begin(), [](const PeakModel& change) { return vector_of(change); });
+  return jacobian;
 }
 
 void ShotModel::describe(const Values& values, diffraction::Shot& shot) const {

@@ -5,30 +5,20 @@
 #include <span>
 #include <vector>
 
+#include "codelets/refine/gaussian_spot.hpp"
 #include "runtime/model/experiment.hpp"
 #include "runtime/refine/settings.hpp"
 #include "runtime/refine/shot_fit.hpp"
 
 namespace ewald::refine {
 
-/// Every reflection as one Gaussian in reciprocal space. The type also holds derivatives of and by its members.
-struct PeakModel {
-  Mat3 reciprocal = zero_matrix;         // q = reciprocal × hkl
-  Mat3 peak_covariance = zero_matrix;    // From the domains and the divergence, in 1/Å².
-  Mat3 mosaic_covariance = zero_matrix;  // In radians².
-  double spectral_variance = 0;          // Relative.
-  double log_strength = 0;               // Of a peak's height times √det of its covariance, for an intensity of 1.
-  double b_factor = 0;
+/// How the inputs of a shot's spots change with each of its values. They do not with one that is held.
+struct SpotJacobian {
+  std::array<SpotVector, value::count> changes;
 
-  Mat3 covariance_at(Vec3 q) const;
+  /// From a function's slopes by those inputs.
+  Values by_values(const SpotVector& slopes) const;
 };
-
-/// The sum of the products of corresponding numbers.
-double dot(const PeakModel& a, const PeakModel& b);
-using ewald::dot;
-
-/// The matrix of the product q × v.
-inline Mat3 cross_matrix(Vec3 q) { return from_rows({0, -q.z, q.y}, {q.z, 0, -q.x}, {-q.y, q.x, 0}); }
 
 /// The settings must outlive it.
 class ShotModel {
@@ -52,8 +42,7 @@ class ShotModel {
   Mat3 axes(const Values& values) const;
 
   PeakModel peak_model(const Values& values) const;
-  /// By each value. They are zero for one that is held.
-  std::array<PeakModel, value::count> peak_model_slopes(const Values& values) const;
+  SpotJacobian spot_jacobian(const Values& values) const;
 
   /// For the sampled model: sets the beam, the crystal and the mosaic.
   void describe(const Values& values, diffraction::Shot& shot) const;

@@ -15,7 +15,7 @@ SHOTS = {"core": 3, "cores": 16, "gpu": 300, "all": 300}
 PIXELS = 600 * 13 * 13
 MODELS = {
     "refine shots, for each evaluation": ["--energies", "50", "--mosaic-blocks", "12", "--oversample", "2"],
-    # The default model, with all of its parameters. It runs on cores in every setup.
+    # The default model, with all of its parameters.
     "refine Gaussian spots, for each evaluation": ["--divergence", "0.05"],
 }
 EXPERIMENT = """
@@ -94,4 +94,4 @@ def run(bench: Bench) -> None:
     for name, model in MODELS.items():
         for setup in bench.setups if bench.wants(name) else []:
             timed = partial(seconds_for_each_evaluation, bench, setup, model)
-            bench.time(name, setup, timed, baseline if setup in ("gpu", "all") or "Gaussian" in name else None)
+            bench.time(name, setup, timed, baseline if setup in ("gpu", "all") else None)

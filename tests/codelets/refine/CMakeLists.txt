@@ -1,1 +1,1 @@
-ewald_test(refine-codelets SOURCES cut_test.cpp PRIVATE ewald_refine_codelets)
+ewald_test(refine-codelets SOURCES boxes_test.cpp cut_test.cpp PRIVATE ewald_refine_codelets)

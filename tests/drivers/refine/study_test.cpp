@@ -296,7 +296,8 @@ TEST(Study, OnThaumatinTheFreeShoeboxesImproveAndTwoStartsAgree) {
         apart);
     EXPECT_LT(apart, 0.02);
     EXPECT_LT(of("free_chi2_after"), std::max(1.0, (1 + of("free_chi2_before")) / 2));
-    if (hit == hits[3]) continue;  // None of its free spots is strong enough for a centroid.
+    EXPECT_LT(of("centroid_distance_after"), of("centroid_distance_before"));
+    if (hit == hits[3]) continue;  // Photon noise is most of its few centroids' distance.
     EXPECT_LT(of("free_centroid_distance_after"), 0.75 * of("free_centroid_distance_before"));
   }
 }
