@@ -28,9 +28,10 @@ bool names_folder(const std::string& path) {
 
 void report_sampling(cli::Run& run, const diffraction::Shot& shot) {
   const diffraction::Sampling sampling = diffraction::sampling_of(shot);
-  const std::size_t blocks = shot.mosaic ? shot.mosaic->blocks.size() : 1;
-  run.say(fmt::format("Sampling: {0} x {0} subpixels, {1} spindle steps, {2} mosaic blocks.", sampling.oversample,
-                      sampling.steps(), blocks));
+  const std::size_t blocks = sampling.is_by_spot ? 0 : shot.mosaic ? shot.mosaic->blocks.size() : 1;
+  run.say(sampling.is_by_spot ? "Sampling: spot by spot, with a continuous mosaic."
+                              : fmt::format("Sampling: {0} x {0} subpixels, {1} spindle steps, {2} mosaic blocks.",
+                                            sampling.oversample, sampling.steps(), blocks));
   run.add_figure("oversample", sampling.oversample);
   run.add_figure("spindle_steps", sampling.steps());
   run.add_figure("mosaic_blocks", static_cast<double>(blocks));

@@ -136,8 +136,9 @@ double distance_of(const PlacedPanel& panel) { return dot(to_vec3(panel.origin),
 
 Plan make_plan(const Shot& shot, const Request& request) {
   Plan plan;
-  plan.sampling = choose_sampling(shot);
   Settings& settings = plan.settings;
+  settings.has_spot_pass = takes_spot_path(shot, request);
+  plan.sampling = settings.has_spot_pass ? Sampling{std::max(shot.detector.oversample, 1)} : choose_sampling(shot);
   plan_detector(plan, shot);
   plan_polarization(settings, shot.beam);
   plan_table(settings, *shot.structure_factors.state());
@@ -145,8 +146,12 @@ Plan make_plan(const Shot& shot, const Request& request) {
   const double scattering = widest_scattering(plan);
   plan_spectrum(plan, shot.beam, band_half_width(plan, scattering));
   settings.mean_floor = request.mean_floor_photons;
-  settings.normalisation = electron_radius_squared * 1e12 * shot.beam.fluence_per_um2 * shot.crystal.scale /
-                           (1.0 * settings.oversample * settings.oversample * settings.angles * settings.blocks);
+  settings.normalisation = electron_radius_squared * 1e12 * shot.beam.fluence_per_um2 * shot.crystal.scale;
+  if (settings.has_spot_pass) {
+    plan_spots(plan, shot, longest_scattering(plan, scattering));
+    return plan;
+  }
+  settings.normalisation /= 1.0 * settings.oversample * settings.oversample * settings.angles * settings.blocks;
 
   // Derivatives and likelihoods can cancel to far below their terms, and means divide by dim pixels. No bright pixel
   // bounds those, so they keep the widest cut.

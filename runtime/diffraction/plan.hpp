@@ -10,14 +10,23 @@
 
 namespace ewald::diffraction {
 
+/// The crystal as the spot path takes it, at the spindle angle 0.
+template <class S>
+struct SpotCrystal {
+  Matrix<S> reciprocal;  // q = reciprocal × h
+  Matrix<S> peak_covariance, mosaic_covariance;
+  S peak_volume;  // Λ integrated over q.
+};
+
 struct Plan {
   Settings settings{};
   Sampling sampling;
   Bundle beam, crystal;
   std::vector<PlacedPanel> panels;
   Cost cost_of_pixel, cost_of_bright_pixel;
-  bool has_separate_peaks = false;  // Whether the conditions of segment_pool.cuh hold.
-  double halo_stretch = 0;          // As Settings::stretch, for the narrowest halo on the band path.
+  bool has_separate_peaks = false;               // Whether the conditions of segment_pool.cuh hold.
+  double halo_stretch = 0;                       // As Settings::stretch, for the narrowest halo on the band path.
+  std::vector<SpotCrystal<Dual>> spot_crystals;  // On the spot path, one for each pass.
 };
 
 Plan make_plan(const Shot& shot, const Request& request);
@@ -37,8 +46,17 @@ void validate_geometry(const Shot& shot);
 struct PeakShapes {
   Mat3 bragg;
   std::vector<Mat3> haloes;
+  Mat3 to_index;  // Takes it to one in δ.
 };
 PeakShapes peak_shapes(const Shot& shot, bool with_haloes);
+
+/// Continuous, with opposite pairs of blocks that sample this Gaussian of rotation vectors evenly and have its
+/// covariance.
+Mosaic mosaic_of_covariance(const Shot& shot, const Mat3& covariance);
+
+bool takes_spot_path(const Shot& shot, const Request& request);
+/// Lists the spots and sets the costs. `scattering` bounds |d − i| on the detector. Throws InputError for too many.
+void plan_spots(Plan& plan, const Shot& shot, double scattering);
 
 bool states_sampling(const Shot& shot);
 /// Throws InputError if the peaks need more than the limits allow.
@@ -59,6 +77,8 @@ void lower_cut(Plan& plan, const Shot& shot);
 /// Once the cut is set, chooses the ways of finding the dark steps that pay, from a sample of the pixels.
 void plan_screening(Plan& plan, const Shot& shot);
 void set_cut(Settings& settings, double cut);
+/// A bound on |d − i| for every ray and the beam's own direction, from that of the panels' corners.
+double longest_scattering(const Plan& plan, double at_corners);
 /// Once a Gaussian's cut is set, gives bands of many sources fewer nodes, and finds whether the peak counts as broad.
 /// `scattering` is the largest |d − i| at a corner.
 void plan_nodes(Plan& plan, double scattering);

@@ -120,6 +120,21 @@ std::vector<DualMatrix> mosaic_blocks(const Shot& shot, const Lattice& lattice, 
   return blocks;
 }
 
+SpotCrystal<Dual> spot_crystal_of(const Shot& shot, const Lattice& lattice, const ParameterTraits& by) {
+  const DualMatrix from_peak = inverse_transpose(product(lattice.shape, lattice.to_index));
+  const Mosaic mosaic = shot.mosaic.value_or(Mosaic{});
+  const Vector<Dual> spread = seeded(mosaic.spread_deg, by, input_bit::spread);
+  DualMatrix turns{};
+  for (const MosaicBlock& block : mosaic.blocks) {
+    const Vector<Dual> turn = scaled(to_vector(unit(block.axis)), angle_of(block, spread) * degree);
+    turns = {turns.x + scaled(turn, turn.x), turns.y + scaled(turn, turn.y), turns.z + scaled(turn, turn.z)};
+  }
+  return {.reciprocal = transpose(inverse_transpose(lattice.to_index)),
+          .peak_covariance = times(product(transpose(from_peak), from_peak), {1 / twice_ln2, 0, 0}),
+          .mosaic_covariance = times(turns, {1.0 / static_cast<double>(mosaic.blocks.size()), 0, 0}),
+          .peak_volume = lattice.peak * determinant_of(from_peak) * std::pow(pi / std::numbers::ln2, 1.5)};
+}
+
 /// A Peak as a function of one parameter.
 struct MovingPeak {
   DualMatrix shape;
@@ -205,7 +220,11 @@ struct Passes {
               .derivative = derivative,
               .curvature = curvature,
               .moves_shape = moves_shape ? 1 : 0};
-    add_blocks(shot, mosaic_blocks(shot, lattice, by));
+    if (has_spot_pass) {
+      spot_crystals.push_back(spot_crystal_of(shot, lattice, by));
+    } else {
+      add_blocks(shot, mosaic_blocks(shot, lattice, by));
+    }
     if (shot.diffuse) add_haloes(haloes, halo_peaks(shot, *shot.diffuse, lattice, by));
     pass.halos = static_cast<std::int32_t>(haloes.size()) - pass.first_halo;
     passes.push_back(pass);
@@ -219,7 +238,9 @@ struct Passes {
   }
 
   std::span<const double> offsets_deg;
+  bool has_spot_pass;
   std::vector<Pass> passes{};
+  std::vector<SpotCrystal<Dual>> spot_crystals{};
   std::vector<DualMatrix> blocks{};
   std::vector<Halo> haloes{};
 };
@@ -393,6 +414,7 @@ void choose_paths(Settings& settings, const Shot& shot, const Request& request, 
   settings.has_diffuse = shot.diffuse.has_value();
   settings.has_bragg = !shot.diffuse || shot.diffuse->bragg;
   settings.stencil = shot.diffuse ? shot.diffuse->stencil : 0;
+  if (settings.has_spot_pass) return;
   settings.has_dark_steps = settings.shape != Shape::square && !settings.has_diffuse && !request.general_path_only;
   // The band path finds the listed wavelengths again by dividing by the scale.
   const bool keeps_listed_wavelengths = std::abs(shot.beam.wavelength_scale) > 1e-2;
@@ -409,7 +431,7 @@ void choose_paths(Settings& settings, const Shot& shot, const Request& request, 
 PeakShapes peak_shapes(const Shot& shot, bool with_haloes) {
   const Lattice lattice = lattice_of(shot, {});
   const Mat3 to_index = values_of(lattice.to_index);
-  PeakShapes shapes{values_of(lattice.shape) * to_index, {}};
+  PeakShapes shapes{values_of(lattice.shape) * to_index, {}, to_index};
   if (!with_haloes || !shot.diffuse) return shapes;
   for (const MovingPeak& halo : halo_peaks(shot, *shot.diffuse, lattice, {}))
     shapes.haloes.push_back(values_of(halo.shape) * to_index);
@@ -432,7 +454,7 @@ void plan_crystal(Plan& plan, const Shot& shot, const Request& request) {
   choose_paths(settings, shot, request, needs_derivatives);
   const bool is_plain_gaussian = settings.has_band_pass && settings.has_dark_steps;
   std::vector<Variation> variations{{shot, settings, {}}};
-  Passes general{plan.sampling.offsets_deg};
+  Passes general{plan.sampling.offsets_deg, settings.has_spot_pass};
   general.add(shot, variations[0].lattice, {}, -1, -1);
 
   for (const Parameter parameter : request.parameters) {
@@ -465,6 +487,7 @@ void plan_crystal(Plan& plan, const Shot& shot, const Request& request) {
   settings.sections.passes = plan.crystal.add(general.passes);
   settings.sections.blocks = plan.crystal.add(general.blocks);
   settings.sections.halos = plan.crystal.add(general.haloes);
+  plan.spot_crystals = std::move(general.spot_crystals);
 }
 
 }  // namespace ewald::diffraction

@@ -86,15 +86,14 @@ std::vector<BandSource> nodes_of(std::span<const BandSource> sources, double slo
   return nodes;
 }
 
-/// A bound on |d − i| for every ray and the beam's own direction, from that of the panels' corners.
+}  // namespace
+
 double longest_scattering(const Plan& plan, double at_corners) {
   if (at_corners > 1.4) return 2;  // Past a right angle, a corner need not be the widest.
   double distance = HUGE_VAL;
   for (const PlacedPanel& panel : plan.panels) distance = std::min(distance, std::abs(distance_of(panel)));
   return at_corners + 2 * (plan.settings.layers - 1) * plan.settings.layer_depth / distance;
 }
-
-}  // namespace
 
 void plan_nodes(Plan& plan, double scattering) {
   Settings& settings = plan.settings;

@@ -184,7 +184,9 @@ Sampling choose_sampling(const Shot& shot) {
 
 Sampling sampling_of(const Shot& shot) {
   validate(shot);
-  return choose_sampling(shot);
+  if (!takes_spot_path(shot, {})) return choose_sampling(shot);
+  return {
+      .oversample = shot.detector.oversample, .sectors = shot.rotation ? shot.rotation->steps : 1, .is_by_spot = true};
 }
 
 double finest_resolution(const Beam& beam, const Detector& detector) {

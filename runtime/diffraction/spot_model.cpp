@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/diffraction/plan.hpp"
 #include "runtime/model/principal_axes.hpp"
 
 namespace ewald::diffraction {
@@ -20,36 +21,6 @@ void set_domains(const model::SpotModel& spots, const model::Crystal& given, Cry
   crystal.ncells_def = {cells.row[0].y, cells.row[1].z, cells.row[0].z};
   crystal.ncells_prefactor = false;
   crystal.scale = spots.scale / std::sqrt(determinant(round_peak_precision * in_indices));
-}
-
-/// Opposite pairs of rotations that sample a Gaussian evenly, most so along its longest axis, and have its covariance.
-Mosaic gaussian_mosaic(const Mat3& covariance, const Shot& shot) {
-  constexpr int min_blocks = 24;
-  constexpr double plastic_number = 1.324717957244746;  // Its inverse powers make a sequence of low discrepancy.
-  const model::PrincipalAxes own = model::principal_axes(covariance);
-  const int count = std::max(min_blocks, mosaic_blocks_for(shot, std::sqrt(3 * own.values.z) / degree));
-  std::vector<double> quantiles;  // Of the normal distribution.
-  for (const MosaicBlock& block : generated_blocks(count)) quantiles.push_back(block.deviate);
-  std::ranges::sort(quantiles);
-
-  std::vector<Vec3> deviates;
-  Mat3 moments = zero_matrix;
-  for (int j = 0; j < count / 2; ++j) {
-    const auto scrambled = [&](double step) {
-      return quantiles[static_cast<std::size_t>(std::fmod(0.5 + j * step, 1.0) * count)];
-    };
-    deviates.push_back({scrambled(std::pow(plastic_number, -2)), scrambled(1 / plastic_number), quantiles[j]});
-    moments = moments + (2.0 / count) * outer(deviates.back(), deviates.back());
-  }
-  const Mat3 to_turn = model::map_eigenvalues(covariance, [](double x) { return std::sqrt(std::max(x, 0.0)); }) *
-                       transposed(own.axes) * model::map_eigenvalues(moments, inverse_root);
-  const double spread = std::sqrt(dot(covariance, Mat3{}));
-  Mosaic mosaic{spread / degree * Vec3{1, 1, 1}, {}};
-  for (const Vec3& deviate : deviates) {
-    const Vec3 turn = to_turn * deviate;
-    for (const double sign : {1, -1}) mosaic.blocks.push_back({unit(turn), sign * length(turn) / spread});
-  }
-  return mosaic;
 }
 
 /// Evenly spaced, and so close that they shift the narrowest peak by about its σ even at a right angle to the beam.
@@ -82,7 +53,7 @@ void apply_spot_model(const model::Experiment& experiment, const model::SpotMode
 
   const double spread_deg = std::sqrt(dot(spots.mosaic_covariance, Mat3{})) / degree;
   if (!(spread_deg > 0)) return;
-  if (!is_sampled) shot.mosaic = gaussian_mosaic(spots.mosaic_covariance, shot);
+  if (!is_sampled) shot.mosaic = mosaic_of_covariance(shot, spots.mosaic_covariance);
   if (is_sampled && spots.mosaic_blocks > 0)
     shot.mosaic = {spread_deg * Vec3{1, 1, 1}, generated_blocks(spots.mosaic_blocks)};
 }

@@ -285,7 +285,7 @@ void validate(const Shot& shot, const Request& request) {
     refuse("structure_factors.heavy_atoms", "heavy atoms need a spectrum with the columns fp and fdp");
   }
   if (shot.diffuse) validate_diffuse(*shot.diffuse, *table);
-  validate_sampling(shot);
+  if (!takes_spot_path(shot, request)) validate_sampling(shot);
   validate_request(shot, request);
 }
 

@@ -68,7 +68,7 @@ Array<float> background_photons(Engine& engine, const model::Detector& detector,
                                 const Background& background) {
   background.validate();
   constexpr std::size_t intervals = 4096;
-  constexpr double max_inv_d = 8;  // Nothing changes fast enough to matter beyond it.
+  constexpr double max_inv_d = 8;  // The scattering is nearly constant beyond it.
   std::vector<double> table(intervals + 1);
   for (std::size_t i = 0; i <= intervals; ++i) {
     const double s = max_inv_d / 2 * static_cast<double>(i) / intervals;

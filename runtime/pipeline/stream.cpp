@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t frames_for_a_gpu = 8;
 constexpr std::size_t max_waiting_with_pixels = 32;  // For each GPU.
 
-/// A frame's lists are slices of far longer ones, which it would hold while it waits for its turn.
+/// A frame's lists are slices of much longer arrays. Copying them frees those while the frame waits for delivery.
 template <class T>
 void shrink_to_fit(Engine& engine, Array<T>& list) {
   const Array<T> own = engine.array<T>(list.size());

@@ -162,11 +162,11 @@ void CaseReader::read_mosaic() {
   if (key == "file") {
     const std::filesystem::path file = input(table, "file");
     mosaic.blocks = load([&] { return side_files_.blocks(file); }, List::blocks)->value;
+  } else if (key == "blocks") {
+    const int count = table.integer("blocks");
+    case_.naming_files([&] { mosaic.blocks = generated_blocks(count); });
   } else {
-    const int stated = key.empty() ? 0 : table.integer("blocks");
-    const double widest = std::max({mosaic.spread_deg.x, mosaic.spread_deg.y, mosaic.spread_deg.z});
-    case_.naming_files(
-        [&] { mosaic.blocks = generated_blocks(key.empty() ? mosaic_blocks_for(shot, widest) : stated); });
+    case_.naming_files([&] { mosaic = gaussian_mosaic(shot, mosaic.spread_deg); });
   }
   shot.mosaic = std::move(mosaic);
 }

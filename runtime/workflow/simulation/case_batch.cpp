@@ -133,7 +133,7 @@ CaseBatch::CaseBatch(Engine& engine, Ranks& ranks, ShotOutputs& outputs)
 
 CaseBatch::Tally CaseBatch::run(const Listener& listener) {
   const std::vector<std::string>& files = outputs_.case_files();
-  std::vector<double> targets = kept_targets_;  // Shots end in any order, and the sum must not show it.
+  std::vector<double> targets = kept_targets_;  // By case, so that the sum does not depend on the schedule.
   std::set<std::size_t> refused;
   std::size_t finished = kept();
   const auto count = [&](std::size_t number, const std::string& refusal) {

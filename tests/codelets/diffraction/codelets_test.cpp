@@ -5,7 +5,9 @@
 
 #include "codelets/diffraction/keyed_sums.hpp"
 #include "codelets/diffraction/pixels.hpp"
+#include "codelets/diffraction/spots.hpp"
 #include "codelets/diffraction/weights.hpp"
+#include "runtime/diffraction/backward.hpp"
 #include "runtime/diffraction/plan.hpp"
 #include "tests/codelets/diffraction/reference.hpp"
 #include "tests/support/backends.hpp"
@@ -104,6 +106,121 @@ TEST_P(DiffractionCodelets, PixelsMatchTheReferenceForEveryOtherFeature) {
   for (unsigned seed = 0; seed < seeds(); ++seed) {
     expect_reference("general seed " + std::to_string(seed), random_recipe(seed, false));
   }
+}
+
+/// One of the mixed recipes with a continuous mosaic, on one panel of several tiles.
+Recipe continuous_recipe(unsigned seed) {
+  Recipe recipe = random_recipe(seed, seed % 2 == 0);
+  Shot& shot = recipe.shot;
+  shot.diffuse.reset();
+  if (shot.crystal.shape == Shape::square) shot.crystal.shape = Shape::gauss;
+  shot.crystal.ncells = {5, 6, 4};
+  shot.crystal.scale = shot.detector.solid_angle == SolidAngle::inverse_square ? 1e-2 : 1e4;
+  shot.crystal.ncells_prefactor = true;
+  shot.crystal.d_min.reset();
+  shot.beam.divergence_mrad = {2, 1};
+  shot.mosaic = {{0.3, 0.6, 0.4}, generated_blocks(6), true};
+  if (seed % 3 == 0) shot.rotation = {{1, 2, 0.5}, 20, -1.5};
+  shot.detector.pixel_size_mm = 0.3;
+  shot.detector.panel_width = 37;
+  shot.detector.panel_height = 19;
+  shot.detector.panels.resize(1);
+  shot.detector.oversample = seed % 4 == 1 ? 2 : 0;
+  recipe.boxes.clear();
+  recipe.observations.clear();
+  recipe.request = {};
+  return recipe;
+}
+
+/// Every spot of the plan at every subpixel, without tiles.
+std::vector<double> sum_of_all_spots(const Recipe& recipe) {
+  const Plan plan = make_plan(recipe.load(testing::shared_engine()), {});
+  const SpotSections& sections = plan.settings.spots;
+  const std::span spots(sections.spots.in(plan.crystal.bytes().data()),
+                        (sections.moving_spots.offset - sections.spots.offset) / sizeof(Spot));
+  std::vector<double> image;
+  for (const Shoebox& pixel : recipe.pixels()) {
+    double& sum = image.emplace_back();
+    for (const Spot& spot : spots) {
+      const auto& [height, centre_x, centre_y, xx, xy, yy] = spot.shape;
+      for (int i = 0; i < spot.subpixels * spot.subpixels; ++i) {
+        const auto [row, column] = std::div(i, spot.subpixels);
+        const double x = pixel.fast + (column + 0.5) / spot.subpixels - centre_x;
+        const double y = pixel.slow + (row + 0.5) / spot.subpixels - centre_y;
+        const double squared_deviate = xx * x * x + 2 * xy * x * y + yy * y * y;
+        if (squared_deviate < max_squared_spot_deviate) sum += spot.scale * height * std::exp(-squared_deviate / 2);
+      }
+    }
+  }
+  return image;
+}
+
+TEST_P(DiffractionCodelets, TheSpotPathSumsEverySpotOnPanelsAndInShoeboxes) {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    Recipe recipe = continuous_recipe(seed);
+    if (seed % 2 == 1) recipe.boxes = {{0, 11, 2, 23, 15}, {0, 3, 9}, {0, 4, 9}, {0, 14, 0, 3, 19}};
+    const std::vector<double> expected = sum_of_all_spots(recipe);
+    ASSERT_GT(std::ranges::max(expected), 1e-3) << "seed " << seed;
+    EXPECT_TRUE(agree(run_pixels(GetParam(), recipe), {{"image", expected}}, bound)) << "seed " << seed;
+  }
+}
+
+std::vector<double> central_difference(std::vector<double> above, const std::vector<double>& below, double step) {
+  for (std::size_t i = 0; i < above.size(); ++i) above[i] = (above[i] - below[i]) / (2 * step);
+  return above;
+}
+
+TEST_P(DiffractionCodelets, TheSpotPathsDerivativesAreThoseOfItsImage) {
+  for (unsigned seed = 0; seed < (testing::is_full_run() ? 24 : 4); ++seed) {
+    Recipe recipe = continuous_recipe(seed);
+    recipe.shot.beam.sources.resize(std::min<std::size_t>(recipe.shot.beam.sources.size(), 2));
+    recipe.scale_factors.clear();
+    recipe.request.curvatures = true;
+    const std::vector<Parameter> parameters = allowed_parameters(recipe);
+    for (std::size_t p = seed % 2; p < parameters.size(); p += 2) {
+      constexpr double step = 1e-7;  // So small that no spot here changes its subpixels or its steps.
+      const Parameter parameter = parameters[p];
+      recipe.request.parameters = {parameter};
+      const auto moved = [&](double by) {
+        Recipe other = recipe;
+        if (parameter != Parameter::amplitude && parameter != Parameter::intensity) {
+          shift(other.shot, parameter, std::array{by});
+        } else {
+          other.values.default_value += by;
+          for (double& value : other.values.values) value += by;
+        }
+        return run_pixels(GetParam(), other);
+      };
+      if (parameter == Parameter::amplitude && (recipe.values.default_value == 0 || !recipe.values.heavy_atoms.empty()))
+        continue;  // Neither a zero nor a sum with heavy atoms moves with the listed amplitudes.
+      Datasets found = run_pixels(GetParam(), recipe), above = moved(step), below = moved(-step);
+      const std::string first = "derivative/" + std::string(name_of(parameter));
+      const auto expect_slope = [&](const std::string& name, const std::string& of) {
+        const auto [low, high] = std::ranges::minmax(found[of]);
+        const Floors rounding{{name, 1e-13 * std::max(high, -low) / step}};
+        EXPECT_TRUE(
+            agree({{name, found[name]}}, {{name, central_difference(above[of], below[of], step)}}, 1e-5, rounding))
+            << "seed " << seed;
+      };
+      expect_slope(first, "image");
+      if (has_curvature(parameter)) expect_slope("curvature/" + std::string(name_of(parameter)), first);
+    }
+  }
+}
+
+TEST_P(DiffractionCodelets, TheSpotPathGivesTheLikelihoodsSlopesByScaleFactors) {
+  Recipe recipe = continuous_recipe(2);
+  recipe.scale_factors.assign(recipe.rows.indices.size() * recipe.shot.beam.channels(), 0.5);
+  recipe.observe(1);
+  const std::vector<double> gradient = run_pixels(GetParam(), recipe)["likelihood/scale_gradient"];
+  const auto moved = [&](double step) {
+    Recipe other = recipe;
+    for (std::size_t i = 0; i < gradient.size(); ++i) other.scale_factors[i] += step * static_cast<double>(i % 3);
+    return run_pixels(GetParam(), other)["likelihood/target"];
+  };
+  double slope = 0;
+  for (std::size_t i = 0; i < gradient.size(); ++i) slope += gradient[i] * static_cast<double>(i % 3);
+  EXPECT_NEAR(slope / central_difference(moved(1e-5), moved(-1e-5), 1e-5)[0], 1, 1e-6);
 }
 
 /// A band of 30 lines, which at many pixels crosses to another reflection or over the resolution limit.

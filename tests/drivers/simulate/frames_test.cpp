@@ -148,9 +148,10 @@ TEST(SimulateFrames, APointSpreadAddsItsVarianceAndKeepsThePhotons) {
 TEST(SimulateFrames, AModelGivesTheAmplitudesOfEwaldDensity) {
   const TemporaryFolder folder;
   const std::string model = testing::source_path("docs/examples/helices.pdb");
-  ASSERT_EQ(
-      testing::run_driver({"ewald-density", model, "--d-min", "5", "--mtz", folder / "f.mtz", "--gpus", "0"}).status,
-      0);
+  ASSERT_EQ(testing::run_driver(
+                {"ewald-density", model, "--d-min", "5", "--mtz", folder / "f.mtz", "--gpus", "0", "--cpus", "1"})
+                .status,
+            0);
   const Changes changes{{"crystal.unit_cell", ""}, {"crystal.d_min_A", "5"}, {"structure_factors.default_value", ""}};
   const diffraction::Datasets found = compute(with({{"structure_factors.model", "'" + model + "'"}}, changes));
   EXPECT_GT(std::ranges::max(found.at("image")), 0);

@@ -117,6 +117,119 @@ TEST(Sampling, GivesEverySpotItsConvergedSumToOnePercent) {
   EXPECT_GT(single.worst, 0.5) << "these cases do not need subpixels";
 }
 
+/// Sums the pixels within 0.3 of each reflection's index, as a shoebox does. Further out, a halo jumps to the next
+/// reflection's.
+SpotErrors shoebox_errors(const Array<double>& image, const Result& converged) {
+  constexpr int min_pixels = 9;
+  struct Box {
+    double found = 0, expected = 0;
+    int pixels = 0;
+  };
+  std::map<Miller, Box> boxes;
+  for (std::size_t i = 0; i < image.size(); ++i) {
+    const Vec3 index{converged.means[4 * i + 1], converged.means[4 * i + 2], converged.means[4 * i + 3]};
+    const Vec3 nearest = rounded(index);
+    if (length(index - nearest) > 0.3 || nearest == Vec3{}) continue;
+    Box& box = boxes[{static_cast<int>(nearest.x), static_cast<int>(nearest.y), static_cast<int>(nearest.z)}];
+    box = {box.found + image[i], box.expected + converged.image[i], box.pixels + 1};
+  }
+  SpotErrors errors;
+  for (const auto& [index, box] : boxes) {
+    if (box.pixels < min_pixels) continue;
+    errors = {std::max(errors.worst, std::abs(box.found / box.expected - 1)), errors.spots + 1};
+  }
+  return errors;
+}
+
+TEST(Sampling, HoldsForHaloesOfUnequalReflections) {
+  const unsigned seeds = testing::is_full_run() ? 96 : 6;
+  SpotErrors all;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    Recipe recipe = plain_recipe(36, 36);
+    Shot& shot = recipe.shot;
+    const double x = seed + 1;
+    shot.crystal.orientation = rotation_xyz({37 * x, 71 * x, 113 * x});
+    shot.crystal.ncells = std::exp(2.3 + std::sin(5 * x)) * Vec3{1, 1.3, 0.8};
+    shot.detector.oversample = 0;
+    shot.detector.panels[0].origin_mm = {-1, 10, -60};
+    shot.diffuse = {.gamma = std::exp(3.4 + 1.5 * std::sin(3 * x)) * Vec3{1, 0.6, 1.5},
+                    .sigma = {0.3, 0.4, 0.5},
+                    .stencil = seed % 4 == 3 ? 1 : 0,
+                    .scale = 10,
+                    .bragg = seed % 3 == 0};
+    if (seed % 2 == 1) shot.rotation = {.start_deg = 10, .range_deg = 0.5};
+    const Shot automatic = recipe.load(shared_engine());
+    Shot fine = automatic;
+    fine.detector.oversample = 2 * sampling_of(automatic).oversample + 3;
+    if (fine.rotation) fine.rotation->steps = 3 * sampling_of(automatic).steps();
+    const SpotErrors errors =
+        shoebox_errors(simulate(automatic).image, simulate(fine, {.means = true, .mean_floor_photons = 1e-25}));
+    EXPECT_LT(errors.worst, 0.01) << "seed " << seed;
+    all = {std::max(all.worst, errors.worst), all.spots + errors.spots};
+  }
+  RecordProperty("spots", all.spots);
+  RecordProperty("worst_error", std::to_string(all.worst));
+  EXPECT_GT(all.spots, 3 * seeds);
+}
+
+/// The weighted sum of single blocks, on a grid over a Gaussian of these two turns.
+Array<double> sum_over_turns(Shot shot, Vec3 wide_deg, Vec3 narrow_deg) {
+  constexpr double step = 0.4;
+  Array<double> sum = shared_engine().array<double>(shot.pixel_count());
+  std::ranges::fill(sum, 0.0);
+  for (int i = -13; i < 13; ++i) {
+    for (const int j : {-1, 0, 1}) {  // Gauss and Hermite's rule.
+      const double x = step * (i + 0.5);
+      const double weight = step * std::exp(-x * x / 2) / std::sqrt(2 * pi) * (j == 0 ? 4 : 1) / 6;
+      const Vec3 turn = x * wide_deg + j * std::sqrt(3.0) * narrow_deg;
+      shot.mosaic = {{1, 1, 1}, {{turn, length(turn)}}};
+      const Array<double> image = simulate(shot).image;
+      for (std::size_t pixel = 0; pixel < sum.size(); ++pixel) sum[pixel] += weight * image[pixel];
+    }
+  }
+  return sum;
+}
+
+TEST(ContinuousMosaic, GivesTheSpotsOfAFineGridOfBlocks) {
+  SpotErrors all;
+  unsigned shots = 0;
+  for (unsigned seed = 0; seed < (testing::is_full_run() ? 90 : 8); ++seed) {
+    Shot shot = realistic_shot(seed);
+    shot.diffuse.reset();
+    if (seed % 4 == 2) {
+      const double mean = shot.beam.sources[0].wavelength;
+      shot.beam.sources.clear();
+      for (int i = -10; i <= 10; ++i) shot.beam.sources.push_back({mean * (1 + 1.5e-4 * i), std::exp(-0.08 * i * i)});
+    }
+    // The wide turn moves the furthest peak by about twice its σ, and the other by a third of it.
+    const double cells = std::max({shot.crystal.ncells.x, shot.crystal.ncells.y, shot.crystal.ncells.z});
+    const double spread =
+        0.8 * finest_resolution(shot.beam, shot.detector) / (cells * shot.crystal.unit_cell[0] * degree);
+    if (!gaussian_mosaic(shot, spread * Vec3{1, 1, 1}).is_continuous) continue;
+    const Vec3 wide = spread * unit({std::sin(seed), std::cos(3.0 * seed), 0.7});
+    const Vec3 narrow = spread / 6 * perpendicular(wide);
+    Shot continuous = shot;
+    continuous.mosaic = {{1, 1, 1}, {}, true};
+    for (const Vec3 turn : {wide, -wide, narrow, -narrow})
+      continuous.mosaic->blocks.push_back({turn, std::sqrt(2.0) * length(turn)});
+    ASSERT_TRUE(sampling_of(continuous).is_by_spot);
+
+    Result expected = simulate(continuous, {.means = true, .mean_floor_photons = 1e-25});
+    const Array<double> image = std::exchange(expected.image, sum_over_turns(shot, wide, narrow));
+    const SpotErrors errors = spot_errors(image, expected, expected.image, shot.detector.panel_width);
+    EXPECT_LT(errors.worst, 0.01) << "seed " << seed << ", a spread of " << spread;
+    // A pixel of the blocks' image is itself only right to 1 % of its whole spot.
+    EXPECT_TRUE(agree(datasets_of({image}, {}), datasets_of({expected.image}, {}), 0.04)) << "seed " << seed;
+    all = {std::max(all.worst, errors.worst), all.spots + errors.spots};
+    ++shots;
+  }
+  RecordProperty("shots", static_cast<int>(shots));
+  RecordProperty("spots", all.spots);
+  RecordProperty("worst_error", std::to_string(all.worst));
+  EXPECT_GE(shots, 4);
+  EXPECT_GT(all.spots, 5 * shots);
+}
+
 TEST(Sampling, GivesEachPathTheSameStepsAndDerivatives) {
   Recipe recipe = plain_recipe(24, 16);
   recipe.shot.detector.oversample = 0;

@@ -28,7 +28,7 @@ double relative_error(const Mat3& found, const Mat3& wanted) {
 class Streaks : public ::testing::Test {
  protected:
   Streaks() {
-    static const std::vector<double> photons = simulate(truth);
+    static const std::vector<double> photons = simulate(truth, true);
     expected = photons;
     std::mt19937 random(3);
     for (const double mean : expected) counts.push_back(std::poisson_distribution<int>(mean + background)(random));
@@ -61,9 +61,12 @@ class Streaks : public ::testing::Test {
                                        .bandwidth = 3e-3}};
   }
 
-  std::vector<double> simulate(const model::Experiment& experiment) const {
+  std::vector<double> simulate(const model::Experiment& experiment, bool sums_blocks = false) const {
     diffraction::Shot shot = diffraction::shot_of(experiment);
-    if (experiment.spot_model.value().lines.empty()) shot.detector.oversample = 3;
+    if (sums_blocks) {
+      shot.mosaic.value().is_continuous = false;
+      shot.detector.oversample = 3;
+    }
     std::vector<double> intensities;
     for (const Reference::Row& row : reference.rows())
       intensities.push_back(row.intensity * std::exp(-experiment.spot_model.value().b_factor / (2 * row.d * row.d)));
@@ -98,8 +101,8 @@ class Streaks : public ::testing::Test {
     CutShot cut(shared, 0);
     const FittedShot shot = fit_shot(shared, cut, settings.most_evaluations);
     ModelledBoxes boxes(shared, cut, shot.shoeboxes, [](const Box& /*unused*/) { return true; });
-    const std::vector<double> fitted = boxes.image(shot.fit.values),
-                              whole = simulate(experiment_of(shot.fit, settings));
+    const Array<double> fitted = boxes.image(shot.fit.values);
+    const std::vector<double> whole = simulate(experiment_of(shot.fit, settings));
     double squares = 0, errors = 0;
     for (const Box& box : boxes.boxes()) {
       for (int i = 0; i < box.place.n_fast * box.place.n_slow; ++i) {
@@ -185,7 +188,7 @@ TEST_F(Streaks, TheirSlopesAreThoseOfTheTarget) {
 }
 
 TEST_F(Streaks, ARefinedExperimentSimulatesBackToItsModel) {
-  EXPECT_LT(error_of_round_trip({}), 0.05);  // The simulator's few hundred blocks limit this.
+  EXPECT_LT(error_of_round_trip({}), 0.01);  // Each samples a pixel to 0.5 %.
   EXPECT_LT(error_of_round_trip({.oversample = 1, .mosaic_blocks = 4, .energies = 3, .most_evaluations = 10}), 1e-8);
 }
 
