@@ -23,8 +23,8 @@ constexpr double fringe_sigma = 0.6;
 /// Fringes never fade, so any outline of a spot cuts some. That error goes as the square of the step in periods, over
 /// the number of fringes in the spot. This times the root of a pixel's periods keeps it under 1 % (measured).
 constexpr double fringe_subpixels = 6;
-/// A halo, 1 / (1 + v²)², gets the steps of a Gaussian of this σ. Its top is one of 0.5, but its tails count too.
-constexpr double halo_sigma = 0.3;
+/// A halo, 1 / (1 + v²)², gets the steps of a Gaussian of this σ. That keeps the sum of any 3 x 3 pixels to 1 %.
+constexpr double halo_sigma = 0.2;
 
 /// Chebyshev's quadrature, whose weights are equal, on [−1, 1].
 struct ChebyshevRule {
