@@ -48,7 +48,7 @@ struct SpotInputs {
 
 /// The spots' photons in each pixel.
 struct SpotImage {
-  static constexpr char name[] = "refine.image";
+  static constexpr char name[] = "refine.spot_image";
   using Params = BoxParams;
   static Cost cost(const Params& params) { return params.cost(1500, 25); }
   static void cpu(const Params& params, In<SpotBox> boxes, In<Vec3> moved_q, In<double> intensities, Out<double> image);
@@ -66,7 +66,7 @@ struct BoxSlopes {
 /// photons, observed and expected, which gives each pixel its variance and leaves the estimates unbiased (the shifted
 /// Poisson model). `of_boxes` may be left out.
 struct SpotLikelihood {
-  static constexpr char name[] = "refine.likelihood";
+  static constexpr char name[] = "refine.spot_likelihood";
   /// Its place in the one `total`, after the slopes. It is infinite if a pixel has no variance.
   static constexpr int target = spot_input::count;
   using Params = BoxParams;
@@ -87,7 +87,7 @@ struct BoxCouplings {
 
 /// Fisher's information of that likelihood: a row for each spot_input. The outputs for each box may be left out.
 struct SpotInformation {
-  static constexpr char name[] = "refine.information";
+  static constexpr char name[] = "refine.spot_information";
   using Params = BoxParams;
   static Cost cost(const Params& params) { return params.cost(15'000, 70); }
   static void cpu(const Params& params, In<SpotBox> boxes, In<Vec3> moved_q, In<double> intensities,
@@ -128,7 +128,7 @@ struct Residuals {
 /// Each pixel counts by the variance of photon noise over that with a relative error of the profile, so that a bright
 /// core does not outweigh the flanks.
 struct PixelWeights {
-  static constexpr char name[] = "refine.weights";
+  static constexpr char name[] = "refine.pixel_weights";
   struct Params {
     double profile_error;
   };
