@@ -88,7 +88,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
           results[i].damage = error.what();
           continue;
         }
-        if (batches.empty()) item.place<Integrate>(cost_of(*tables, frames.size()), frames.size());
+        if (batches.empty()) item.place<FindSpots>(cost_of(*tables, frames.size()), frames.size());
         const std::size_t most = item.may_use_gpus() ? max_frames_in_batch : 1;  // Cores take a frame each.
         if (batches.size() == first_batch || batches.back().tables != tables || batches.back().members.size() == most ||
             frames[batches.back().members[0]].centres.has_value() != frames[i].centres.has_value()) {
@@ -106,7 +106,7 @@ class Integrator::Graph : public std::enable_shared_from_this<Graph> {
     const auto tables = cache_.get(engine_, frame, settings_);
     check_beam(frame.beam);
     check_frame(frame, *tables, settings_);
-    item.place<Integrate>(cost_of(*tables, 1));
+    item.place<Decode>(cost_of(*tables, 1));
     const Array<FrameState> state = engine_.array<FrameState>(1);
     state[0] = initial_state(frame);
     return {decode(item, {&frame}, *tables, item.output(state, "frame_states")), [state] {

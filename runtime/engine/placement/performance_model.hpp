@@ -34,12 +34,16 @@ class PerformanceModel {
   double factor() const { return factor_.load(std::memory_order_relaxed); }
   /// For long work. Short tasks raise it not at all, since they may have been too small to fill a GPU.
   double sustained_factor() const { return sustained_.load(std::memory_order_relaxed); }
-  void set_factor(double factor) { sustained_ = factor_ = std::clamp(factor, min_factor, max_factor); }
+  void set_factor(double factor) { sustained_ = factor_ = first_ = std::clamp(factor, min_factor, max_factor); }
+  /// For workers that were passed over as too slow. They may only have been disturbed, and would never show it.
+  void forgive() {
+    if (const double learnt = factor(); learnt > first_) factor_ = std::max<double>(first_, 0.99 * learnt);
+  }
   unsigned samples() const { return samples_; }
 
  private:
   static constexpr double long_task = 0.5e-3;
-  std::atomic<double> factor_ = 1, sustained_ = 1;
+  std::atomic<double> factor_ = 1, sustained_ = 1, first_ = 1;
   std::atomic<double> largest_ = 0;  // The seconds of the longest recent task.
   std::atomic<unsigned> samples_ = 0;
 };

@@ -57,6 +57,7 @@ void Placer::place(Placement& placement, std::string_view codelet, const Cost& w
   placement.cores_pay = work.cores_pay();
   placement.core_factor = models.on_cpu->factor();
   placement.gpu_factor = stated.on_gpus > 0 ? work.on_gpus / stated.on_gpus : 1;
+  if (!placement.cores_pay && cpus_ > 0) models.on_cpu->forgive();
   if (cpus_ == 0) {
     placement.side = Side::gpu;
   } else if (placement.is_in_stream) {

@@ -21,6 +21,7 @@ Series::Series(const Feeder& feeder) : Series(feeder.engine(), feeder.units(), f
 
 std::size_t Series::room(std::size_t batch) {
   if (workers_.cuda == 0) batch = 1;
+  if (batch == 0) return offered_ = 0;
   const detail::ThreadItems& own = *detail::Tasks::of_this_thread();
   offered_ = own.computing < detail::window_of(workers_, batch, own.cores_pay) ? std::min(batch, left_) : 0;
   return offered_;

@@ -205,7 +205,7 @@ Tasks::Tasks(const Session& session, Recorder& recorder, Models& models, Placer&
       recorder_(recorder),
       models_(models),
       placer_(placer),
-      owners_(session.policy_predicts() ? std::make_unique<Owners>() : nullptr),
+      owners_(session.policy_predicts() && placer.places() ? std::make_unique<Owners>() : nullptr),
       idle_(workers_.cuda > 0),
       items_(max_items_for(workers_)),
       queued_(max_queued_tasks) {

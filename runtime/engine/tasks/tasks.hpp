@@ -68,7 +68,7 @@ class Tasks {
   Recorder& recorder_;
   Models& models_;
   Placer& placer_;
-  std::unique_ptr<Owners> owners_;  // Only under a policy that predicts times.
+  std::unique_ptr<Owners> owners_;  // Only if the engine places, under a policy that predicts times.
   IdleWorkers idle_;
   Throttle items_;
   Throttle queued_;

@@ -235,6 +235,8 @@ TEST(PerformanceModel, LearnsItsFactorAndShrugsOffAnOutlier) {
   EXPECT_NEAR(model.predict(0.1), 0.5, 0.01);
   model.learn(0.01, 100);
   EXPECT_LT(model.predict(0.1), 0.7);
+  for (int i = 0; i < 300; ++i) model.forgive();
+  EXPECT_EQ(model.factor(), 1);
 }
 
 TEST(PerformanceModel, LearnsMostFromTheLargestTasks) {
