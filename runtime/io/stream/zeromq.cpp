@@ -118,6 +118,10 @@ struct PullSocket::State {
   explicit State(std::size_t senders) : context(static_cast<int>(senders)) {}
 
   void connect(const std::string& address) {
+    // ZeroMQ takes the thread with the fewest connections, which is the same one for all as long as none is made.
+    constexpr std::size_t bits = 64;
+    const auto number = static_cast<std::size_t>(std::distance(links.begin(), links.find(address)));
+    pull.set(ZMQ_AFFINITY, std::uint64_t{1} << number % bits);
     if (EWALD_ZMQ(connect)(pull.get(), address.c_str()) != 0)
       throw InputError(
           fmt::format("{}: cannot connect: {}; write it as in tcp://127.0.0.1:31001", address, last_error()));
