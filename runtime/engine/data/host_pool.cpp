@@ -98,6 +98,8 @@ HostPool::Mapping HostPool::map(std::size_t bytes, bool pins) {
   munmap(spare, headroom);
   if (start == MAP_FAILED) return {};
   if (bytes > slab_bytes) madvise(start, bytes, MADV_HUGEPAGE);
+  // Pinning would fault the pages in under the driver's lock, for which other threads and all launches wait.
+  if (pins) madvise(start, bytes, MADV_POPULATE_WRITE);
   return {start, bytes, pins && pin(start, bytes)};
 }
 
