@@ -116,7 +116,13 @@ void ReflectionCollector::add(const SweepResult& sweep) {
   const auto experiment = static_cast<std::uint32_t>(experiments_.size());
   const model::Sweep& scan = experiments_.emplace_back(sweep.experiment).sweep;
   const std::size_t first_entry = entries_.size();
-  for (const std::uint32_t i : listed_passages(sweep)) {
+  const std::vector<std::uint32_t> listed = listed_passages(sweep);
+  for (std::size_t place = 0; place < listed.size(); ++place) {
+    constexpr std::size_t ahead = 16;  // A frame's passages lie far apart in memory.
+    const std::uint32_t i = listed[place], later = listed[std::min(place + ahead, listed.size() - 1)];
+    __builtin_prefetch(&sweep.passages[later].x);
+    __builtin_prefetch(&sweep.passages[later].panel);
+    __builtin_prefetch(&sweep.combined[later]);
     const SweepPassage& p = sweep.passages[i];
     const Combined& c = sweep.combined[i];
     const bool is_first = entries_.size() == first_entry;
@@ -162,18 +168,28 @@ void ReflectionCollector::append(ReflectionCollector later) {
 model::ReflectionTable ReflectionCollector::table(Engine& engine) const {
   const bool has_sweeps = !experiments_.empty() && experiments_[0].is_sweep();
   const std::size_t size = size_, sweep_size = has_sweeps ? size : 0;
-  const auto floats = [&] { return engine.array<float>(size); };
-  const Array<float> intensity = floats(), sigma = floats(), background = floats(), rlp = floats(), angle = floats();
-  model::ReflectionTable table{entries_, engine.array<model::Hkl>(size), intensity, sigma, background, rlp, floats()};
+  model::ReflectionTable table{entries_};
+  Array<float> intensity, sigma, background, rlp, angle;
+  // Fresh memory takes as long to map as to fill.
+  std::vector<std::function<void()>> allocations;
+  const auto add_columns = [&](std::size_t rows, auto&... columns) {
+    const auto add = [&]<class T>(Array<T>& column) {
+      allocations.emplace_back([&engine, &column, rows] { column = engine.array<T>(rows); });
+    };
+    (add(columns), ...);
+  };
+  add_columns(size, table.x, table.y, table.hkl, intensity, sigma, background, rlp, table.partiality, angle,
+              table.i_sum, table.sigma_sum, table.panel);
+  add_columns(sweep_size, table.z, table.flux, table.fit_share);
+  const std::size_t allocators = std::min(size / rows_in_task + 1, allocations.size());
+  for_each_on_host<Tabulate>(engine, allocators, [&](std::size_t task) {
+    for (std::size_t i = task; i < allocations.size(); i += allocators) allocations[i]();
+  });
+  table.intensity = intensity;
+  table.sigma = sigma;
+  table.background = background;
+  table.rlp = rlp;
   (has_sweeps ? table.phi : table.dpsi) = angle;
-  table.i_sum = floats();
-  table.sigma_sum = floats();
-  table.panel = engine.array<std::int16_t>(size);
-  table.x = engine.array<double>(size);
-  table.y = engine.array<double>(size);
-  table.z = engine.array<double>(sweep_size);
-  table.flux = engine.array<float>(sweep_size);
-  table.fit_share = engine.array<float>(sweep_size);
   const auto put = [&](std::size_t i, const Row& row) {
     table.hkl[i] = row.hkl;
     table.panel[i] = row.panel;

@@ -10,6 +10,7 @@
 #include "runtime/bragg/scale/flux.hpp"
 #include "runtime/bragg/scale/residuals.hpp"
 #include "runtime/bragg/scale/scale_model.hpp"
+#include "runtime/engine/host_loop.hpp"
 
 namespace ewald::bragg {
 namespace {
@@ -17,6 +18,12 @@ namespace {
 constexpr double min_sweep_partiality = 0.5, min_still_partiality = 0.2;
 /// SdAdd until it is fitted, and for data that are too few for that.
 constexpr float sweep_sd_add = 0.03F, still_sd_add = 0.2F, sd_add_without_partialities = 1;
+
+constexpr std::size_t listed_rows_in_task = 1 << 17;
+struct ListObservations {
+  static constexpr char name[] = "bragg.list_observations";
+  static constexpr double seconds = 1e-3;
+};
 
 std::size_t size_of(const Reals& column) {
   return std::visit([](const auto& own) { return own.size(); }, column);
@@ -115,7 +122,7 @@ class Merger {
     model->describe(result_);
     count_the_rest();
     if (settings_.lists_observations || result_.used_reference) list_reindexings();
-    if (settings_.lists_observations) list_observations(terms.sample(), sums);
+    if (settings_.lists_observations) list_observations(scaled_values(terms.sample(), sums));
     if (result_.merged > 0) return std::move(result_);
     throw InputError(result_.silent_crystals > 0 ? "no crystal has a signal to scale"
                                                  : "no observation has the least partiality that is merged");
@@ -252,32 +259,62 @@ class Merger {
     result_.too_partial = usable - result_.merged - result_.rejected;
   }
 
-  /// `all` holds every term.
-  void list_observations(const TermSample& all, const Array<MergedSums>& sums) {
-    std::vector<ScaledObservation>& listed = result_.observations;
-    listed.assign(table_.hkl.size(), {.sigma = NAN});
-    for (std::size_t reflection = 0; reflection < all.reflections(); ++reflection) {
-      const double relative = data_.weighting.relative_variance(all.inv_d2[reflection]);
-      for (const Term& term : all.of(reflection)) {
-        if (!term.is_merged()) continue;
-        listed[term.row].intensity = static_cast<float>(term.value);
-        listed[term.row].sigma =
-            static_cast<float>(1 / std::sqrt(data_.weighting.weight(term, sums[reflection].intensity, relative)));
+  struct ScaledValue {
+    float intensity, sigma;  // The sigma of a row that is not merged is NaN.
+  };
+
+  /// For each row. `all` holds every term.
+  Array<ScaledValue> scaled_values(const TermSample& all, const Array<MergedSums>& sums) const {
+    const Array<ScaledValue> values = engine_.array<ScaledValue>(table_.hkl.size());
+    const std::size_t tasks = values.size() / listed_rows_in_task + 1;
+    for_each_on_host<ListObservations>(engine_, tasks, [&](std::size_t task) {
+      std::fill(values.begin() + values.size() * task / tasks, values.begin() + values.size() * (task + 1) / tasks,
+                ScaledValue{0, NAN});
+    });
+    for_each_on_host<ListObservations>(engine_, tasks, [&](std::size_t task) {
+      for (std::size_t i = all.reflections() * task / tasks; i < all.reflections() * (task + 1) / tasks; ++i) {
+        const double relative = data_.weighting.relative_variance(all.inv_d2[i]);
+        for (const Term& term : all.of(i)) {
+          if (!term.is_merged()) continue;
+          const double weight = data_.weighting.weight(term, sums[i].intensity, relative);
+          values[term.row] = {static_cast<float>(term.value), static_cast<float>(1 / std::sqrt(weight))};
+        }
       }
-    }
-    for (std::uint32_t entry = 0, row = 0; entry < table_.crystals.size(); ++entry) {
-      const Mat3& change = result_.reindexings[entry];
-      for (const std::uint32_t end = row + table_.crystals[entry].count; row < end; ++row) {
-        listed[row] = {changed(table_.hkl[row], change),
-                       entry,
-                       listed[row].intensity,
-                       listed[row].sigma,
-                       data_.columns.stored_partiality(row),
-                       is_sweep() ? table_.phi[row] : 0,
-                       row};
+    });
+    return values;
+  }
+
+  void list_observations(const Array<ScaledValue>& values) {
+    struct Start {
+      std::uint32_t entry, row;
+      std::size_t listed = 0;
+    };
+    std::vector<Start> starts{{0, 0}};  // Of each task, and then the end.
+    for_each_entry([&](std::uint32_t entry, RowRange rows, const std::optional<Mat3>& /*change*/) {
+      if (rows.end >= starts.back().row + listed_rows_in_task || entry + 1 == table_.crystals.size())
+        starts.push_back({entry + 1, rows.end});
+    });
+    const auto is_merged = [](const ScaledValue& own) { return !std::isnan(own.sigma); };
+    for_each_on_host<ListObservations>(engine_, starts.size() - 1, [&](std::size_t task) {
+      starts[task + 1].listed =
+          std::count_if(values.begin() + starts[task].row, values.begin() + starts[task + 1].row, is_merged);
+    });
+    for (std::size_t task = 1; task < starts.size(); ++task) starts[task].listed += starts[task - 1].listed;
+    result_.observations.resize(starts.back().listed);
+    for_each_on_host<ListObservations>(engine_, starts.size() - 1, [&](std::size_t task) {
+      for (auto [entry, row, listed] = starts[task]; entry < starts[task + 1].entry; ++entry) {
+        for (const std::uint32_t end = row + table_.crystals[entry].count; row < end; ++row) {
+          if (!is_merged(values[row])) continue;
+          result_.observations[listed++] = {changed(table_.hkl[row], result_.reindexings[entry]),
+                                            entry,
+                                            values[row].intensity,
+                                            values[row].sigma,
+                                            data_.columns.stored_partiality(row),
+                                            is_sweep() ? table_.phi[row] : 0,
+                                            row};
+        }
       }
-    }
-    std::erase_if(listed, [](const ScaledObservation& own) { return std::isnan(own.sigma); });
+    });
   }
 
   Engine& engine_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <utility>
 
 #include "codelets/bragg/scale/still_scales.hpp"
@@ -37,16 +38,23 @@ SortedTerms::SortedTerms(Engine& engine, UniqueReflections& unique) : engine_(en
 }
 
 void SortedTerms::choose_sample(std::size_t wanted) {
-  const bool takes_all = wanted >= unique_.usable_observations();
+  if (wanted >= unique_.usable_observations()) {
+    sample_.starts.assign(unique_.starts.begin(), unique_.starts.end());
+    sample_.inv_d2.assign(unique_.inv_d2.begin(), unique_.inv_d2.end());
+    sampled_ranks_ = engine_.array<std::uint32_t>(unique_.usable_observations());
+    std::iota(sampled_ranks_.begin(), sampled_ranks_.end(), 0U);
+    sample_.terms = engine_.array<Term>(sampled_ranks_.size());
+    return;
+  }
   // Few terms of many reflections cover the resolutions better than all the terms of a few.
-  std::size_t most_of_one = takes_all ? wanted : 16, available = 0;
+  std::size_t most_of_one = 16, available = 0;
   const auto taken_of = [&](std::size_t reflection) {
     const std::size_t count = unique_.starts[reflection + 1] - unique_.starts[reflection];
-    return count > 1 || takes_all ? std::min(count, most_of_one) : 0;
+    return count > 1 ? std::min(count, most_of_one) : 0;
   };
   for (std::size_t before = 1; available < wanted && available != before;) {
     before = std::exchange(available, 0);
-    most_of_one *= takes_all ? 1 : 2;
+    most_of_one *= 2;
     for (std::size_t i = 0; i < unique_.size(); ++i) available += taken_of(i);
   }
 

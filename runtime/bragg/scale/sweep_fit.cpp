@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/bragg/scale/scale_model.hpp"
+#include "runtime/engine/host_loop.hpp"
 
 namespace ewald::bragg {
 namespace {
@@ -36,6 +37,11 @@ void restrain_curve(Eigen::Ref<Eigen::MatrixXd> block, double range) {
   }
 }
 
+struct BuildBlocks {
+  static constexpr char name[] = "bragg.build_scale_blocks";
+  static constexpr double seconds = 2e-3;
+};
+
 template <class Vector>
 auto part_of(Vector& values, const SweepSegment& segment) {
   return values.segment(segment.first_parameter, segment.size());
@@ -43,8 +49,9 @@ auto part_of(Vector& values, const SweepSegment& segment) {
 
 }  // namespace
 
-SweepFit::SweepFit(std::span<SweepSegment> segments, std::span<const double> log_scales)
-    : segments_(segments),
+SweepFit::SweepFit(Engine& engine, std::span<SweepSegment> segments, std::span<const double> log_scales)
+    : engine_(engine),
+      segments_(segments),
       values_(Eigen::VectorXd::Zero(segments.back().first_parameter + segments.back().size())),
       sigmas_(first_sigmas) {
   blocks_.reserve(segments.size());
@@ -73,6 +80,7 @@ void SweepFit::add_term(const Place& place) {
   const std::uint32_t scales = segment.first_parameter, b_factors = scales + segment.scale_knots;
   const double falloff = -dot(place.q, place.q) / 2;
   std::vector<Harmonics>& harmonics = blocks_[place.segment].harmonics;
+  blocks_[place.segment].rows.push_back(static_cast<std::uint32_t>(rows_.size()));
   rows_.push_back({place.segment,
                    {scales + scale.below, scales + scale.above, b_factors + b.below, b_factors + b.above},
                    {static_cast<float>(1 - scale.share), static_cast<float>(scale.share),
@@ -151,44 +159,58 @@ Eigen::VectorXd SweepFit::weigh(const TermSample& sample, const Weighting& weigh
   return gradient;
 }
 
-/// Also adds the restraints' part of the right-hand side.
-void SweepFit::build_blocks(const TermSample& sample, Eigen::VectorXd& gradient) {
-  std::vector<Eigen::MatrixXd> matrices(segments_.size());
-  std::vector<Eigen::Matrix<float, surface_terms, Eigen::Dynamic>> weighted(segments_.size());
-  for (std::size_t i = 0; i < segments_.size(); ++i) {
-    matrices[i].setZero(segments_[i].size(), segments_[i].size());
-    weighted[i].setZero(surface_terms, std::ssize(blocks_[i].harmonics));
-    blocks_[i].information = 0;
-  }
-  for (std::size_t i = 0; i < rows_.size(); ++i) {
+void SweepFit::sum_up(const TermSample& sample, Share& share) const {
+  const SweepSegment& segment = segments_[share.segment];
+  const std::vector<Harmonics>& harmonics = blocks_[share.segment].harmonics;
+  Eigen::MatrixXd& matrix = share.matrix;
+  matrix.setZero(segment.size(), segment.size());
+  Eigen::Matrix<float, surface_terms, Eigen::Dynamic> weighted(surface_terms, std::ssize(share.rows));
+  Eigen::Index columns = 0;
+  for (const std::uint32_t i : share.rows) {
     const Row& row = rows_[i];
     if (row.weight == 0) continue;
     const double weight = row.weight * (1 - sample.terms[i].share);
-    Block& block = blocks_[row.segment];
-    Eigen::MatrixXd& matrix = matrices[row.segment];
-    const auto place = [&](int k) { return row.knots[k] - segments_[row.segment].first_parameter; };
-    block.information += weight;
+    const auto place = [&](int k) { return row.knots[k] - segment.first_parameter; };
+    share.information += weight;
     for (int j = 0; j < 4; ++j) {
       for (int k = j; k < 4; ++k) matrix(place(k), place(j)) += weight * row.rates[j] * row.rates[k];
       if (row.harmonics < 0) continue;
-      matrix.col(place(j)).tail<surface_terms>() +=
-          weight * row.rates[j] * block.harmonics[row.harmonics].cast<double>();
+      matrix.col(place(j)).tail<surface_terms>() += weight * row.rates[j] * harmonics[row.harmonics].cast<double>();
     }
-    if (row.harmonics >= 0)
-      weighted[row.segment].col(row.harmonics) = static_cast<float>(std::sqrt(weight)) * block.harmonics[row.harmonics];
+    if (row.harmonics >= 0) weighted.col(columns++) = static_cast<float>(std::sqrt(weight)) * harmonics[row.harmonics];
   }
+  if (columns == 0) return;
+  Eigen::MatrixXf products = Eigen::MatrixXf::Zero(surface_terms, surface_terms);
+  products.selfadjointView<Eigen::Lower>().rankUpdate(weighted.leftCols(columns));
+  products.diagonal() *= 1.0001F;  // Rounding must not make it indefinite.
+  matrix.bottomRightCorner(surface_terms, surface_terms) = products.cast<double>();
+}
+
+/// Also adds the restraints' part of the right-hand side.
+void SweepFit::build_blocks(const TermSample& sample, Eigen::VectorXd& gradient) {
+  constexpr std::size_t rows_in_task = 4096;
+  std::vector<Share> shares;
+  for (std::size_t i = 0; i < segments_.size(); ++i) {
+    const std::span rows(blocks_[i].rows);
+    for (std::size_t first = 0; first < rows.size(); first += rows_in_task)
+      shares.push_back({i, rows.subspan(first, std::min(rows_in_task, rows.size() - first))});
+  }
+  const std::size_t tasks = std::min(shares.size(), rows_.size() / rows_in_task + 1);
+  for_each_on_host<BuildBlocks>(engine_, tasks, [&](std::size_t task) {
+    for (std::size_t i = task; i < shares.size(); i += tasks) sum_up(sample, shares[i]);
+  });
+  auto share = shares.begin();
   for (std::size_t i = 0; i < segments_.size(); ++i) {
     Block& block = blocks_[i];
-    if (segments_[i].has_surface) {
-      Eigen::MatrixXf products = Eigen::MatrixXf::Zero(surface_terms, surface_terms);
-      products.selfadjointView<Eigen::Lower>().rankUpdate(weighted[i]);
-      products.diagonal() *= 1.0001F;  // Rounding must not make it indefinite.
-      matrices[i].bottomRightCorner(surface_terms, surface_terms) = products.cast<double>();
+    Eigen::MatrixXd matrix = Eigen::MatrixXd::Zero(segments_[i].size(), segments_[i].size());
+    for (block.information = 0; share != shares.end() && share->segment == i; ++share) {
+      matrix += share->matrix;
+      block.information += share->information;
     }
     Eigen::VectorXd weights(segments_[i].size());
     for (int row = 0; row < weights.size(); ++row) weights[row] = std::pow(sigmas_[kind_of(i, row)], -2);
     block.prior = block.restraints.transpose() * weights.asDiagonal() * block.restraints;
-    block.preconditioner.compute(matrices[i] + block.prior);
+    block.preconditioner.compute(matrix + block.prior);
     part_of(gradient, segments_[i]) -= block.restraints.transpose() * weights.cwiseProduct(restraint_misses(i));
   }
 }

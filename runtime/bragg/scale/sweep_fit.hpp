@@ -25,7 +25,7 @@ class SweepFit {
   };
 
   /// `segments` must outlast it. `log_scales` has each one's first ln G.
-  SweepFit(std::span<SweepSegment> segments, std::span<const double> log_scales);
+  SweepFit(Engine& engine, std::span<SweepSegment> segments, std::span<const double> log_scales);
 
   /// As the codelet takes them.
   std::vector<float> parameters() const;
@@ -51,10 +51,18 @@ class SweepFit {
   struct Block {
     double first_log_scale;
     Eigen::MatrixXd restraints;  // Square. Its rows are the mean and the steps of ln G, those of B, and the surface.
+    std::vector<std::uint32_t> rows;
     std::vector<Harmonics> harmonics;
     Eigen::MatrixXd prior;
     Eigen::LLT<Eigen::MatrixXd> preconditioner;
     double information = 0;  // The sum of its rows' weights.
+  };
+  /// What some rows of one segment add to its block.
+  struct Share {
+    std::size_t segment;
+    std::span<const std::uint32_t> rows;
+    Eigen::MatrixXd matrix{};
+    double information = 0;
   };
 
   Restraint kind_of(std::size_t segment, int row) const;
@@ -63,12 +71,14 @@ class SweepFit {
   void add_row(const Row& row, double factor, Eigen::VectorXd& sums, std::span<Harmonics> surfaces) const;
   void add_surfaces(std::span<const Harmonics> surfaces, Eigen::VectorXd& sums) const;
   Eigen::VectorXd weigh(const TermSample& sample, const Weighting& weighting);
+  void sum_up(const TermSample& sample, Share& share) const;
   void build_blocks(const TermSample& sample, Eigen::VectorXd& gradient);
   Eigen::VectorXd product(const TermSample& sample, const Eigen::VectorXd& direction) const;
   Eigen::VectorXd solve(const TermSample& sample, Eigen::VectorXd gradient) const;
   void learn_restraints();
   void centre();
 
+  Engine& engine_;
   std::span<SweepSegment> segments_;
   std::vector<Block> blocks_;
   std::vector<Row> rows_;

@@ -65,7 +65,7 @@ class SweepModel : public ScaleModel {
     }
     const double mean = std::reduce(log_scales_.begin(), log_scales_.end()) / static_cast<double>(log_scales_.size());
     for (double& own : log_scales_) own -= mean;
-    fit_ = std::make_unique<SweepFit>(segments_, log_scales_);
+    fit_ = std::make_unique<SweepFit>(data.engine, segments_, log_scales_);
   }
 
   std::size_t sample_size() const override {

@@ -227,6 +227,8 @@ bool LiveJob::pause(const std::stop_token& stop, Clock::duration time) {
 }
 
 void LiveJob::renew_stills(const std::stop_token& stop) {
+  ProcessingSettings settings = settings_;
+  settings.merging.scaling.lists_observations = false;  // A renewal has no unmerged file.
   bragg::ReflectionCollector collector;
   std::size_t merged_size = 0, merged_frames = 0, frames = 0;
   Clock::time_point due = Clock::now() + min_renewal_period;
@@ -246,7 +248,7 @@ void LiveJob::renew_stills(const std::stop_token& stop) {
       merged_size = collector.size();
       merged_frames = frames;
       due = start + min_renewal_period;
-      publish(stop, merge_in_best_group(engine_, collector.dataset(engine_), settings_), frames);
+      publish(stop, merge_in_best_group(engine_, collector.dataset(engine_), settings), frames);
       due = std::max(due, Clock::now() + pause_in_renewals * (Clock::now() - start));
     } catch (const Superseded&) {
       break;
