@@ -58,6 +58,7 @@ TEST_F(IndexProgram, LinksTheSpotsOfFramesAndNamesWhatIsWrongWithThem) {
 }
 
 TEST_F(IndexProgram, FindsTheLatticesOfRealSpotsAndCallsNoWrongOneGood) {
+  EWALD_SKIP_UNLESS_FULL();
   EWALD_SKIP_WITHOUT("bragg/indexing");
   const std::filesystem::path data = shared_path("bragg/indexing");
   const json all = json::parse(read_text(data / "expected.json")), cases = all.value("cases", all);

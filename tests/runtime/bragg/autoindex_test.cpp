@@ -7,6 +7,7 @@
 #include "runtime/bragg/symmetry/settings.hpp"
 #include "tests/codelets/bragg/synthetic_sweep.hpp"
 #include "tests/support/engines.hpp"
+#include "tests/support/files.hpp"
 
 namespace ewald::bragg {
 namespace {
@@ -34,6 +35,15 @@ const std::vector<Lattice> all_lattices{{"aP", "P1", {31, 37, 46, 79, 84, 72}},
                                         {"cP", "P432", {55, 55, 55}},
                                         {"cI", "I432", {78, 78, 78}},
                                         {"cF", "F432", {96, 96, 96}}};
+
+/// A full run takes them all, and any other every `step`-th, from the last backwards.
+template <class T>
+std::vector<T> cases_of(const std::vector<T>& all, std::size_t step) {
+  if (ewald::testing::is_full_run()) return all;
+  std::vector<T> some;
+  for (std::size_t i = (all.size() - 1) % step; i < all.size(); i += step) some.push_back(all[i]);
+  return some;
+}
 
 constexpr double pixel = 0.172, distance = 160;
 const synthetic::Setup truth = synthetic::flat_setup(981, 1043, distance);
@@ -113,7 +123,7 @@ TEST(BravaisLattices, ComeBackFromAnyPrimitiveCell) {
 
 TEST(Autoindex, FindsEveryLatticeInAWedge) {
   synthetic::Random random(2);
-  for (const Lattice& lattice : all_lattices) {
+  for (const Lattice& lattice : cases_of(all_lattices, 4)) {
     SCOPED_TRACE(lattice.symbol);
     expect_lattice(autoindex(shared_engine(), std::array{sweep_of(random, lattice, 20, 0.25, 3)}), lattice);
   }
@@ -121,7 +131,7 @@ TEST(Autoindex, FindsEveryLatticeInAWedge) {
 
 TEST(Autoindex, FindsEveryLatticeOnStills) {
   synthetic::Random random(3);
-  for (const Lattice& lattice : all_lattices) {
+  for (const Lattice& lattice : cases_of(all_lattices, 6)) {
     SCOPED_TRACE(lattice.symbol);
     expect_lattice(autoindex(shared_engine(), stills_of(random, lattice)), lattice);
   }
@@ -131,7 +141,9 @@ TEST(Autoindex, CorrectsTheBeamCentreAndTheDistance) {
   synthetic::Random random(4);
   const Lattice& lattice = all_lattices[3];
   const Pattern recorded = sweep_of(random, lattice, 120, 0.5, 3.5);
-  for (const Vec3& error : {Vec3{4, 0, 0}, Vec3{0, 14, 0.03}, Vec3{-21, 21, 0.1}, Vec3{28, 5, -0.1}}) {
+  std::vector<Vec3> errors{{4, 0, 0}, {0, 14, 0.03}, {-21, 21, 0.1}, {28, 5, -0.1}};
+  if (!ewald::testing::is_full_run()) errors = {errors[1]};
+  for (const Vec3& error : errors) {
     SCOPED_TRACE(length(error));
     Pattern sweep = recorded;
     sweep.experiment.detector = header_with(error);
@@ -144,6 +156,7 @@ TEST(Autoindex, CorrectsTheBeamCentreAndTheDistance) {
 }
 
 TEST(Autoindex, TakesNoMultipleOfTheCellForAWrongBeamCentre) {
+  EWALD_SKIP_UNLESS_FULL();
   synthetic::Random random(7);
   for (const int kind : {0, 3, 7}) {
     Pattern sweep = sweep_of(random, all_lattices[kind], 120, 1, 4);
@@ -174,8 +187,8 @@ TEST(Autoindex, ChoosesAmongLikelyAxes) {
 
 TEST(Autoindex, FindsNothingInRandomSpots) {
   synthetic::Random random(6);
-  for (const std::size_t count : {0, 12, 40, 300, 3000}) {
-    for (const int frames : {0, 10, 200}) {
+  for (const std::size_t count : cases_of<std::size_t>({0, 12, 40, 300, 3000}, 2)) {
+    for (const int frames : cases_of<int>({0, 10, 200}, 2)) {
       Pattern pattern{{truth.beam, header_with({}), {.frames = frames, .step = frames > 0 ? 0.5 : 0}}, {}};
       add_stray_spots(random, pattern, count);
       const Autoindexing found = autoindex(shared_engine(), std::array{pattern});
