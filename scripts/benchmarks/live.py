@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .bragg_sweep import errors, simulate
+from .bragg_sweep import errors, simulate, timed
 from .harness import SETUPS, Baseline, Bench, Failure, execute
 from .pipeline import EXPERIMENT
 
@@ -104,19 +104,27 @@ def worst_latency(bench: Bench, setup: str) -> float:
     """Of the second half of the frames, when the lattice is known. No frame follows the last."""
     run = stream_stills(bench, setup, SLOW_RATE, SLOW_FRAMES, 1)
     steady = run.latencies("integrated")[SLOW_FRAMES // 2 :]
+    spots = run.latencies("spots")
     bench.remark(
         f"the median is {1e3 * statistics.median(steady):.1f} ms, and the last frame's {1e3 * steady[-1]:.1f} ms;"
-        f" before the lattice is known, spots take {1e3 * statistics.median(run.latencies('spots')):.1f} ms"
+        f" before the lattice is known, spots take {1e3 * statistics.median(spots):.1f} ms, for the first frame"
+        f" {1e3 * spots[0]:.0f} ms, and from the fifth on at most {1e3 * max(spots[4:]):.1f} ms"
     )
     return max(steady)
 
 
 def seconds_after_sweep(bench: Bench, setup: str, folder: Path) -> float:
+    """The spots are faint, so that counting alone leaves an R of 0.02. It must cost nothing to integrate them early."""
     run = stream(bench, setup, folder, SWEEP_RATE, SWEEP_FRAMES, 2)
-    overall, outer = errors(folder, "live/merged.mtz")
-    if not overall <= 0.02:
-        raise Failure(f"the merge's R against the truth is {overall:.4f}")
-    bench.remark(f"sent at {run.sent_per_second:.0f} a second; R against the truth {overall:.4f}, outer {outer:.4f}")
+    shutil.rmtree(folder / "file", ignore_errors=True)
+    whole = timed(partial(bench.drive, setup, 1, "ewald-process", folder / "frames.nxs", "-o", folder / "file"), setup)
+    (overall, outer), (of_file, _) = errors(folder, "live/merged.mtz"), errors(folder, "file/merged.mtz")
+    if not overall <= min(1.03 * of_file, 0.05):
+        raise Failure(f"the merge's R against the truth is {overall:.4f}, and that of the file {of_file:.4f}")
+    bench.remark(
+        f"sent at {run.sent_per_second:.0f} a second; R against the truth {overall:.4f}, outer {outer:.4f};"
+        f" the file gives {of_file:.4f}, in a whole process of {whole.wall:.2f} s"
+    )
     first_frame = run.statuses[-1]["time"] - run.statuses[-1]["seconds"]
     return float((folder / "live/merged.mtz").stat().st_mtime - first_frame - SWEEP_FRAMES / run.sent_per_second)
 

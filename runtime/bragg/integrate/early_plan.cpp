@@ -10,8 +10,8 @@
 namespace ewald::bragg {
 namespace {
 
-/// A centre that is off by the first costs the fit of a spot with a sigma of one pixel 0.25 %.
-constexpr double max_rms_shift_px = 0.1, max_shift_px = 0.3;
+/// In radii of the disc, which is three sigmas of a spot. A centre that is off by the first costs a fit 0.6 %.
+constexpr double max_rms_shift = 0.05, max_shift = 0.15;
 /// Of a frame's reflections. A few lie just outside the detector or the resolution limit in only one of the plans.
 constexpr double max_unpredicted_share = 0.002;
 constexpr float max_change_of_disc_px = 0.5F;  // One step of radii_about.
@@ -31,7 +31,7 @@ std::vector<std::uint32_t> find_counterparts(const SweepResult& early, const Swe
     for (const SweepPassage* other = std::ranges::lower_bound(early.passages, wanted, {}, indices_of);
          other != early.passages.end() && indices_of(*other) == wanted; ++other) {
       if (other->panel == own.panel && std::abs(other->z - own.z) < max_frames_apart &&
-          std::hypot(other->x - own.x, other->y - own.y) <= max_shift_px)
+          std::hypot(other->x - own.x, other->y - own.y) <= max_shift * early.radii.disc)
         counterparts[i] = static_cast<std::uint32_t>(other - early.passages.begin());
     }
   }
@@ -152,9 +152,9 @@ void compare_plans(EarlyPlan& early, SweepResult& planned) {
     }
   }
   std::vector<std::uint8_t> serves(frames.size());
-  std::ranges::transform(frames, serves.begin(), [](const Sums& own) {
+  std::ranges::transform(frames, serves.begin(), [&](const Sums& own) {
     return own.unpredicted < max_unpredicted_share * own.shares &&
-           own.squared_shifts <= max_rms_shift_px * max_rms_shift_px * own.shares;
+           own.squared_shifts <= std::pow(max_rms_shift * early.plan.radii.disc, 2) * own.shares;
   });
   if (std::ranges::count(serves, 1) == 0) return;
   early.serves = std::move(serves);

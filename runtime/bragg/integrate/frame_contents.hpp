@@ -43,7 +43,6 @@ class FrameContents {
 
   /// Calls take(place on the frame, passage, place among the partials).
   void for_each(std::size_t index, const auto& take) const {
-    constexpr std::uint32_t ahead = 16;  // A frame's passages lie far apart in memory.
     for (std::uint32_t i = starts_[index]; i < starts_[index + 1]; ++i) {
       if (i + ahead < members_.size()) {
         __builtin_prefetch(&passages_[members_[i + ahead]].x);
@@ -54,6 +53,14 @@ class FrameContents {
     }
   }
 
+  /// For a `take` that is going to write them: those of a passage that it will soon be given.
+  void prefetch_partials(std::size_t index, std::size_t place, Partial* partials) const {
+    const std::size_t later = starts_[index] + place + ahead / 2;
+    if (later >= starts_[index + 1]) return;
+    const SweepPassage& passage = passages_[members_[later]];
+    __builtin_prefetch(partials + passage.first_partial + (first_frame_ + index - passage.first_frame), 1);
+  }
+
   void add_centres(std::size_t index, int crystal, std::vector<Reflection>& centres) const {
     for_each(index, [&](std::size_t /*place*/, const SweepPassage& own, std::size_t /*partial*/) {
       centres.push_back(centre_of(own, crystal));
@@ -61,6 +68,8 @@ class FrameContents {
   }
 
  private:
+  static constexpr std::uint32_t ahead = 32;  // A frame's passages lie far apart in memory.
+
   int first_frame_;
   Array<SweepPassage> passages_;
   std::vector<std::uint32_t> starts_, members_;

@@ -170,6 +170,7 @@ class SweepRun {
       if (result_.partials.empty()) result_.partials = engine_.array<Partial>(contents.starts().back());
       const std::vector<bool> is_overlapped = find_overlaps(result, settings);
       contents.for_each(index, [&](std::size_t place, const SweepPassage& own, std::size_t partial) {
+        contents.prefetch_partials(index, place, result_.partials.data());
         result_.partials[partial] = {};
         if (!result.damage.empty()) return;
         require_centre(result, place, own);

@@ -6,9 +6,7 @@
 #include <thread>
 
 #include "runtime/io/stream/recording.hpp"
-#include "tests/drivers/live/sender.hpp"
-#include "tests/drivers/pipeline/program.hpp"
-#include "tests/support/engines.hpp"
+#include "tests/drivers/live/frames.hpp"
 
 namespace ewald::testing {
 namespace {
@@ -18,60 +16,17 @@ using namespace std::chrono_literals;
 using nlohmann::json;
 using ::testing::HasSubstr;
 
-/// Frames of 360 x 360 pixels that ewald-pipeline has made.
-class Frames {
- public:
-  explicit Frames(const std::string& keys) {
-    const std::string file = folder_.write("experiment.toml", "model = '" + example("helices.pdb") + R"('
-      d_min_A = 2.6
-      detector = {distance_mm = 75, pixel_size_mm = 0.172, size_px = [360, 360], saturation_photons = 1000000}
-      )" + keys);
-    run_driver({"ewald-pipeline", file, "-o", folder_.path(), "--write-frames", "--gpus", "0"});
-    io::FrameList list({path()}, {});
-    list.inspect(shared_engine());
-    for (std::size_t i = 0; i < list.size(); ++i) images.push_back(list.read(shared_engine(), i).image);
-    const bragg::Frame first = list.read(shared_engine(), 0);
-    const model::Panel& panel = first.detector->panels[0];
-    header = {images.size(), 360, 360, {"one"}, first.beam.wavelength, 75, 0.172, 0.172, {}, panel.thickness, 1e6};
-    header.beam_centre = {-panel.origin.x / 0.172, panel.origin.y / 0.172};
-    header.material = "Si";
-    header.mask.assign(first.bad_pixels->begin(), first.bad_pixels->end());
-    if (!list.sweeps().empty()) header.step = list.sweeps()[0].scan.step;
-  }
-
-  std::string path() const { return folder_ / "frames.nxs"; }
-  void send(Sender& sender, std::size_t first, std::size_t end) const {
-    for (std::size_t i = first; i < end; ++i) sender.image(i, format, images[i].bytes.span());
-  }
-
-  static constexpr io::stream::PixelFormat format{360, 360, bragg::Encoding::bitshuffle_lz4, 4, true};
-  io::stream::SeriesHeader header;
-  std::vector<bragg::StoredImage> images;
-
- private:
-  TemporaryFolder folder_;
-};
-
-const Frames& stills() {
-  static const Frames frames(R"(frames = 100
-    crystals = {size_um = 2, domain_size_A = 350, mosaic_blocks = 2}
-    beam = {energies = 1, energy_spread = 0, divergence_mrad = 1.5, fluence_per_um2 = 2e10})");
-  return frames;
-}
-
-const Frames& sweep() {
-  static const Frames frames(R"(frames = 90
-    sweep.step_deg = 1
-    crystals = {size_um = 20, domain_size_A = 500, mosaic_blocks = 2}
-    beam = {energies = 1, divergence_mrad = 1.5, fluence_per_um2 = 4e7})");
-  return frames;
-}
-
 class Live : public PipelineProgram {
  protected:
+  void TearDown() override {
+    if (is_running()) signal(SIGKILL);
+  }
+
+  bool is_running() const { return running_.valid() && running_.wait_for(0s) == std::future_status::timeout; }
   void start(const Words& options, const std::string& prologue = "") {
     Words command{"sh", "-c", prologue + R"(echo $$ >"$0"; exec "$@")", at("pid"), build_path("bin/ewald-process")};
-    for (const Words& more : {options, on_cores, Words{"-o", at("live"), "--timeout", "40"}})
+    for (const Words& more :
+         {options, on_cores, Words{"-o", at("live"), "--timeout", std::to_string(patience.count())}})
       command.insert(command.end(), more.begin(), more.end());
     running_ = std::async(std::launch::async, run_program, command);
   }
@@ -87,14 +42,14 @@ class Live : public PipelineProgram {
     for (std::string line; std::getline(text, line) && !text.eof();) all.push_back(json::parse(line));
     return all;
   }
-  /// Waits for a line of the status that has this value.
+  /// Waits for a line of the status that has this value, for as long as the program runs.
   json await(const char* key, const json& value, const std::string& file = "live/status.jsonl") const {
-    for (const auto end = std::chrono::steady_clock::now() + 60s; std::chrono::steady_clock::now() < end;) {
+    const auto end = std::chrono::steady_clock::now() + patience;
+    for (bool may_come = true; may_come; std::this_thread::sleep_for(20ms)) {
+      may_come = is_running() && std::chrono::steady_clock::now() < end;
       if (const std::vector<json> all = lines(file); !all.empty() && all.back()[key] == value) return all.back();
-      std::this_thread::sleep_for(50ms);
     }
-    ADD_FAILURE() << key << " did not become " << value << ": " << json(lines(file)).back();
-    return {};
+    throw std::runtime_error(key + (" did not become " + value.dump()) + " in " + json(lines(file)).dump());
   }
 
   static void expect_helices(const json& found) {
@@ -103,10 +58,16 @@ class Live : public PipelineProgram {
     EXPECT_THAT(edges, ::testing::Pointwise(::testing::DoubleNear(0.4), {35.2, 39.6, 44.8}));
   }
   void expect_results_of(const std::string& frames, const std::string& folder = "live") const {
-    run_driver({"ewald-process", frames, "-o", at("file"), "--gpus", "0"});
+    run_driver({"ewald-process", frames, "-o", at("file"), "--cpus", "2", "--gpus", "0"});
     for (const std::string name : {"/merged.mtz", "/unmerged.mtz", "/integrated.refl"})
       EXPECT_TRUE(read_text(at(folder + name)) == read_text(at("file" + name))) << name;
     expect_helices(json::parse(read_text(at(folder + "/summary.json"))));
+  }
+
+  /// Every run takes the first, and a full run both.
+  static std::vector<const Frames*> kinds(const Frames& (*first)(), const Frames& (*second)()) {
+    if (is_full_run()) return {&first(), &second()};
+    return {&first()};
   }
 
   Sender sender_;
@@ -153,6 +114,7 @@ TEST_F(Live, StillsAreAnsweredAndMergedInAPauseAndCtrlCWritesWhatThereIs) {
 }
 
 TEST_F(Live, StillsThatAreMissingOrLateGiveTheResultsOfTheirSavedFile) {
+  EWALD_SKIP_UNLESS_FULL();
   const Frames& frames = stills();
   start({"--stream", sender_.socket.address(), "--save"});
   sender_.start(frames.header);
@@ -177,14 +139,18 @@ TEST_F(Live, ASweepIsMergedFromItsFirstDegreesAndTheNextSeriesHasItsOwnFolder) {
   sender_.end();
   sender_.id = "B";
   sender_.start(frames.header);
-  frames.send(sender_, 0, 70);  // It is aborted.
+  frames.send(sender_, 0, is_full_run() ? 70 : 15);  // It is aborted.
   sender_.end();
   await("state", "done", "live/0002_B/status.jsonl");
   signal(SIGTERM);
   expect_status(1);
   expect_results_of(at("live/0001_A/frames.nxs"), "live/0001_A");
   EXPECT_EQ(read_text(at("live/0001_A/summary.json")), read_text(at("file/summary.json")));
+  if (!is_full_run()) return;
   expect_results_of(at("live/0002_B/frames.nxs"), "live/0002_B");
+  if (!has_mpi()) GTEST_SKIP() << "Open MPI is missing";
+  run_on_three_ranks({"ewald-process", at("live/0001_A/frames.nxs"), "-o", at("ranks"), "--cpus", "1", "--gpus", "0"});
+  EXPECT_TRUE(read_text(at("ranks/unmerged.mtz")) == read_text(at("live/0001_A/unmerged.mtz")));
 }
 
 TEST_F(Live, WhatWasSavedSurvivesSigkill) {
@@ -214,7 +180,7 @@ TEST_F(Live, WhatWasSavedSurvivesSigkill) {
 }
 
 TEST_F(Live, AFullDiskCostsTheLargeFilesAndNotTheMergedData) {
-  for (const Frames* frames : {&stills(), &sweep()}) {
+  for (const Frames* frames : kinds(stills, sweep)) {
     fs::remove_all(at("live"));
     Sender sender;
     start({"--stream", sender.socket.address(), "--save"}, "ulimit -f 1600; ");  // In blocks of 512 bytes.
@@ -245,7 +211,7 @@ TEST_F(Live, ASeriesWithoutItsStartIsSavedAndRefused) {
 }
 
 TEST_F(Live, AMasterIsFollowedAsItGrows) {
-  for (const Frames* frames : {&sweep(), &stills()}) {
+  for (const Frames* frames : kinds(sweep, stills)) {
     fs::remove(at("growing.nxs"));
     fs::remove_all(at("live"));
     start({"--follow", at("growing.nxs")});
@@ -263,7 +229,7 @@ TEST_F(Live, AMasterIsFollowedAsItGrows) {
 }
 
 TEST_F(Live, AMergeThatIsRefusedDoesNotCostTheIntegratedReflections) {
-  for (const Frames* frames : {&sweep(), &stills()}) {
+  for (const Frames* frames : kinds(sweep, stills)) {
     fs::remove_all(at("live"));
     const std::string address = "ipc://" + at("one");
     start({"--stream", address, "--space-group", "P 61"});
@@ -284,6 +250,20 @@ TEST_F(Live, FramesThatTheOptionsLeaveOutAreNotAwaited) {
   EXPECT_EQ(last["received"], 50);
 }
 
+TEST_F(Live, FramesThatAnExperimentListLeavesOutAreNotAwaited) {
+  const std::string cell = "35.2,39.6,44.8,90,90,90";
+  run_on_cores({"ewald-process", sweep().path(), "--image-range", "11,40", "--cell", cell, "--space-group", "P212121",
+                "-o", at("part")});
+  start({"--follow", sweep().path(), "--experiment", at("part/integrated.expt"), "--exclude-images", "36-50", "--cell",
+         cell, "--space-group", "P212121", "--xds-ascii", at("XDS_ASCII.HKL"), "--stream-file", at("run.stream")});
+  expect_status(0);
+  const json last = lines("live/status.jsonl").back();
+  EXPECT_EQ(last["planned"], 25);
+  EXPECT_EQ(last["received"], 25);
+  EXPECT_THAT(read_text(at("XDS_ASCII.HKL")), ::testing::ContainsRegex("DATA_RANGE= +11 +35"));
+  EXPECT_FALSE(fs::exists(at("run.stream")));  // It is for stills, and its absence costs no result.
+}
+
 TEST_F(Live, OptionsThatCannotWorkAreRefusedBeforeAnyFrameIsTaken) {
   const std::string address = sender_.socket.address();
   for (const Words& options : {Words{"--stream", address, "--follow", "x"},
@@ -293,6 +273,7 @@ TEST_F(Live, OptionsThatCannotWorkAreRefusedBeforeAnyFrameIsTaken) {
                                {"--stream", address, "--mask", at("absent.h5")},
                                {"--stream", address, "--experiment", folder_.write("bad.expt", "x")},
                                {"--stream", address, "--image-range", "1,5"},
+                               {"--stream", address, "--keep-running", "--xds-ascii", at("XDS_ASCII.HKL")},
                                {"--stream", "31001"}}) {
     start(options);
     expect_status(2);

@@ -27,6 +27,11 @@ class Process : public PipelineProgram {
       beam = {energies = 1, divergence_mrad = 1.5, fluence_per_um2 = 4e7}
       )" + defects);
   }
+  void simulate_stills() const {
+    simulate(R"(frames = 200
+      crystals = {size_um = 2, domain_size_A = 350, mosaic_blocks = 2}
+      beam = {energies = 1, divergence_mrad = 1.5, fluence_per_um2 = 2e10})");
+  }
 
   Words command(const std::string& output, const Words& options = {}) const {
     Words words{"ewald-process", at("in/frames.nxs"), "-o", at(output)};
@@ -70,23 +75,27 @@ class Process : public PipelineProgram {
 
 TEST_F(Process, TakesASweepWithAWrongHeaderToTheTruth) {
   simulate_sweep("defects = {beam_centre_error_px = [7, -5], distance_error = 0.03, hot_pixels = 20}");
-  const Outcome outcome = run_driver(command("out"));
+  EXPECT_THAT(run_driver(command("out", {"--stream-file", at("run.stream")})).err, HasSubstr("is for stills"));
+  const Outcome outcome = run_driver(command("out", {"--xds-ascii", at("XDS_ASCII.HKL")}));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   expect_helices("out", 0.03);
   EXPECT_EQ(summary("out")["verdict"], "good");
   EXPECT_THAT(outcome.out, HasSubstr("P 21 21 21"));
+  EXPECT_THAT(read_text(at("XDS_ASCII.HKL")),  // A pixel subtends 0.13 degrees.
+              ::testing::ContainsRegex("NUMBER= +19\n.*!REFLECTING_RANGE_E.S.D.= +0\\.[0-9]+\n"
+                                       "!BEAM_DIVERGENCE_E.S.D.= +0\\.13"));
   EXPECT_THAT(read_text(at("out/report.html")), HasSubstr("Table 1"));
   run_on_cores({"ewald-merge", at("out/integrated.expt"), at("out/integrated.refl"), "--mtz", at("again.mtz")});
   EXPECT_GT(std::filesystem::file_size(at("out/unmerged.mtz")), std::filesystem::file_size(at("again.mtz")));
 }
 
 TEST_F(Process, TakesStillsToTheTruth) {
-  simulate(R"(frames = 200
-    crystals = {size_um = 2, domain_size_A = 350, mosaic_blocks = 2}
-    beam = {energies = 1, divergence_mrad = 1.5, fluence_per_um2 = 2e10})");
-  const Outcome outcome = run_driver(command("out"));
+  simulate_stills();
+  EXPECT_THAT(run_driver(command("out", {"--xds-ascii", at("XDS_ASCII.HKL")})).err, HasSubstr("is for rotation"));
+  const Outcome outcome = run_driver(command("out", {"--stream-file", at("run.stream")}));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   expect_helices("out", 0.06);
+  EXPECT_THAT(read_text(at("run.stream")), HasSubstr("Reflections measured after indexing"));
   EXPECT_THAT(read_text(at("out/report.html")), ::testing::AllOf(HasSubstr("Hit rate"), HasSubstr("Half mosaicity")));
 }
 
@@ -95,12 +104,17 @@ TEST_F(Process, FreesACellThatOnlyLooksOrthorhombic) {
   model_ = folder_.write("monoclinic.pdb",
                          std::regex_replace(read_text(model_), symmetry,
                                             "CRYST1   35.200   39.600   44.800  90.00  90.25  90.00 P 1 21 1"));
-  simulate_sweep();
-  run_on_cores(command("out"));
-  const nlohmann::json found = summary("out");
-  EXPECT_THAT(found["space_group"].get<std::string>(), ::testing::AnyOf("P 1 21 1", "P 1 2 1"));
-  EXPECT_NEAR(found["cell"][1], 39.6, 0.1);
-  EXPECT_NEAR(found["cell"][4], 90.25, 0.05);
+  for (const bool is_sweep : {true, false}) {
+    SCOPED_TRACE(is_sweep ? "a sweep" : "stills");
+    std::filesystem::remove_all(at("in"));
+    if (is_sweep) simulate_sweep();
+    if (!is_sweep) simulate_stills();
+    run_on_cores(command("out"));
+    const nlohmann::json found = summary("out");
+    EXPECT_THAT(found["space_group"].get<std::string>(), ::testing::AnyOf("P 1 21 1", "P 1 2 1"));
+    EXPECT_NEAR(found["cell"][1], 39.6, 0.1);
+    EXPECT_NEAR(found["cell"][4], 90.25, 0.05);
+  }
 }
 
 TEST_F(Process, TakesACellOrASpaceGroupOrBoth) {
