@@ -120,6 +120,22 @@ std::size_t leaves_of_short_task(const Engine& engine, Cost whole, std::size_t l
   return static_cast<std::size_t>(std::ceil(static_cast<double>(leaves) / tasks));
 }
 
+/// On a GPU, only the pixels that pass screening take long, and a task with too few of them to fill it still takes as
+/// long as one. So unless copies are a large part of the work, and have to overlap it, only those pixels count.
+std::vector<Range> runs_for_workers(Item& item, const Job& job, Cost cost, std::size_t leaves) {
+  constexpr double max_link_share = 0.2;
+  const double bright_share = job.plan.cost_of_pixel.cuda / job.plan.cost_of_bright_pixel.cuda;
+  const bool is_sparse = bright_share < 1 && !job.haloes && cost.link < max_link_share * cost.cuda;
+  if (!is_sparse || !item.keeps_to_gpus()) return item.split_tapered(cost, leaves);
+  const auto bright_leaves = static_cast<std::size_t>(std::ceil(bright_share * static_cast<double>(leaves)));
+  std::vector<Range> runs = item.split_tapered(cost, bright_leaves);
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    const std::size_t first = i * leaves / runs.size();
+    runs[i] = {first, (i + 1) * leaves / runs.size() - first};
+  }
+  return runs;
+}
+
 /// The engine's runs of leaves, cut further where a task's scratch buffer would be too large, or its time too long.
 std::vector<Range> split_leaves(Item& item, const Job& job, const Pixels::Params& whole, const Result& result) {
   const double bytes = 8.0 * (result.image.size() + result.derivatives.size() + result.curvatures.size() +
@@ -131,7 +147,7 @@ std::vector<Range> split_leaves(Item& item, const Job& job, const Pixels::Params
   const Cost cost = cost_of(job, whole) + Cost::of_link(bytes);
   const std::size_t leaves = (whole.count + leaf_pixels - 1) / leaf_pixels;
   item.place<Pixels>(cost, leaves);
-  for (const Range& run : item.split_tapered(cost, leaves)) {
+  for (const Range& run : runs_for_workers(item, job, cost, leaves)) {
     for (std::size_t first = run.first; first < run.end(); first += most) {
       runs.push_back({first, std::min(most, run.end() - first)});
     }
