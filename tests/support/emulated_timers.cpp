@@ -1,6 +1,6 @@
 // The engine times a task or a copy between two events from cudaEventCreate. StarPU then records one that it made in
 // another way, by which it learns of the end.
-// - With $EWALD_EMULATED_TURNS set, tasks and copies take turns on the card, so a trace has the time of each by itself.
+// - With $EWALD_EMULATED_TURNS set, tasks take turns on the card, so a trace has the time of each by itself.
 // - $EWALD_EMULATED_SLOWDOWNS, as in "1,32", makes GPUs cards with that fraction of the rate in doubles: their tasks'
 //   times are stretched, and their ends held back.
 #include <cuda_runtime_api.h>
@@ -118,7 +118,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   static const auto real = EWALD_REAL(cudaEventRecord);
   static const bool takes_turns = std::getenv("EWALD_EMULATED_TURNS") != nullptr;
   if (slowdown() > 1) follow_slowed_task(event, stream);
-  return takes_turns && timers().has(event) ? record_in_turn(event, stream) : real(event, stream);
+  // Copies take no turns: StarPU holds their buffer's lock meanwhile, which would hold up the submitting thread.
+  return takes_turns && timers().has(event) && is_for_tasks(stream) ? record_in_turn(event, stream)
+                                                                    : real(event, stream);
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t begin, cudaEvent_t end) {
