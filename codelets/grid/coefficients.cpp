@@ -65,8 +65,9 @@ HWY_EXPORT(expand_chunk);
 void Coefficients::cpu(const Params& params, In<Primitive> primitives, In<std::int32_t> starts, In<Weight> weights,
                        In<Block> blocks, In<Group> groups, In<Pair> pairs, In<double> transforms, In<double> pab,
                        Scratch<double> scratch, Many<Out<double>> polynomials) {
-  const PairTables list{primitives.data, starts.data, weights.data,    blocks.data,
-                        groups.data,     pairs.data,  transforms.data, params.transform_size};
+  const PairTables list{primitives.data, starts.data,           weights.data,
+                        blocks.data,     groups.data,           pairs.data,
+                        transforms.data, params.transform_size, params.chunk.first_pair};
   HWY_DYNAMIC_DISPATCH(expand_chunk)(params, list, pab.data, scratch.data, polynomials);
 }
 

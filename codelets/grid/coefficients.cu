@@ -41,8 +41,9 @@ __global__ void __launch_bounds__(max_block_threads(kSize)) coefficients_kernel(
 void Coefficients::cuda(Stream stream, const Params& params, In<Primitive> primitives, In<std::int32_t> starts,
                         In<Weight> weights, In<Block> blocks, In<Group> groups, In<Pair> pairs, In<double> transforms,
                         In<double> pab, Scratch<double> scratch, Many<Out<double>> polynomials) {
-  const PairTables list{primitives.data, starts.data, weights.data,    blocks.data,
-                        groups.data,     pairs.data,  transforms.data, params.transform_size};
+  const PairTables list{primitives.data, starts.data,           weights.data,
+                        blocks.data,     groups.data,           pairs.data,
+                        transforms.data, params.transform_size, params.chunk.first_pair};
   const int added = params.formula.degree();
   for_each_tier(params.chunk, [&](int tier, auto size) {
     const TeamLaunch launch(params.chunk, tier, added, added, scratch.data);

@@ -171,14 +171,14 @@ struct Tables {
   Many<In<double>> polynomials;
 };
 
-void add_tasks(const Collocate::Params& params, const Tables& tables, Turn turn, Interval rounds, Walk& walk,
-               double* padded) {
+void add_tasks(const Collocate::Params& params, const Tables& tables, Residue share_of_tasks, Interval rounds,
+               Walk& walk, double* padded) {
   for (int round = rounds.lo; round <= rounds.hi; ++round) {
-    const Footprint& task = tables.footprints[turn.in_round(round)];
-    const Footprint& later = tables.footprints[turn.in_round(std::min(round + 4, rounds.hi))];
+    const Footprint& task = tables.footprints[share_of_tasks.in_round(round)];
+    const Footprint& later = tables.footprints[share_of_tasks.in_round(std::min(round + 4, rounds.hi))];
     hwy::Prefetch(&later.cell);
     hwy::Prefetch(&later.rule);
-    if (!params.pairs.contains(task.pair)) continue;
+    if (!params.sections.contains(task.section)) continue;
     if (!meets(task.cell[2] - task.extent[2], task.box(2).size(), params.planes, params.lattice.period[2])) continue;
     const Group& group = tables.groups[task.group];
     const double* const polynomial =
@@ -197,13 +197,14 @@ void add_share(const Collocate::Params& params, const Tables& tables, int share,
   const int period = params.lattice.period[2];
   const int layer_bins = bins.count[0] * bins.count[1];
   const int depth = (1 << bins.shift) + 2 * bins.extent[2] + 1;
-  const Turn turn{share, std::countr_zero(static_cast<unsigned>(params.share_count))};
+  const Residue share_of_tasks{share, std::countr_zero(static_cast<unsigned>(params.share_count))};
   Walk walk;
   for (int layer = 0; layer < bins.count[2] && params.planes.lo < period; ++layer) {
     if (!meets((layer << bins.shift) - bins.extent[2], depth, params.planes, period)) continue;
     const int first = tables.bin_starts[bins.first + layer * layer_bins];
     const int end = tables.bin_starts[bins.first + (layer + 1) * layer_bins];
-    add_tasks(params, tables, turn, {turn.round_from(first), turn.round_from(end) - 1}, walk, padded);
+    add_tasks(params, tables, share_of_tasks, {share_of_tasks.round_from(first), share_of_tasks.round_from(end) - 1},
+              walk, padded);
   }
 }
 

@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(tile_warps* warp_size, Visits::resident_blocks
   const Tile tile = tile_of_block<Visits>(job);
 
   double points[Visits::layers * Visits::rows] = {};
-  const Turn share{job.params.shares.lo + static_cast<int>(blockIdx.y), __ffs(job.params.share_count) - 1};
+  const Residue share{job.params.shares.lo + static_cast<int>(blockIdx.y), __ffs(job.params.share_count) - 1};
   Scanner scanner(job, tile, share, warp, scan);
   for (int queued = 0; (queued = scanner.fill(queued)) > 0;) {
     const int count = min(queued, staged_visits);
@@ -102,9 +102,9 @@ void Collocate::cuda(Stream stream, const Params& params, In<std::int32_t> bin_s
                 groups.data,
                 slabs.data,
                 Pointers<const double, max_chunks>(polynomials)};
-  with_repertoire(params.lattice, params.variety, params.added_degree, [&](auto known) {
-    using Known = decltype(known);
-    launch<std::conditional_t<Known::spheres, GeneralVisits<Known>, SteppedVisits<Known>>>(stream, job);
+  with_compiled_cases(params.lattice, params.variety, params.added_degree, [&](auto cases) {
+    using Cases = decltype(cases);
+    launch<std::conditional_t<Cases::spheres, GeneralVisits<Cases>, SteppedVisits<Cases>>>(stream, job);
   });
 }
 

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 
 #include "codelets/core/cost.hpp"
 #include "codelets/core/view.hpp"
@@ -12,14 +11,14 @@
 
 namespace ewald::grid {
 
-/// One of the turns in which numbers are dealt out, 2^shift to a round.
-struct Turn {
-  int own;  // Modulo the number of turns.
+/// The numbers that are `own` modulo 2^shift. Taking numbers round-robin, each round has one of them.
+struct Residue {
+  int own;
   int shift;
 
-  /// The number that this turn gets in a round.
+  /// Its number in this round.
   EWALD_HOST_DEVICE int in_round(int round) const { return (round << shift) + (own & ((1 << shift) - 1)); }
-  /// The first round in which it gets this number or a higher one.
+  /// The first round in which its number is at least this.
   EWALD_HOST_DEVICE int round_from(int number) const {
     return (number >> shift) + (in_round(number >> shift) < number ? 1 : 0);
   }
@@ -28,10 +27,16 @@ struct Turn {
 /// Evaluates the polynomials of one level, one buffer for each chunk, on a slab of its planes. Each point gets its
 /// terms in an order that the slabs do not change.
 ///
-/// A coarse level has too few planes to keep many workers busy, so its tasks are dealt out in turn to a fixed number of
+/// A coarse level has too few planes to keep many workers busy, so its tasks go round-robin to a fixed number of
 /// *shares*. Each share has a slab of its own in the output, and the level is their sum.
 struct Collocate {
   static constexpr char name[] = "grid.collocate";
+  static constexpr int max_shares = 64;
+  /// A GPU's tiles start at multiples of this many points along x and y, and of `tile_planes` or a divisor along z.
+  static constexpr int tile_side = 8;
+  static constexpr int tile_planes = packed_layers * layer_planes;
+  /// The order of a point's terms depends on the footprints' indices only modulo this.
+  static constexpr int order_period = 256;
   struct Params {
     Lattice lattice;
     Bins bins;
@@ -41,10 +46,10 @@ struct Collocate {
     std::int32_t added_degree;
     Variety variety;
     Work work;
-    Interval pairs{0, std::numeric_limits<int>::max()};  // Those of this pass; the others are left out.
+    Interval sections{0, max_chunks};  // Those of this pass; the tasks of others are left out.
 
-    EWALD_HOST_DEVICE bool is_first_pass() const { return pairs.lo == 0; }
-    EWALD_HOST_DEVICE bool is_only_pass() const { return pairs.lo == 0 && pairs.hi == std::numeric_limits<int>::max(); }
+    EWALD_HOST_DEVICE bool is_first_pass() const { return sections.lo == 0; }
+    EWALD_HOST_DEVICE bool is_only_pass() const { return sections.lo == 0 && sections.hi == max_chunks; }
   };
   static Cost cost(const Params& params) {
     return params.work.cost(params.added_degree) + Cost::of_bytes(24.0 * static_cast<double>(output_size(params)));
@@ -54,11 +59,11 @@ struct Collocate {
   static std::size_t scratch_size(const Params& params) {
     return params.lattice.padded_plane_size() * params.planes.size() + max_lanes;
   }
-  /// A share costs a few passes over the level, which must stay small beside its tasks.
+  /// Each share is zeroed and summed as a whole level, so their number keeps that cost well below the tasks' own.
   static int share_count_for(const Lattice& lattice, const Work& whole) {
     const auto size = static_cast<double>(lattice.size());
-    const double most =
-        std::min({2e6 / size, (3 * whole.points + whole.point_degree) / (50 * size), whole.tasks / 4, 64.0});
+    const double most = std::min(
+        {2e6 / size, (3 * whole.points + whole.point_degree) / (50 * size), whole.tasks / 4, 1.0 * max_shares});
     return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(most, 1.0))));
   }
   static void cpu(const Params& params, In<std::int32_t> bin_starts, In<Footprint> footprints, In<std::int32_t> shapes,

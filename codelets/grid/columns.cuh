@@ -42,9 +42,9 @@ EWALD_INLINE double exponential(Tag /*unused*/, double x) {
 constexpr int any_degree = -1;
 EWALD_HOST_DEVICE constexpr int degree_capacity(int compiled) { return compiled == any_degree ? max_degree : compiled; }
 
-/// What one kernel is compiled for.
+/// The rules and the highest degree for which one kernel has code. With fewer cases it needs fewer registers.
 template <bool kStepped, bool kSpheres, int kDegree>
-struct Repertoire {
+struct CompiledCases {
   static constexpr bool stepped = kStepped;
   static constexpr bool spheres = kSpheres;
   static constexpr bool everything = kStepped && kSpheres;  // Then also steep and upright tasks, and any degree.
@@ -67,24 +67,23 @@ struct Repertoire {
   }
 };
 
-/// Calls `launch` with the smallest repertoire that covers these tasks.
+/// Calls `launch` with the smallest CompiledCases that covers these tasks.
 template <class F>
-void with_repertoire(const Lattice& lattice, const Variety& variety, int added_degree, const F& launch) {
+void with_compiled_cases(const Lattice& lattice, const Variety& variety, int added_degree, const F& launch) {
   const int degree = variety.degree + added_degree;
-  const bool spheres = variety.has(Rule::sphere) || variety.has(Rule::steep);
-  const bool plain_stepped = !spheres && variety.packed;
-  if (plain_stepped && degree <= 4) return launch(Repertoire<true, false, 4>{});
-  if (plain_stepped && degree <= max_unrolled_degree) return launch(Repertoire<true, false, max_unrolled_degree>{});
+  const bool plain_stepped = variety.is_packed_stepped();
+  if (plain_stepped && degree <= 4) return launch(CompiledCases<true, false, 4>{});
+  if (plain_stepped && degree <= max_unrolled_degree) return launch(CompiledCases<true, false, max_unrolled_degree>{});
   const bool plain_spheres = !variety.has(Rule::stepped) && !variety.has(Rule::steep) && !lattice.is_upright(degree);
-  if (plain_spheres && degree <= 4) return launch(Repertoire<false, true, 4>{});
-  launch(Repertoire<true, true, max_unrolled_degree>{});
+  if (plain_spheres && degree <= 4) return launch(CompiledCases<false, true, 4>{});
+  launch(CompiledCases<true, true, max_unrolled_degree>{});
 }
 
 /// The shuffle tells the compiler that a whole warp has the same value.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(whole_warp, threadIdx.x / warp_size, 0); }
 
-/// Keeps the compiler from taking an address apart again, which costs a loop four instructions for each load.
-__device__ __forceinline__ const double* settled(const double* address) {
+/// Hides how an address was computed. The compiler would else compute it again for each load, in four instructions.
+__device__ __forceinline__ const double* opaque_address(const double* address) {
 #ifdef __CUDA_ARCH__
   asm("" : "+l"(address));
 #endif

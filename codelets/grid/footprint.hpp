@@ -86,6 +86,7 @@ struct alignas(16) Footprint {
   std::uint8_t mask;
   std::uint8_t degree;  // Before the call adds to it.
   Rule rule;
+  std::uint8_t section;  // Of the matrix. A pass of collocation takes some of them.
 
   EWALD_HOST_DEVICE Interval box(int axis) const { return {-extent[axis], extent[axis] + 1}; }
   /// The table's entry for a column: a value n stands for the steps 1 - n to n along y.
@@ -131,6 +132,7 @@ struct Variety {
     packed = packed && other.packed;
   }
   bool has(Rule rule) const { return rules[static_cast<int>(rule)]; }
+  bool is_packed_stepped() const { return packed && !has(Rule::sphere) && !has(Rule::steep); }
 };
 
 /// The effort of some tasks, for cost estimates.

@@ -49,7 +49,7 @@ struct VisitMemory {
 };
 
 /// Four lanes share a visit: each tabulates its part, and describes one of the tile's planes.
-template <class Known>
+template <class Cases>
 __device__ __forceinline__ void stage_visit(const Job& job, const int (&origin)[3], const Image& image,
                                             VisitMemory& memory) {
   const Lattice& lattice = job.params.lattice;
@@ -72,7 +72,7 @@ __device__ __forceinline__ void stage_visit(const Job& job, const int (&origin)[
   polynomial.store(part, memory.polynomials[lane / visit_lanes]);
 
   Visit& visit = memory.visits[lane / visit_lanes];
-  const bool stepped = Known::is_stepped(task.rule == Rule::stepped);
+  const bool stepped = Cases::is_stepped(task.rule == Rule::stepped);
   if (stepped) {
     visit.planes[part] = shape_row(task, step[0], step[2] + part);
   } else {
@@ -160,7 +160,7 @@ struct Column {
   }
 };
 
-template <class Known>
+template <class Cases>
 __device__ __forceinline__ void add_visit(const Job& job, int index, const VisitMemory& memory,
                                           double (&points)[tile_y]) {
   const Lattice& lattice = job.params.lattice;
@@ -177,10 +177,10 @@ __device__ __forceinline__ void add_visit(const Job& job, int index, const Visit
     column.add<kDegree>(staged ? memory.polynomials[index] : head.polynomial, head.degree, scale, points, weigh);
   };
 
-  if (Known::is_stepped(head.stepped != 0)) {
+  if (Cases::is_stepped(head.stepped != 0)) {
     const int reach = __ldg(job.shapes + static_cast<unsigned>(visit.planes[z] + x));
     column.set_bits(bits_within(1 - reach - head.y, reach - head.y, tile_y));
-    Known::with_degree(head.degree, [&](auto compiled) {
+    Cases::with_degree(head.degree, [&](auto compiled) {
       add(compiled, across, [](const TableEntry& entry) { return entry.factor; });
     });
     return;
@@ -193,13 +193,13 @@ __device__ __forceinline__ void add_visit(const Job& job, int index, const Visit
                   bits_within(static_cast<int>(sphere.lo) - head.y, static_cast<int>(sphere.hi) - head.y, tile_y));
   if (!column.halves[0] && !column.halves[1]) return;
   double gaussian = column_gaussian(Tag{}, lattice, task, sphere, column.rows[column.halves[0] ? 0 : 1].t);
-  const bool steep = Known::everything && task.rule == Rule::steep;
-  const bool upright = Known::everything && lattice.is_upright(head.degree);
+  const bool steep = Cases::everything && task.rule == Rule::steep;
+  const bool upright = Cases::everything && lattice.is_upright(head.degree);
   if (upright) {
     column.shift = y_shift(Tag{}, lattice, head.degree, sphere);
     column.z.t += z_shift(Tag{}, lattice, head.degree, column.x.t);
   }
-  Known::with_degree(steep || upright ? any_degree : head.degree, [&](auto compiled) {
+  Cases::with_degree(steep || upright ? any_degree : head.degree, [&](auto compiled) {
     add(compiled, 1, [&](const TableEntry& entry) {
       if (decltype(compiled)::value == any_degree && steep)
         return column_gaussian(Tag{}, lattice, task, sphere, entry.t);
@@ -210,7 +210,7 @@ __device__ __forceinline__ void add_visit(const Job& job, int index, const Visit
   });
 }
 
-template <class Known>
+template <class Cases>
 class GeneralVisits {
  public:
   static constexpr int rows = tile_y;
@@ -219,10 +219,10 @@ class GeneralVisits {
 
   __device__ __forceinline__ void add(const Job& job, const Tile& tile, const Image& image, int count,
                                       double (&points)[rows]) {
-    stage_visit<Known>(job, tile.origin, image, memory_);
+    stage_visit<Cases>(job, tile.origin, image, memory_);
     __syncwarp();
 #pragma unroll 1
-    for (int i = 0; i < count; ++i) add_visit<Known>(job, i, memory_, points);
+    for (int i = 0; i < count; ++i) add_visit<Cases>(job, i, memory_, points);
   }
 
  private:

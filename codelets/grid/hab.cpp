@@ -102,7 +102,7 @@ void contract_batch(const PairBatch& batch, const Hab::Params& params, const Blo
 
   Gradient<V> gradient = gradient_of(batch, params);
   for (int lane = 0; lane < batch.count; ++lane) {
-    const std::size_t block = batch.pairs[lane].block - params.chunk.first_block;
+    const std::size_t block = batch.pairs[lane].block;
     for (int j = 0; j < 3; ++j) {
       out.forces[block * Hab::force_values + j] += lanes_of(gradient.on_a + j)[lane];
       out.forces[block * Hab::force_values + 3 + j] += lanes_of(gradient.on_b + j)[lane];
@@ -139,8 +139,9 @@ void Hab::cpu(const Params& params, In<Primitive> primitives, In<std::int32_t> s
               In<Block> blocks, In<Group> groups, In<Pair> pairs, In<std::int32_t> /*members*/, In<double> transforms,
               Many<In<double>> moments, In<double> pab, Scratch<double> scratch, Out<double> hab,
               Out<double> block_forces, Out<double> block_virials) {
-  const PairTables list{primitives.data, starts.data, weights.data,    blocks.data,
-                        groups.data,     pairs.data,  transforms.data, params.transform_size};
+  const PairTables list{primitives.data, starts.data,           weights.data,
+                        blocks.data,     groups.data,           pairs.data,
+                        transforms.data, params.transform_size, params.chunk.first_pair};
   for (const Out<double>& sums : {hab, block_forces, block_virials}) std::fill(sums.begin(), sums.end(), 0.0);
   HWY_DYNAMIC_DISPATCH(contract_chunk)
   (params, list, moments, pab.data, scratch.data, hab.data, block_forces.data, block_virials.data);

@@ -143,13 +143,13 @@ struct alignas(16) Member {
   int b_count, index;
 };
 
-__device__ Member member_of(const PairTables& list, const Chunk& chunk, int index, const double* integrals) {
-  const Pair& pair = list.pairs[index];
+__device__ Member member_of(const PairTables& list, int index, const double* integrals) {
+  const Pair& pair = list.pair(index);
   const Group& group = list.groups[pair.group];
   const Primitive a = list.primitives[pair.a];
   const Primitive b = list.primitives[pair.b];
   return {{a.first_function, b.first_function}, {a.functions, b.functions}, integrals + group.cartesian_of(index),
-          {a.by_function, b.by_function},       group.shells.b_count(),     index - chunk.first_pair};
+          {a.by_function, b.by_function},       group.shells.b_count(),     index - list.first_pair};
 }
 
 /// Adds what one pair gives to the element of the functions mu and nu.
@@ -205,20 +205,20 @@ __device__ void add_members(const PairTables& list, const Block& block, const Me
 
 /// A block of threads for each cluster of the matrix's blocks adds its pairs in order, so no sum depends on the timing.
 __global__ void __launch_bounds__(gather_threads, resident_gathers)
-    blocks_kernel(const __grid_constant__ PairTables list, const __grid_constant__ Chunk chunk,
-                  const std::int32_t* members, Results results, double* hab, Out<double> forces, Out<double> virials) {
+    blocks_kernel(const __grid_constant__ PairTables list, const std::int32_t* members, Results results, double* hab,
+                  Out<double> forces, Out<double> virials) {
   __shared__ Member staged[warp_size];
   const int thread = threadIdx.x;
   const int gradient_values = forces.empty() ? 0 : (virials.empty() ? Hab::force_values : Hab::gradient_values);
-  const std::size_t end = blockIdx.x + list.blocks[chunk.first_block + blockIdx.x].cluster_size;
+  const std::size_t end = blockIdx.x + list.blocks[blockIdx.x].cluster_size;
   for (std::size_t own = blockIdx.x; own < end; ++own) {
-    const Block block = list.blocks[chunk.first_block + own];
+    const Block block = list.blocks[own];
     double gradient = 0;
     for (int first = 0; first < block.members; first += warp_size) {
       const int count = min(warp_size, block.members - first);
       __syncthreads();
       if (thread < count) {
-        staged[thread] = member_of(list, chunk, members[block.first_member + first + thread], results.integrals);
+        staged[thread] = member_of(list, members[block.first_member + first + thread], results.integrals);
       }
       __syncthreads();
       for (int i = 0; i < count && thread < gradient_values; ++i) {
@@ -240,8 +240,9 @@ void Hab::cuda(Stream stream, const Params& params, In<Primitive> primitives, In
                In<Weight> weights, In<Block> blocks, In<Group> groups, In<Pair> pairs, In<std::int32_t> members,
                In<double> transforms, Many<In<double>> moments, In<double> pab, Scratch<double> scratch,
                Out<double> hab, Out<double> block_forces, Out<double> block_virials) {
-  const PairTables list{primitives.data, starts.data, weights.data,    blocks.data,
-                        groups.data,     pairs.data,  transforms.data, params.transform_size};
+  const PairTables list{primitives.data, starts.data,           weights.data,
+                        blocks.data,     groups.data,           pairs.data,
+                        transforms.data, params.transform_size, params.chunk.first_pair};
   const Results results{scratch.data, scratch.data + params.chunk.cartesians};
   fill_with_zeros(stream, hab);
   for_each_tier(params.chunk, [&](int tier, auto size) {
@@ -254,8 +255,8 @@ void Hab::cuda(Stream stream, const Params& params, In<Primitive> primitives, In
     kernel<<<launch.blocks, launch.threads, launch.shared_bytes, stream>>>(job);
   });
   if (params.chunk.blocks == 0) return;
-  blocks_kernel<<<params.chunk.blocks, gather_threads, 0, stream>>>(list, params.chunk, members.data, results, hab.data,
-                                                                    block_forces, block_virials);
+  blocks_kernel<<<params.chunk.blocks, gather_threads, 0, stream>>>(list, members.data, results, hab.data, block_forces,
+                                                                    block_virials);
 }
 
 }  // namespace ewald::grid

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include <vector>
+
+#include "codelets/grid/pad.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codelets/grid/integrate.cpp"
@@ -184,6 +187,17 @@ struct TaskMoments {
   }
 };
 
+/// For a potential that starts with another plane than 0.
+void rotate_planes(const Lattice& lattice, int first_plane, Walk& walk) {
+  const auto plane_size = static_cast<std::ptrdiff_t>(lattice.padded_plane_size());
+  for (int i = 0; i < walk.plane_count; ++i) {
+    for (std::ptrdiff_t& offset : walk.planes[i].offset) {
+      offset -= first_plane * plane_size;
+      if (offset < 0) offset += lattice.stored[2] * plane_size;
+    }
+  }
+}
+
 void integrate_tasks(const Integrate::Params& params, const std::int32_t* order, const Footprint* footprints,
                      const std::int32_t* shapes, const Group* groups, const double* padded, double* moments) {
   const Lattice lattice = params.lattice;
@@ -198,6 +212,7 @@ void integrate_tasks(const Integrate::Params& params, const std::int32_t* order,
     double* const own = moments + groups[task.group].coefficients_of(task.pair, params.added_degree);
     std::fill_n(own, monomial_count(degree), 0.0);
     if (!walk.start(lattice, task, {0, lattice.stored[2] - 1})) continue;
+    if (params.first_plane > 0) rotate_planes(lattice, params.first_plane, walk);
     kernel_for<TaskMoments>(lattice, task, degree)(lattice, task, degree, shapes, padded, walk, own);
   }
 }
@@ -215,6 +230,25 @@ void Integrate::cpu(const Params& params, In<std::int32_t> order, In<Footprint> 
                     In<Group> groups, In<double> padded, Out<double> moments, Scratch<std::uint32_t> /*unused*/) {
   HWY_DYNAMIC_DISPATCH(integrate_tasks)
   (params, order.data + params.first, footprints.data, shapes.data, groups.data, padded.data, moments.data);
+}
+
+/// A core runs this only in the place of a GPU, so no scratch buffer is kept for its padded copy.
+void IntegrateSlabs::cpu(const Params& params, In<std::int32_t> order, In<Footprint> footprints,
+                         In<std::int32_t> shapes, In<Group> groups, Many<In<double>> potentials,
+                         Many<Out<double>> moments, In<double> /*pab*/, Scratch<std::uint32_t> tickets) {
+  for (std::size_t i = 0; i < params.count; ++i) {
+    std::vector<double> padded;
+    for (const In<double>& potential : {potentials[2 * i], potentials[2 * i + 1]}) {
+      if (potential.empty()) continue;
+      Lattice part = params.slabs[i].lattice;
+      part.stored[2] = static_cast<std::int32_t>(potential.size / part.plane_size());
+      const std::size_t size = Pad::padded_size(part);
+      padded.resize(padded.size() + size);
+      Pad::cpu(part, potential, {&padded[padded.size() - size], size});
+    }
+    Integrate::cpu(params.slabs[i], order, footprints, shapes, groups, {padded.data(), padded.size()}, moments[i],
+                   tickets);
+  }
 }
 
 }  // namespace ewald::grid

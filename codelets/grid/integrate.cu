@@ -10,12 +10,13 @@ namespace ewald::grid {
 namespace {
 
 constexpr int longest_run = 32;
-/// Of the tasks, in runs. Dealing out all would leave the multiprocessors idle for a quarter of the time.
-constexpr double dealt_share = 0.7;
+/// This share of the tasks is assigned to the blocks in advance, in runs of neighbours. Free warps take the rest, since
+/// with all assigned the multiprocessors would be idle for a quarter of the time.
+constexpr double assigned_share = 0.7;
 
-/// As many as the registers allow.
-template <class Known>
-constexpr int block_warps = Known::degree <= 4 && !Known::spheres ? 20 : 16;
+/// As many warps as the 65536 registers of a multiprocessor hold.
+template <class Cases>
+constexpr int block_warps = Cases::degree <= 4 && !Cases::spheres ? 20 : 16;
 
 /// A warp's next task, which may be past the last.
 __device__ __forceinline__ unsigned take_task(const Job& job, unsigned& own_tickets) {
@@ -29,8 +30,8 @@ __device__ __forceinline__ unsigned take_task(const Job& job, unsigned& own_tick
   return __shfl_sync(whole_warp, task, 0);
 }
 
-template <class Known>
-__global__ void __launch_bounds__(block_warps<Known>* warp_size, 1) integrate_kernel(const __grid_constant__ Job job) {
+template <class Cases>
+__global__ void __launch_bounds__(block_warps<Cases>* warp_size, 1) integrate_kernel(const __grid_constant__ Job job) {
   extern __shared__ __align__(16) double shared[];
   __shared__ unsigned tickets;
   if (threadIdx.x == 0) tickets = 0;
@@ -45,31 +46,41 @@ __global__ void __launch_bounds__(block_warps<Known>* warp_size, 1) integrate_ke
     __syncwarp();
     double* const moments = job.moments + job.groups[task.group].coefficients_of(task.pair, job.params.added_degree);
     const int degree = task.degree + job.params.added_degree;
-    const bool is_rare = Known::everything && (task.rule == Rule::steep || job.params.lattice.is_upright(degree));
-    Known::with_degree(is_rare ? any_degree : degree, [&](auto compiled) {
-      if (Known::is_stepped(task.rule == Rule::stepped)) {
-        if constexpr (Known::stepped) TaskMoments<decltype(compiled)::value, true>(job, memory).run(moments);
+    const bool is_rare = Cases::everything && (task.rule == Rule::steep || job.params.lattice.is_upright(degree));
+    Cases::with_degree(is_rare ? any_degree : degree, [&](auto compiled) {
+      if (Cases::is_stepped(task.rule == Rule::stepped)) {
+        if constexpr (Cases::stepped) TaskMoments<decltype(compiled)::value, true>(job, memory).run(moments);
       } else {
-        if constexpr (Known::spheres) TaskMoments<decltype(compiled)::value, false>(job, memory).run(moments);
+        if constexpr (Cases::spheres) TaskMoments<decltype(compiled)::value, false>(job, memory).run(moments);
       }
     });
   }
 }
 
-template <class Known>
+template <class Cases>
 void launch(Stream stream, Job job) {
   const int multiprocessors = device_attribute(cudaDevAttrMultiProcessorCount);
-  const int warps = std::min(block_warps<Known>, max_shared_bytes() / (8 * job.warp_values));
+  const int warps = std::min(block_warps<Cases>, max_shared_bytes() / (8 * job.warp_values));
   const int blocks = std::min(multiprocessors, job.params.count);
   const int first_round = std::min<int>(warps, blocks_for(job.params.count, blocks));  // Spreads a few tasks evenly.
-  const int each = std::max(first_round, static_cast<int>(dealt_share * job.params.count / blocks));
+  const int each = std::max(first_round, static_cast<int>(assigned_share * job.params.count / blocks));
   const unsigned runs = blocks_for(each, longest_run);
   job.run_length = blocks_for(each, runs);
   job.own_tasks = runs * job.run_length;
   fill_with_zeros(stream, Out<std::uint32_t>{job.shared_tickets, 1});
   const std::size_t shared_bytes = sizeof(double) * warps * job.warp_values;
-  allow_shared_memory(integrate_kernel<Known>, shared_bytes);
-  integrate_kernel<Known><<<blocks, warps * warp_size, shared_bytes, stream>>>(job);
+  allow_shared_memory(integrate_kernel<Cases>, shared_bytes);
+  integrate_kernel<Cases><<<blocks, warps * warp_size, shared_bytes, stream>>>(job);
+}
+
+void integrate(Stream stream, Job job) {
+  const Integrate::Params& params = job.params;
+  if (params.count == 0) return;
+  const int values = WarpMemory::values(params.variety.degree + params.added_degree);
+  job.warp_values = values + values % 2;
+  job.order += params.first;
+  with_compiled_cases(params.lattice, params.variety, params.added_degree,
+                      [&](auto cases) { launch<decltype(cases)>(stream, job); });
 }
 
 }  // namespace
@@ -77,14 +88,20 @@ void launch(Stream stream, Job job) {
 void Integrate::cuda(Stream stream, const Params& params, In<std::int32_t> order, In<Footprint> footprints,
                      In<std::int32_t> shapes, In<Group> groups, In<double> padded, Out<double> moments,
                      Scratch<std::uint32_t> tickets) {
-  if (params.count == 0) return;
-  const int degree = params.variety.degree + params.added_degree;
-  const int values = WarpMemory::values(degree);
-  const Job job{params,          values + values % 2, order.data + params.first,
-                footprints.data, shapes.data,         groups.data,
-                padded.data,     moments.data,        tickets.data};
-  with_repertoire(params.lattice, params.variety, params.added_degree,
-                  [&](auto known) { launch<decltype(known)>(stream, job); });
+  const std::size_t before_wrap = (params.lattice.stored[2] - params.first_plane) * params.lattice.padded_plane_size();
+  integrate(stream, {params, order.data, footprints.data, shapes.data, groups.data, padded.data,
+                     padded.data + std::min(before_wrap, padded.size), moments.data, tickets.data});
+}
+
+void IntegrateSlabs::cuda(Stream stream, const Params& params, In<std::int32_t> order, In<Footprint> footprints,
+                          In<std::int32_t> shapes, In<Group> groups, Many<In<double>> potentials,
+                          Many<Out<double>> moments, In<double> /*pab*/, Scratch<std::uint32_t> tickets) {
+  for (std::size_t i = 0; i < params.count; ++i) {
+    Integrate::Params slab = params.slabs[i];
+    slab.lattice.pitch = slab.lattice.stored[0];
+    integrate(stream, {slab, order.data, footprints.data, shapes.data, groups.data, potentials[2 * i].data,
+                       potentials[2 * i + 1].data, moments[i].data, tickets.data});
+  }
 }
 
 }  // namespace ewald::grid

@@ -13,7 +13,7 @@ class PairBatch {
             double* scratch)
       : shells(group.shells),
         count(std::min(lanes, group.first_pair + group.pairs - first)),
-        pairs(list.pairs + first),
+        pairs(&list.pair(first)),
         list_(list) {
     void* memory = scratch;
     std::size_t room = 2 * sizeof(V);

@@ -19,6 +19,11 @@ inline constexpr int team_sizes[tier_count] = {2, 16, 512};
 inline constexpr int teams_per_block[tier_count] = {16, 4, 1};  // As shared memory allows at the highest degrees.
 EWALD_HOST_DEVICE constexpr int max_block_threads(int team_size) { return team_size > 128 ? team_size : 128; }
 
+inline int wide_teams_of_device() {
+  constexpr int on_each_multiprocessor = 2;
+  return std::min(on_each_multiprocessor * device_attribute(cudaDevAttrMultiProcessorCount), max_wide_teams);
+}
+
 /// How the pairs of one tier are launched.
 struct TeamLaunch {
   Chunk::Tier tier;
@@ -35,7 +40,7 @@ struct TeamLaunch {
     shared_values = workspace_size(tier.power_pairs, degree, tier.degree + added_degree) +
                     (wide ? tier.power_pairs * (degree + 1) + triangle_count(degree) : tier.cartesians);
     shared_values |= 1;  // Odd, to spread teams over the banks.
-    blocks = wide ? std::min(tier.pairs, wide_teams) : blocks_for(tier.pairs, teams);
+    blocks = wide ? std::min(tier.pairs, wide_teams_of_device()) : blocks_for(tier.pairs, teams);
     threads = teams * team_sizes[index];
     shared_bytes = sizeof(double) * shared_values * teams;
   }
@@ -57,7 +62,7 @@ class PairTeam {
 
   __device__ PairTeam(const PairTables& list, const TeamLaunch& launch, int index, int table_degree, int added_degree,
                       double* shared)
-      : pair(list.pairs[index]), group(list.groups[pair.group]), shells(group.shells), list_(list) {
+      : pair(list.pair(index)), group(list.groups[pair.group]), shells(group.shells), list_(list) {
     tables = {shared + threadIdx.x / kSize * launch.shared_values, shells.a_max + 1, shells.b_max + 1,
               shells.degree() + table_degree + 1};
     polynomial = tables.end();
@@ -170,7 +175,8 @@ class PairTeam {
     }
   }
 
-  /// As on a core: lines along x, then a plane for each two powers of z. Only a large matrix repays the barriers.
+  /// As on a core: lines along x, then a plane for each two powers of z. For a small matrix the barriers cost more than
+  /// this saves.
   __device__ __forceinline__ void expand_by_axis(const Term& term, bool add) const {
     const int degree = shells.degree() + term.degree();
     double* const lines = rest_;

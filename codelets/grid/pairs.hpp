@@ -32,7 +32,7 @@ struct Block {
   std::int64_t offset;  // From the start of its chunk's part of the matrix.
   std::int32_t stride_a;
   std::int32_t stride_b;
-  std::int32_t first_member;  // Of its pairs, in the list of pairs by block.
+  std::int32_t first_member;  // Of its pairs, in its chunk's list of pairs by block.
   std::int32_t members;
   float multiplicity;  // 2 if the block also stands for its mirror image, else 1.
   /// Blocks that share elements follow each other in a *cluster*. Its first block has their number, and the others 0.
@@ -43,7 +43,7 @@ struct Pair {
   double rab[3];
   std::int32_t a;  // Primitives.
   std::int32_t b;
-  std::int32_t block;
+  std::int32_t block;  // Within its chunk.
   std::int32_t group;
 };
 
@@ -92,7 +92,6 @@ struct Chunk {
     std::int32_t cartesians = 0;
   };
 
-  std::int32_t first_block = 0;
   std::int32_t blocks = 0;
   std::int32_t first_group = 0;
   std::int32_t groups = 0;
@@ -109,7 +108,7 @@ EWALD_HOST_DEVICE constexpr int transform_start(int degree) {
   return start;
 }
 
-/// The tables that both matrix stages read.
+/// The tables that both matrix stages read. The blocks and the pairs are those of one chunk.
 struct PairTables {
   const Primitive* primitives;
   const std::int32_t* starts;
@@ -119,7 +118,9 @@ struct PairTables {
   const Pair* pairs;
   const double* transforms;
   std::int32_t transform_size;  // Of one choice of variables, and 0 in an orthorhombic cell. Each level has two.
+  std::int32_t first_pair;      // Of the chunk.
 
+  EWALD_HOST_DEVICE const Pair& pair(int index) const { return pairs[index - first_pair]; }
   EWALD_HOST_DEVICE const double* transforms_of(const Group& group, int added_degree) const {
     const int choice = 2 * group.level + (group.shells.degree() + added_degree > group.plain_degree ? 1 : 0);
     return transform_size == 0 ? nullptr : transforms + std::size_t(choice) * transform_size;
@@ -133,8 +134,9 @@ EWALD_HOST_DEVICE constexpr int workspace_size(int power_pairs, int table_degree
 
 /// The widest SIMD vector that the grid codelets use, in doubles. Padded rows are multiples of it.
 inline constexpr int max_lanes = 8;
-/// Blocks that a GPU runs on the highest tier. Each keeps its Cartesian density in scratch memory.
-inline constexpr int wide_teams = 264;
+/// The most blocks of threads that any GPU runs on the highest tier. Each keeps its Cartesian density in scratch
+/// memory.
+inline constexpr int max_wide_teams = 384;
 
 /// Scratch memory for one batch of a core's pairs, or for the densities of a GPU's highest tier.
 inline std::size_t pair_scratch_size(const Chunk& chunk, int added_degree) {
@@ -145,7 +147,7 @@ inline std::size_t pair_scratch_size(const Chunk& chunk, int added_degree) {
     if (batch > size) size = batch;
   }
   const Chunk::Tier& wide = chunk.tiers[tier_count - 1];
-  const std::size_t teams = wide.pairs < wide_teams ? wide.pairs : wide_teams;
+  const std::size_t teams = wide.pairs < max_wide_teams ? wide.pairs : max_wide_teams;
   return teams * wide.cartesians > size ? teams * wide.cartesians : size;
 }
 

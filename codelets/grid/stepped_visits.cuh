@@ -10,7 +10,7 @@
 namespace ewald::grid {
 namespace {
 
-template <class Known>
+template <class Cases>
 class SteppedVisits {
  public:
   static constexpr int rows = table_rows;
@@ -97,7 +97,7 @@ class SteppedVisits {
       add_visit<kDegree>(job, visit, met >> visit * layers, points);
       met &= ~(all_layers << visit * layers);
     }
-    if constexpr (kDegree < Known::degree) add_from<kDegree + 1>(job, degree, points);
+    if constexpr (kDegree < Cases::degree) add_from<kDegree + 1>(job, degree, points);
   }
 
   template <int kDegree>
@@ -151,7 +151,7 @@ class SteppedVisits {
         add_within(distances[i], reach_twice, {value_at(2 * i), value_at(2 * i + 1)}, along_rows[i],
                    points + layer * rows + 2 * i);
       });
-      __syncwarp();  // Or the last branch would stay one, and make the loop's counters differ between lanes.
+      __syncwarp();  // Without it the last branch is not predicated, and the loop's counters differ between lanes.
     });
   }
 
@@ -175,7 +175,7 @@ class SteppedVisits {
   /// half-precision numbers with the same bits, and one instruction compares two of those.
   static __device__ __forceinline__ void add_within(unsigned distances, unsigned reach_twice, double2 values,
                                                     double2 factors, double* points) {
-    // The branches become predicated instructions, but predicates that are written here become two selections each.
+    // ptxas turns these branches into predicated instructions. Explicit predicates would become two selections each.
     asm("{ .reg .pred p, q; setp.lt.f16x2 p|q, %2, %3;"
         "@!p bra second; fma.rn.f64 %0, %4, %6, %0; second: @!q bra done; fma.rn.f64 %1, %5, %7, %1; done: }"
         : "+d"(points[0]), "+d"(points[1])

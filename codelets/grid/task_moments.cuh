@@ -15,14 +15,15 @@ constexpr int sums_pitch = patch_x + 1;  // Odd, to spread a warp's reads over t
 
 struct Job {
   Integrate::Params params;
-  int warp_values;  // Of shared memory.
   const std::int32_t* order;
   const Footprint* footprints;
   const std::int32_t* shapes;
   const Group* groups;
-  const double* padded;
+  const double* padded;   // From Params::first_plane on.
+  const double* wrapped;  // The planes before that one, from 0 on.
   double* moments;
   std::uint32_t* shared_tickets;
+  int warp_values = 0;      // Of shared memory.
   unsigned run_length = 0;  // Consecutive tasks that go to one block; fewer if the multiprocessors would lack work.
   unsigned own_tasks = 0;   // Of each block, in whole runs. The rest go to whichever warp is free.
 };
@@ -134,7 +135,13 @@ class TaskMoments {
     const double tz = coordinate(lattice_, task_, 2, z);
     const TableExponent exponent(lattice_, task_, 2);
     memory_.planes[at][side] = {tz, exponent.factor(Tag{}, tz), kStepped ? 0 : exponent.factor(Tag{}, -tz),
-                                has_plane ? job_.padded + u2 * lattice_.padded_plane_size() : nullptr};
+                                has_plane ? plane_at(u2) : nullptr};
+  }
+
+  __device__ __forceinline__ const double* plane_at(int plane) const {
+    const int first = job_.params.first_plane;
+    const std::size_t size = lattice_.padded_plane_size();
+    return plane >= first ? job_.padded + (plane - first) * size : job_.wrapped + plane * size;
   }
 
   /// At the step x, or at the box's end for a lane beyond it.
@@ -216,8 +223,8 @@ class TaskMoments {
   __device__ __forceinline__ void sum_columns(const Strip& strip, const Plane (&planes)[2], int count,
                                               double (&along_y)[2][powers], const Value& value,
                                               const Variable& variable = nullptr) const {
-    const double* const columns[2] = {settled(planes[0].first_point + strip.column),
-                                      settled(planes[1].first_point + strip.column)};
+    const double* const columns[2] = {opaque_address(planes[0].first_point + strip.column),
+                                      opaque_address(planes[1].first_point + strip.column)};
     const Sides<double>* const table = y_powers();
 #pragma unroll(kDegree == any_degree || kDegree > 3 ? 1 : 2)
     for (int e = 0; e < count; ++e) {
@@ -250,7 +257,8 @@ class TaskMoments {
     constexpr int rows_at_once = powers <= 5 ? 2 : 1;  // Loaded before any is waited for.
     static_assert(table_size % rows_at_once == 0);
     const auto column = static_cast<unsigned>(strip.column);
-    const double* const columns[2] = {settled(planes[0].first_point + column), settled(planes[1].first_point + column)};
+    const double* const columns[2] = {opaque_address(planes[0].first_point + column),
+                                      opaque_address(planes[1].first_point + column)};
     const Sides<std::uint32_t>* rows = memory_.rows;
     const Sides<double>* table = y_powers();
 #pragma unroll 1

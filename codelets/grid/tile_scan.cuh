@@ -13,6 +13,7 @@ constexpr int tile_warps_shift = 2;
 constexpr int tile_warps = 1 << tile_warps_shift;  // Of the block that owns a tile.
 constexpr int staged_visits = 8;                   // Of tasks to a tile, which a warp prepares at once.
 constexpr int scan_batches = 2;                    // Of a footprint for each lane, which a warp waits for together.
+static_assert(tile_x == Collocate::tile_side && Collocate::order_period % (tile_warps * Collocate::max_shares) == 0);
 
 /// The points that a block owns. A tile at the end of a level is smaller than the others.
 struct Tile {
@@ -49,10 +50,10 @@ struct ScanMemory {
   unsigned range_ends[warp_size];  // Among the candidates, which are numbered on through the ranges.
 };
 
-/// Finds the images of tasks that may reach a tile. A share's tasks are dealt out to the tile's warps in turn.
+/// Finds the images of tasks that may reach a tile. A share's tasks go round-robin to the tile's warps.
 class Scanner {
  public:
-  __device__ Scanner(const Job& job, const Tile& tile, Turn share, int warp, ScanMemory& memory)
+  __device__ Scanner(const Job& job, const Tile& tile, Residue share, int warp, ScanMemory& memory)
       : job_(job), tile_(tile), share_(share), warp_{warp, tile_warps_shift}, memory_(memory) {}
 
   /// Queues images until there are enough to stage, or none is left. Returns the length of the queue.
@@ -73,7 +74,9 @@ class Scanner {
         float square = 0;
         unrolled<3>([&](int axis) { square += weighted_gap(axis, images[i].step[axis], 1); });
         bool hit = square <= bounds[i] && next_ + lane < end_;
-        if (!job_.params.is_only_pass()) hit &= job_.params.pairs.contains(job_.footprints[images[i].footprint].pair);
+        if (!job_.params.is_only_pass()) {
+          hit &= job_.params.sections.contains(job_.footprints[images[i].footprint].section);
+        }
         const unsigned hits = __ballot_sync(whole_warp, hit);
         if (hit) memory_.queue[queued + __popc(hits & ((1U << lane) - 1))] = images[i];
         queued += __popc(hits);
@@ -175,8 +178,8 @@ class Scanner {
 
   const Job& job_;
   const Tile& tile_;
-  Turn share_;
-  Turn warp_;  // Among the rounds of the share.
+  Residue share_;
+  Residue warp_;  // Among the rounds of the share.
   ScanMemory& memory_;
   int next_z_ = 0;
   int next_row_ = 0;

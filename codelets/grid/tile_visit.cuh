@@ -12,7 +12,7 @@ constexpr int staged_degree = 3;  // Polynomials up to this degree are read from
 constexpr int staged_coefficients = monomial_count(staged_degree);
 static_assert(tile_x == table_rows && layer_planes == visit_lanes);
 
-/// One lane's share of a polynomial, which it holds while it tabulates, to hide the time that the loads take.
+/// One lane's part of a polynomial. It is loaded before the lane tabulates, which hides the loads' latency.
 struct PolynomialPart {
   const double* whole;
   int count;  // Of the coefficients from this lane's first on.
@@ -25,7 +25,7 @@ struct PolynomialPart {
     whole = job.polynomials.at[group.chunk] + group.first_coefficient[added] +
             std::int64_t{task.pair - group.first_pair} * size;
     count = size <= staged_coefficients ? size - part : 0;
-    const double* const own = settled(whole + part);
+    const double* const own = opaque_address(whole + part);
     unrolled<staged_coefficients / visit_lanes>(
         [&](int i) { coefficients[i] = i * visit_lanes < count ? __ldg(own + i * visit_lanes) : 0; });
   }

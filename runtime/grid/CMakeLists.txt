@@ -1,6 +1,6 @@
 ewald_library(ewald_grid
   SOURCES atoms.cpp basis_tables.cpp collocation.cpp cuts.cpp function.cpp grid.cpp integration.cpp neighbours.cpp
-          passes.cpp placement.cpp plan.cpp shells.cpp survey.cpp variables.cpp
+          owners.cpp passes.cpp placement.cpp plan.cpp shells.cpp survey.cpp variables.cpp
   PUBLIC ewald_engine ewald_grid_codelets
   PRIVATE fmt::fmt)
 

@@ -6,6 +6,7 @@
 
 #include "runtime/engine/host_task.hpp"
 #include "runtime/grid/cuts.hpp"
+#include "runtime/grid/owners.hpp"
 #include "runtime/grid/survey.hpp"
 
 namespace ewald::grid {
@@ -34,7 +35,7 @@ class Planner {
   Planner(Engine& engine, Survey& survey, Plan& plan)
       : engine_(engine), problem_(survey.problem), plan_(plan), survey_(survey), levels_(problem_.levels.size()) {}
 
-  void run() {
+  void run(std::optional<std::size_t> owners) {
     plan_.atoms = problem_.kinds.size();
     plan_.matrix_size = survey_.matrix_size;
     plan_.levels.resize(levels_);
@@ -44,19 +45,21 @@ class Planner {
     plan_.primitives = copy_of(survey_.basis.primitives, "basis");
     plan_.starts = copy_of(survey_.basis.starts, "basis");
     plan_.weights = copy_of(survey_.basis.weights, "basis");
-    make_chunks();
+    plan_.tickets = engine_.temporary<std::uint32_t>(1, "scratch");
+    make_chunks(cut_blocks(engine_, survey_, owners, plan_));
     count_tasks();
     make_groups();
     make_bins();
     sort_tasks();
     list_force_terms();
     finish_levels();
+    if (plan_.has_owners()) divide_among_owners(engine_, plan_);
   }
 
  private:
   template <class T>
-  Table<T> table_of(Array<T> values, std::string_view name) {
-    return {values, engine_.constant(values, name)};
+  Table<T> table_of(const Array<T>& values, std::string_view name) {
+    return {engine_, values, name};
   }
   template <class T>
   Table<T> copy_of(const std::vector<T>& values, std::string_view name) {
@@ -65,8 +68,9 @@ class Planner {
     return table_of(copy, name);
   }
 
-  void make_chunks() {
-    const std::vector<Range> ranges = cut_blocks(engine_, survey_, plan_);
+  void make_chunks(const BlockCuts& cuts) {
+    chunk_blocks_ = cuts.chunks;
+    const std::vector<Range>& ranges = cuts.chunks;
     const auto start_of = [&](std::size_t chunk) -> std::size_t {
       if (chunk == ranges.size()) return plan_.matrix_size;
       return chunk == 0 ? 0 : problem_.block_offsets[survey_.used_blocks[ranges[chunk].first]];
@@ -76,14 +80,18 @@ class Planner {
     std::int32_t members = 0;
     for (const Range& range : ranges) {
       const std::size_t chunk = plan_.chunks.size();
-      plan_.chunks.push_back({{static_cast<std::int32_t>(range.first), static_cast<std::int32_t>(range.count)},
+      plan_.chunks.push_back({{.blocks = static_cast<std::int32_t>(range.count)},
                               {start_of(chunk), start_of(chunk + 1) - start_of(chunk)},
-                              std::vector<Piece>(levels_)});
+                              std::vector<Piece>(levels_),
+                              cuts.owners[chunk]});
+      if (chunk > 0 && plan_.chunks[chunk].owner == plan_.chunks[chunk - 1].owner) {
+        plan_.chunks[chunk].round = plan_.chunks[chunk - 1].round + 1;
+      }
       for (std::size_t i = range.first; i < range.end(); ++i) {
         const int block = survey_.used_blocks[i];
         const Survey::BlockUse& use = survey_.blocks[block];
         const bool a_runs_fastest = use.iatom <= use.jatom;
-        homes_[block] = {static_cast<std::int32_t>(chunk), static_cast<std::int32_t>(i)};
+        homes_[block] = {static_cast<std::int32_t>(i), static_cast<std::uint8_t>(chunk)};
         blocks_[i] = {problem_.block_offsets[block] - static_cast<std::int64_t>(start_of(chunk)),
                       a_runs_fastest ? 1 : survey_.functions_of(use.jatom),
                       a_runs_fastest ? survey_.functions_of(use.iatom) : 1,
@@ -96,11 +104,30 @@ class Planner {
     for (const Range& cluster : survey_.clusters) {
       blocks_[cluster.first].cluster_size = static_cast<std::int32_t>(cluster.count);
     }
+    for (const Range& blocks : cuts.sections) add_section(blocks);
   }
 
+  void add_section(Range blocks) {
+    Range chunks{0, 1};
+    for (std::size_t i = blocks.first; i < blocks.end(); ++i) {
+      Home& home = homes_[survey_.used_blocks[i]];
+      home.section = static_cast<std::uint8_t>(plan_.sections.size());
+      if (i == blocks.first) chunks.first = home.chunk;
+      chunks.count = home.chunk + 1 - chunks.first;
+    }
+    plan_.sections.push_back({chunks});
+  }
+
+  /// Where one of the problem's blocks is in the plan.
   struct Home {
-    std::int32_t chunk, index;
+    std::int32_t index;  // Among the used blocks.
+    std::uint8_t chunk;
+    std::uint8_t section = 0;
   };
+  static_assert(max_chunks <= 256);
+  std::int32_t index_in_chunk(Home home) const {
+    return home.index - static_cast<std::int32_t>(chunk_blocks_[home.chunk].first);
+  }
   Home home_of(std::size_t task) const { return homes_[problem_.tasks.block[task] - problem_.index_base]; }
   int level_of(std::size_t task) const { return problem_.tasks.level[task] - problem_.index_base; }
   std::size_t group_key(std::size_t chunk, std::size_t shells, std::size_t level) const {
@@ -183,9 +210,10 @@ class Planner {
     std::vector<std::uint16_t> rank_of_footprint;  // By piece, then by size class.
     std::vector<std::int32_t> block_of_pair;
   };
-  /// A range's own sums, so that cores share no cache lines.
+  /// The sums of one range of tasks, kept apart so that cores share no cache lines.
   struct Tally {
     std::vector<Piece> pieces;  // By chunk and level.
+    std::vector<std::array<std::int32_t, 2 * max_angular_momentum + 1>> pairs_by_section_and_degree;
     decltype(Plan::tasks_by_rule_and_degree) counts{};
   };
 
@@ -224,18 +252,44 @@ class Planner {
       item.finish().get();
     }
     for (const Tally& tally : tallies) book(tally);
-    plan_.pairs = table_of(sorted.pairs, "task list");
     plan_.footprints = table_of(sorted.footprints, "task list");
     plan_.shapes = copy_of(survey_.shapes.values, "task list");
     order_footprints(sorted.rank_of_footprint);
     list_members(sorted.block_of_pair);
+    for (ChunkPlan& chunk : plan_.chunks) {
+      chunk.pairs = part_for(chunk, sorted.pairs);
+      chunk.footprints = plan_.footprints;
+    }
+    if (plan_.has_owners()) note_bin_layers(sorted.rank_of_footprint);
+  }
+
+  /// Of a table with an entry for each pair, in the order of the chunks.
+  template <class T>
+  Table<T> part_for(const ChunkPlan& chunk, const Array<T>& values) {
+    return table_of(values.slice(chunk.chunk.first_pair, chunk.chunk.pairs), "task list");
+  }
+
+  void note_bin_layers(const std::vector<std::uint16_t>& rank_of_footprint) {
+    for (std::size_t level = 0; level < levels_; ++level) {
+      const Bins& bins = survey_.placements[level].bins();
+      for (ChunkPlan& chunk : plan_.chunks) chunk.pieces[level].bin_layers.resize(bins.count[2]);
+      const std::int32_t* const starts = &plan_.bin_starts.values[survey_.first_keys[level] / 8];
+      const std::size_t layer_bins = std::size_t(bins.count[0]) * bins.count[1];
+      for (int layer = 0; layer < bins.count[2]; ++layer) {
+        for (std::int32_t i = starts[layer * layer_bins]; i < starts[(layer + 1) * layer_bins]; ++i) {
+          plan_.chunks[rank_of_footprint[i] / size_classes / levels_].pieces[level].bin_layers[layer] = true;
+        }
+      }
+    }
   }
 
   Tally sort_range(Range tasks, Sorted& sorted) {
     auto& [indices, pairs, footprints, rank_of_footprint, block_of_pair] = sorted;
     const Tasks& list = problem_.tasks;
     std::vector<std::int32_t> next_pair = next_pair_;
-    Tally tally{std::vector<Piece>(plan_.chunks.size() * levels_)};
+    Tally tally;
+    tally.pieces.resize(plan_.chunks.size() * levels_);
+    tally.pairs_by_section_and_degree.resize(plan_.sections.size());
     for (std::size_t task = tasks.first; task < tasks.end(); ++task) {
       const auto [place, shells] = survey_.keys[task];
       if (place == Survey::skipped) continue;
@@ -248,7 +302,7 @@ class Planner {
       const std::int32_t pair = next_pair[key]++;
       __builtin_prefetch(pairs.data() + std::min<std::size_t>(pair + 4, pairs.size()), 1);
       const double* const rab = &list.rab[3 * task];
-      pairs[pair] = {{rab[0], rab[1], rab[2]}, noted.a, noted.b, home.index, group_of_key_[key]};
+      pairs[pair] = {{rab[0], rab[1], rab[2]}, noted.a, noted.b, index_in_chunk(home), group_of_key_[key]};
       block_of_pair[pair] = home.index;
 
       Placement& placement = survey_.placements[level];
@@ -258,12 +312,14 @@ class Planner {
       placement.place(noted.location, exponent, list.radius[task], list.border_mask[task], footprint);
       footprint.group = group_of_key_[key];
       footprint.pair = pair;
+      footprint.section = home.section;
       footprint.degree = static_cast<std::uint8_t>(survey_.shells[shells].degree());
       const std::size_t piece = home.chunk * levels_ + level;
       const double points = placement.points(list.radius[task], footprint.mask);
       rank_of_footprint[index] = static_cast<std::uint16_t>(piece * size_classes + size_class(points, level));
       add_work(footprint, points, plan_.levels[level], tally.pieces[piece]);
       ++tally.counts[footprint.rule == Rule::stepped ? 0 : 1][footprint.degree];
+      ++tally.pairs_by_section_and_degree[home.section][footprint.degree];
     }
     return tally;
   }
@@ -291,6 +347,15 @@ class Planner {
       piece.variety.add(tally.pieces[i].variety);
       plan_.levels[i % levels_].variety.add(piece.variety);
     }
+    for (std::size_t i = 0; i < plan_.sections.size(); ++i) {
+      for (int degree = 0; degree <= 2 * max_angular_momentum; ++degree) {
+        const double pairs = tally.pairs_by_section_and_degree[i][degree];
+        plan_.sections[i].pairs += pairs;
+        for (int added = 0; added <= max_added_degree; ++added) {
+          plan_.sections[i].coefficients[added] += pairs * monomial_count(degree + added);
+        }
+      }
+    }
     for (std::size_t rule = 0; rule < tally.counts.size(); ++rule) {
       auto& counts = plan_.tasks_by_rule_and_degree[rule];
       std::ranges::transform(counts, tally.counts[rule], counts.begin(), std::plus{});
@@ -302,11 +367,12 @@ class Planner {
     for (const std::uint16_t rank : rank_of_footprint) ++next[rank];
     counts_to_starts(next);
     for (std::size_t i = 0; i < plan_.chunks.size() * levels_; ++i) {
-      plan_.chunks[i / levels_].pieces[i % levels_].first = next[i * size_classes];
+      ChunkPlan& chunk = plan_.chunks[i / levels_];
+      chunk.pieces[i % levels_].first = next[i * size_classes] - chunk.chunk.first_pair;
     }
     const Array<std::int32_t> order = engine_.array<std::int32_t>(survey_.pairs);
     for (std::size_t i = 0; i < order.size(); ++i) order[next[rank_of_footprint[i]]++] = static_cast<std::int32_t>(i);
-    plan_.order = table_of(order, "task list");
+    for (ChunkPlan& chunk : plan_.chunks) chunk.order = part_for(chunk, order);
   }
 
   void list_members(const std::vector<std::int32_t>& block_of_pair) {
@@ -315,8 +381,13 @@ class Planner {
       Block& block = blocks_[block_of_pair[pair]];
       members[block.first_member + block.members++] = static_cast<std::int32_t>(pair);
     }
-    plan_.members = table_of(members, "task list");
-    plan_.blocks = table_of(blocks_, "task list");
+    for (std::size_t i = 0; i < plan_.chunks.size(); ++i) {
+      ChunkPlan& chunk = plan_.chunks[i];
+      const Array<Block> blocks = blocks_.slice(chunk_blocks_[i].first, chunk_blocks_[i].count);
+      for (Block& block : blocks) block.first_member -= chunk.chunk.first_pair;
+      chunk.blocks = table_of(blocks, "task list");
+      chunk.members = part_for(chunk, members);
+    }
   }
 
   void list_force_terms() {
@@ -330,7 +401,7 @@ class Planner {
     const Array<ForceTerm> terms = engine_.array<ForceTerm>(2 * survey_.used_blocks.size());
     for (const int block : survey_.used_blocks) {
       const Home home = homes_[block];
-      const std::int32_t first = 2 * (home.index - plan_.chunks[home.chunk].chunk.first_block);
+      const std::int32_t first = 2 * index_in_chunk(home);
       terms[next[survey_.blocks[block].iatom]++] = {home.chunk, first};
       terms[next[survey_.blocks[block].jatom]++] = {home.chunk, first + 1};
     }
@@ -374,6 +445,7 @@ class Planner {
   std::size_t levels_;
   bool has_gpus_ = engine_.workers().cuda > 0;
   Array<Block> blocks_;
+  std::vector<Range> chunk_blocks_;
   std::vector<Home> homes_;  // Of the problem's blocks.
   std::vector<std::int32_t> next_pair_;
   std::vector<std::int32_t> group_of_key_;
@@ -382,8 +454,12 @@ class Planner {
 
 }  // namespace
 
-Plan::Plan(Engine& engine, Survey&& survey) { Planner(engine, survey, *this).run(); }
-Plan::Plan(Engine& engine, const Problem& problem) : Plan(engine, Survey(engine, problem)) {}
+Plan::Plan(Engine& engine, Survey&& survey, std::optional<std::size_t> owner_count) {
+  Planner(engine, survey, *this).run(owner_count);
+}
+
+Plan::Plan(Engine& engine, const Problem& problem, std::optional<std::size_t> owner_count)
+    : Plan(engine, Survey(engine, problem), owner_count) {}
 
 Cost Plan::cost(int added_degree) const {
   auto values = static_cast<double>(matrix_size);

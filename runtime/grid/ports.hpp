@@ -15,6 +15,8 @@ class Source {
   explicit Source(std::span<const double> own) : values_(own) {}
 
   std::size_t size() const { return values_.size(); }
+  /// Whether each `read` copies the values.
+  bool is_gathered() const { return array_.empty(); }
   Buffer<const double> read(Item& item, Range part, std::string_view name) const {
     if (!array_.empty()) return item.input(array_.slice(part.first, part.count), name);
     return gather_in_pieces(item, values_.subspan(part.first, part.count), name);

@@ -1,4 +1,4 @@
-"""Records the streams and the grid calls on one GPU, and predicts them on eight with SimGrid.
+"""Records the streams on one GPU, and predicts them on eight with SimGrid.
 
 It runs only if EWALD_RECORDINGS names a folder. Recordings that are there are used again, so a machine with a GPU can
 make them and one with ewald-replay can replay them.
@@ -73,9 +73,6 @@ def run(bench: Bench) -> None:
         "shots": lambda: shots(bench),
         "frames_given": lambda: frames(bench, "given"),
         "frames_indexing": lambda: frames(bench, "indexing"),
-        "collocate": lambda: grid_call(bench, "collocate"),
-        "integrate": lambda: grid_call(bench, "integrate"),
-        "forces": lambda: grid_call(bench, "forces+virial"),
     }
     for workload, command in workloads.items():
         name, trace = f"simulated/{workload}", folder / f"{workload}.json"

@@ -34,7 +34,10 @@ reference::Vector upright(const Level& level, const reference::Vector& t) {
 /// A sample's tables in a few chunks, and the reference's view of each of their pairs.
 struct Fixture {
   explicit Fixture(Sample made) : sample(std::move(made)), plan(engine(), sample.problem()) {
-    for (const Pair& pair : plan.pairs.values) {
+    for (const ChunkPlan& chunk : plan.chunks) {
+      pairs.insert(pairs.end(), chunk.pairs.values.begin(), chunk.pairs.values.end());
+    }
+    for (const Pair& pair : pairs) {
       std::size_t task = 0;
       while (!std::equal(pair.rab, pair.rab + 3, &sample.rab[3 * task])) ++task;
       tasks.emplace_back(sample, task);
@@ -46,7 +49,7 @@ struct Fixture {
     return only;
   }
 
-  const Group& group_of(int pair) const { return plan.groups.values[plan.pairs.values[pair].group]; }
+  const Group& group_of(int pair) const { return plan.groups.values[pairs[pair].group]; }
 
   /// The Gaussian of a pair times each monomial, in the level's own variables.
   Values basis_at(int pair, int added, const reference::Vector& r) const {
@@ -111,6 +114,7 @@ struct Fixture {
 
   Sample sample;
   Plan plan;
+  std::vector<Pair> pairs;
   std::vector<reference::Task> tasks;
   // The reference's results serve every back end.
   std::map<int, std::vector<Grids>> known_moments;
@@ -140,7 +144,7 @@ class GridCodelets : public testing::BackendTest {
       const Coefficients::Params params{chunk.chunk, formula, plan.transform_size};
       Grids polynomials = f.pieces(chunk, formula.degree());
       run_on<Coefficients>(GetParam(), params, plan.primitives.values, plan.starts.values, plan.weights.values,
-                           plan.blocks.values, plan.groups.values, plan.pairs.values, plan.transforms.values,
+                           chunk.blocks.values, plan.groups.values, chunk.pairs.values, plan.transforms.values,
                            std::span{f.sample.pab}.subspan(chunk.matrix.first, chunk.matrix.count),
                            Values(Coefficients::scratch_size(params)), polynomials);
       for (int pair = chunk.chunk.first_pair; pair < chunk.chunk.first_pair + chunk.chunk.pairs; ++pair) {
@@ -182,7 +186,7 @@ class GridCodelets : public testing::BackendTest {
       Values virials(derivatives > 1 ? chunk.chunk.blocks * Hab::virial_values : 0);
       block_forces.emplace_back(derivatives > 0 ? chunk.chunk.blocks * Hab::force_values : 0);
       run_on<Hab>(GetParam(), params, plan.primitives.values, plan.starts.values, plan.weights.values,
-                  plan.blocks.values, plan.groups.values, plan.pairs.values, plan.members.values,
+                  chunk.blocks.values, plan.groups.values, chunk.pairs.values, chunk.members.values,
                   plan.transforms.values, f.moments(params.added_degree())[i],
                   std::span{f.sample.pab}.subspan(chunk.matrix.first, derivatives > 0 ? chunk.matrix.count : 0),
                   Values(Hab::scratch_size(params)), hab, block_forces.back(), virials);
@@ -264,8 +268,8 @@ TEST_P(GridCodelets, IntegrateGivesTheMomentsOfThePotential) {
           if (piece.count == 0) continue;
           expected.push_back(f.moments(added)[i][level]);
           run_on<Integrate>(GetParam(), {f.plan.levels[level].lattice, piece.first, piece.count, added, piece.variety},
-                            f.plan.order.values, f.plan.footprints.values, f.plan.shapes.values, f.plan.groups.values,
-                            f.padded(level), moments.emplace_back(expected.back().size()),
+                            f.plan.chunks[i].order.values, f.plan.footprints.values, f.plan.shapes.values,
+                            f.plan.groups.values, f.padded(level), moments.emplace_back(expected.back().size()),
                             std::vector<std::uint32_t>(1));
         }
       }
@@ -274,7 +278,32 @@ TEST_P(GridCodelets, IntegrateGivesTheMomentsOfThePotential) {
   }
 }
 
-/// A GPU deals out the first tasks, here all the same one. Its warps draw the last with tickets.
+TEST_P(GridCodelets, IntegrateSlabsTakesSeveralLevelsThatStartWithAnyPlane) {
+  for (const Recipe& recipe : std::span{all_recipes()}.first(5)) {
+    Fixture& f = fixture_of(recipe);
+    const ChunkPlan& chunk = f.plan.chunks[0];
+    IntegrateSlabs::Params params{};
+    Grids potentials, moments, expected;
+    for (std::size_t level = 0; level < f.plan.levels.size(); ++level) {
+      const Piece& piece = chunk.pieces[level];
+      const Lattice& lattice = f.plan.levels[level].lattice;
+      if (piece.count == 0) continue;
+      const int first_plane = lattice.stored[2] / 3;
+      params.slabs[params.count++] = {lattice, piece.first, piece.count, 1, piece.variety, {}, first_plane};
+      const Values& whole = f.sample.potentials[level];
+      const auto start = whole.begin() + first_plane * static_cast<std::ptrdiff_t>(lattice.plane_size());
+      potentials.emplace_back(start, whole.end());
+      potentials.emplace_back(whole.begin(), start);
+      expected.push_back(f.moments(1)[0][level]);
+      moments.emplace_back(expected.back().size());
+    }
+    run_on<IntegrateSlabs>(GetParam(), params, chunk.order.values, f.plan.footprints.values, f.plan.shapes.values,
+                           f.plan.groups.values, potentials, moments, Values{}, std::vector<std::uint32_t>(1));
+    EXPECT_TRUE(is_close(joined(moments), joined(expected))) << recipe.name;
+  }
+}
+
+/// A GPU assigns the first tasks in advance, here all the same one. Its warps draw the last with tickets.
 TEST_P(GridCodelets, IntegrateReachesTheEndOfALongPieceWhateverItsScratchHolds) {
   Fixture& f = fixture_of(all_recipes()[0]);
   const std::vector<Piece>& pieces = f.plan.chunks[0].pieces;
@@ -282,8 +311,8 @@ TEST_P(GridCodelets, IntegrateReachesTheEndOfALongPieceWhateverItsScratchHolds) 
   const Piece& piece = pieces[level];
   ASSERT_GT(piece.count, 1);
   constexpr int count = 4000;
-  std::vector<std::int32_t> order(count, f.plan.order.values[piece.first]);
-  std::copy_n(&f.plan.order.values[piece.first], piece.count, order.end() - piece.count);
+  std::vector<std::int32_t> order(count, f.plan.chunks[0].order.values[piece.first]);
+  std::copy_n(&f.plan.chunks[0].order.values[piece.first], piece.count, order.end() - piece.count);
   const Values expected = f.moments(0)[0][level];
   Values moments(expected.size());
   run_on<Integrate>(GetParam(), {f.plan.levels[level].lattice, 0, count, 0, piece.variety}, order,
@@ -344,13 +373,13 @@ TEST_P(GridCodelets, SpheresKeepTheirPointsOnBothSidesOfTheLimitOfPackedTables) 
   }
 }
 
-TEST(GridTurns, DealEveryNumberOnce) {
+TEST(GridResidues, TogetherHaveEveryNumberOnce) {
   for (const int shift : {0, 1, 2, 6}) {
     std::vector<int> dealt;
     for (int own = 0; own < 1 << shift; ++own) {
-      const Turn turn{own, shift};
-      for (int round = turn.round_from(37); round < turn.round_from(1001); ++round) {
-        dealt.push_back(turn.in_round(round));
+      const Residue residue{own, shift};
+      for (int round = residue.round_from(37); round < residue.round_from(1001); ++round) {
+        dealt.push_back(residue.in_round(round));
         EXPECT_EQ(dealt.back() % (1 << shift), own);
       }
     }

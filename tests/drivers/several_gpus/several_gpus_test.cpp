@@ -168,6 +168,26 @@ TEST_F(SeveralGpus, IntegrateWithForces) {
   check(grid_call({"integrate", "--forces", "--virial"}, write_task_list(folder_, 6000, 6, 48)), false);
 }
 
+// A list that is long enough to get owners.
+TEST_F(SeveralGpus, ShareOneGridCallAndKeepItsBits) {
+  const std::string input = write_task_list(folder_, 60000, 8, 112);
+  for (const Words& call : {Words{"collocate"}, Words{"integrate", "--forces", "--virial", "--pageable"}}) {
+    SCOPED_TRACE(call[0]);
+    Workload workload = grid_call(call + Words{"--reproducible"}, input);
+    workload.tolerance = 0;
+    const Finished alone = start(workload, on_gpus(1)).get();
+    std::pair<int, std::future<Finished>> runs[] = {
+        {3, start(workload, {"--gpus", "3"})},
+        {8, start(workload, on_gpus(8) + Words{"--repeat", "2"})},
+        {2, start(workload, on_gpus(2) + Words{"--repeat", "2"}, {"STARPU_LIMIT_CUDA_MEM=64"})}};
+    for (auto& [gpus, future] : runs) {
+      const Finished run = future.get();
+      expect_answer(workload, alone, run);
+      EXPECT_GT(2 * std::ssize(run.busy_gpus), gpus);
+    }
+  }
+}
+
 TEST_F(SeveralGpus, IntegrateAStreamOfFrames) { check(frames(write_frames(folder_, 256, 450)), true); }
 
 TEST_F(SeveralGpus, Merge) {

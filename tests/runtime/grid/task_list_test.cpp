@@ -428,7 +428,8 @@ TEST(GridGraphs, TakeAListWithLargePolynomialsInPassesThatTheWorkersDoNotChange)
   const Sample sample = repeated(once, times);
   const auto scaled = [](const Values& values) { return combined(times, values, 0, values); };
   const auto in_passes = [&](Engine& engine) {
-    EXPECT_GT(Passes(engine, Plan(engine, sample.problem()), 4, "").chunks.size(), 1);
+    Temporaries temporaries(engine, nullptr);
+    EXPECT_GT(Passes(temporaries, Plan(engine, sample.problem()), 4, "").list().size(), 1);
     return collocate(engine, TaskList(engine, sample.problem()), sample, Function::DXDY);
   };
   Engine& engine = shared_engine();
