@@ -1,4 +1,4 @@
-// The codelets of backward.hpp and direct.hpp on a core.
+// The codelets of backward.hpp and direct.hpp on a core, but for that of map_gradient.cpp.
 #include <algorithm>
 
 #include "codelets/density/backward_sums.hpp"
@@ -10,12 +10,6 @@ void Spread::cpu(const Params& params, In<std::array<int, 3>> indices, In<Operat
                  In<ReflectionWeight> weights, Out<double> coefficients) {
   std::fill(coefficients.begin(), coefficients.end(), 0.0);
   for (std::size_t i = 0; i < indices.size; ++i) spread(params, indices[i], operations, weights[i], coefficients.data);
-}
-
-void MapGradient::cpu(const Params& params, In<Site> sites, In<Form> forms, Many<In<Complex<float>>> map,
-                      InOut<SiteGradient> gradients) {
-  const MapMoments moments(params, forms, map);
-  for (std::size_t i = 0; i < sites.size; ++i) moments.add(sites[i], gradients[i]);
 }
 
 void DirectFactors::cpu(const Params& params, In<Site> sites, In<Form> forms, In<std::array<int, 3>> indices,

@@ -30,6 +30,13 @@ EWALD_HOST_DEVICE inline void spread(const Spread::Params& params, const std::ar
   }
 }
 
+/// Σ map · exp(-t·form·t) times 1, t and t tᵀ, where t counts steps from a Gaussian's centre.
+struct Moments {
+  double total = 0;
+  Vec3 first;
+  Mat3 second = from_rows({}, {}, {});
+};
+
 class MapMoments {
  public:
   MapMoments(const MapGradient::Params& params, In<Form> forms, Many<In<Complex<float>>> map)
@@ -38,7 +45,9 @@ class MapMoments {
     for (std::size_t i = 0; i < map.size(); ++i) pieces_[i] = map[i].data;
   }
 
-  EWALD_HOST_DEVICE void add(const Site& site, SiteGradient& gradient) const {
+  /// moments_of(form, centre) is each back end's own loop over the map.
+  template <class Sum>
+  EWALD_HOST_DEVICE void add(const Site& site, SiteGradient& gradient, const Sum& moments_of) const {
     const Form& form = forms_[site.element];
     const std::int32_t(&period)[3] = params_.box.period;
     const Vec3 centre{site.fraction.x * period[0], site.fraction.y * period[1], site.fraction.z * period[2]};
@@ -59,78 +68,19 @@ class MapMoments {
     }
   }
 
+  EWALD_HOST_DEVICE const Box& box() const { return params_.box; }
+
+  /// The transform has the first half of each row of the map, as Re − Im, and the rest as Re + Im at the opposite
+  /// points. Its row (y, z) starts at plane(y) + offset(z).
+  EWALD_HOST_DEVICE const Complex<float>* plane(int y) const {
+    const int k = wrap(y + box().highest[1], box().period[1]);
+    return pieces_[k / params_.piece_rows] + std::size_t(k % params_.piece_rows) * box().kept(2) * box().kept(0);
+  }
+  EWALD_HOST_DEVICE std::size_t offset(int z) const {
+    return std::size_t(wrap(z + box().highest[2], box().period[2])) * box().kept(0);
+  }
+
  private:
-  /// Σ map · exp(-t·form·t) times 1, t and t tᵀ, where t counts steps from the centre.
-  struct Moments {
-    double total = 0;
-    Vec3 first;
-    Mat3 second = from_rows({}, {}, {});
-  };
-
-  EWALD_HOST_DEVICE Moments moments_of(const Mat3& form, Vec3 centre) const {
-    const Mat3 spread = inverse(form);
-    const double reach_y = std::sqrt(MapGradient::cutoff * spread.row[1].y);
-    const double reach_z = std::sqrt(MapGradient::cutoff * spread.row[2].z);
-    const double xx = form.row[0].x;
-    const double bend = std::exp(-2 * xx);
-    Moments sums;
-    for (int z = static_cast<int>(std::ceil(centre.z - reach_z)); z <= centre.z + reach_z; ++z) {
-      for (int y = static_cast<int>(std::ceil(centre.y - reach_y)); y <= centre.y + reach_y; ++y) {
-        const Vec3 across{0, y - centre.y, z - centre.z};
-        const double slope = dot(form.row[0], across);
-        const double base = dot(across, form * across);
-        const double discriminant = slope * slope - xx * (base - MapGradient::cutoff);
-        if (discriminant <= 0) continue;
-        const int first = static_cast<int>(std::ceil(centre.x - (slope + std::sqrt(discriminant)) / xx));
-        const int last = static_cast<int>(std::floor(centre.x - (slope - std::sqrt(discriminant)) / xx));
-        // Each value of the Gaussian is the one before times a ratio, which itself shrinks by a constant factor.
-        double t = first - centre.x;
-        double value = std::exp(-(xx * t + 2 * slope) * t - base);
-        double ratio = std::exp(-xx * (2 * t + 1) - 2 * slope);
-        const Row row(*this, y, z);
-        double along[3] = {0, 0, 0};
-        for (int x = first; x <= last; ++x) {
-          const double term = value * row.at(x);
-          along[0] += term;
-          along[1] += term * t;
-          along[2] += term * t * t;
-          t += 1;
-          value *= ratio;
-          ratio *= bend;
-        }
-        const Vec3 moment = Vec3{along[1], 0, 0} + along[0] * across;
-        sums.total += along[0];
-        sums.first = sums.first + moment;
-        sums.second =
-            sums.second + from_rows(Vec3{along[2], 0, 0} + along[1] * across, across.y * moment, across.z * moment);
-      }
-    }
-    return sums;
-  }
-
-  /// One row of the map. The transform has its first half, and the conjugate of the rest at the opposite points.
-  struct Row {
-    EWALD_HOST_DEVICE Row(const MapMoments& map, int y, int z)
-        : period(map.params_.box.period[0]), own(map.line(y, z)), opposite(map.line(-y, -z)) {}
-
-    EWALD_HOST_DEVICE double at(int x) const {
-      const int u = wrap(x, period);
-      if (2 * u <= period) return double{own[u].re} - own[u].im;
-      return double{opposite[period - u].re} + opposite[period - u].im;
-    }
-
-    int period;
-    const Complex<float>* own;
-    const Complex<float>* opposite;
-  };
-
-  EWALD_HOST_DEVICE const Complex<float>* line(int y, int z) const {
-    const Box& box = params_.box;
-    const int k = wrap(y + box.highest[1], box.period[1]);
-    const int l = wrap(z + box.highest[2], box.period[2]);
-    return pieces_[k / params_.piece_rows] + (std::size_t(k % params_.piece_rows) * box.kept(2) + l) * box.kept(0);
-  }
-
   MapGradient::Params params_;
   In<Form> forms_;
   const Complex<float>* pieces_[MapGradient::max_pieces]{};
