@@ -40,13 +40,27 @@ void check_sensor(const model::Detector& detector) {
   }
 }
 
+/// Returns step(), and gives a DamagedFrame the frame's name.
+auto naming_frame(const FrameSeries& series, std::size_t index, const auto& step) {
+  try {
+    return step();
+  } catch (const bragg::DamagedFrame& error) {
+    throw InputError(fmt::format(
+        "{}: {}", series.describe ? series.describe(index) : fmt::format("frame {}", index + 1), error.what()));
+  }
+}
+
+bragg::Frame read_frame(const FrameSeries& series, std::size_t index) {
+  return naming_frame(series, index, [&] { return series.source.read(index); });
+}
+
 /// A pass over the frames, which also finds those that a file cannot hold.
 io::NxmxOutput::Header header_of(const FrameSeries& series, bool is_cbf) {
   const std::size_t count = series.source.count.value_or(0);
   if (count == 0 || series.source.is_read_once) throw InputError("writing needs frames that can be read twice");
   if (series.known.is_sweep() && !series.has_axis)
     throw InputError("the sweep's axis is not known, and a file must state it");
-  const bragg::Frame first = series.source.read(0);
+  const bragg::Frame first = read_frame(series, 0);
   io::NxmxOutput::Header header{.program = "Ewald",
                                 .beam = first.beam,
                                 .detector = detector_for_file(*first.detector),
@@ -55,7 +69,7 @@ io::NxmxOutput::Header header_of(const FrameSeries& series, bool is_cbf) {
                                 .is_simulated = false};
   header.sweep.frames = static_cast<int>(count);
   for (std::size_t i = 0; i < count; ++i) {
-    const bragg::Frame frame = series.source.read(i);
+    const bragg::Frame frame = read_frame(series, i);
     const model::Beam& beam = frame.beam;
     const model::Panel& panel = frame.detector->panels[0];
     check_sensor(*frame.detector);
@@ -89,9 +103,10 @@ void write_cbf_files(Engine& engine, const FrameSeries& series, std::span<const 
   for (const fs::path& name : names) const OutputFile refused_early(name, FileKind::simulated_cbf);
   const bragg::Integrator decoder(engine, {});
   for (std::size_t i = 0; i < names.size(); ++i) {
-    const bragg::Frame frame = series.source.read(i);
+    const bragg::Frame frame = read_frame(series, i);
     const model::Panel panel = detector_for_file(*frame.detector).panels[0];
-    const Array<std::int32_t> pixels = pixels_for_file(engine, decoder, frame, panel);
+    const Array<std::int32_t> pixels =
+        naming_frame(series, i, [&] { return pixels_for_file(engine, decoder, frame, panel); });
     OutputFile file(names[i], FileKind::simulated_cbf);
     io::write_cbf(file, frame.beam, panel, series.known.sweep, i, pixels.span(), false);
     file.commit();
@@ -104,8 +119,8 @@ void write_nxmx_file(Engine& engine, const FrameSeries& series, const io::NxmxOu
   io::NxmxOutput output(file, header);
   const bragg::Integrator decoder(engine, {});
   for (int i = 0; i < header.sweep.frames; ++i) {
-    const Array<std::int32_t> pixels =
-        pixels_for_file(engine, decoder, series.source.read(i), header.detector.panels[0]);
+    const Array<std::int32_t> pixels = naming_frame(
+        series, i, [&] { return pixels_for_file(engine, decoder, series.source.read(i), header.detector.panels[0]); });
     Item item(engine);
     const pipeline::EncodedFrame encoded(item, item.input(pixels, "frame"));
     item.finish().get();
@@ -119,13 +134,14 @@ void write_nxmx_file(Engine& engine, const FrameSeries& series, const io::NxmxOu
 
 Future<Array<std::int32_t>> photons_of(Engine& engine, const bragg::Integrator& decoder, bragg::Frame frame) {
   frame.crystals.clear();
+  const std::size_t count = bragg::shape_of(*frame.detector).pixels();  // The decoder adds padding.
   Item item(engine);
   const bragg::Integrator::Photons decoded = decoder.add_photons(item, std::move(frame));
   const Array<std::int32_t> photons = engine.array<std::int32_t>(decoded.pixels.size());
   scatter(item, decoded.pixels, Strided<std::int32_t>{photons.data(), photons.size()});
-  return item.finish([photons, check = decoded.check] {
+  return item.finish([photons, count, check = decoded.check] {
     check();
-    return Array<std::int32_t>(photons);
+    return photons.slice(0, count);
   });
 }
 
