@@ -12,6 +12,10 @@ elseif(NOT nanobind_FOUND)
   return()
 endif()
 
+# pip has nanobind in another temporary folder for every build. At a fixed place, ccache knows the compilations again.
+file(COPY ${NB_DIR}/include ${NB_DIR}/src ${NB_DIR}/ext ${NB_DIR}/cmake DESTINATION ${PROJECT_BINARY_DIR}/nanobind)
+set(NB_DIR ${PROJECT_BINARY_DIR}/nanobind)
+
 nanobind_add_module(ewald_python NB_DOMAIN ewald NB_SUPPRESS_WARNINGS PROTECT_STACK NOMINSIZE NOSTRIP)
 ewald_configure(ewald_python
   SOURCES
@@ -33,9 +37,11 @@ ewald_configure(ewald_python
     tables.cpp
     values.cpp
   PRIVATE
+    Boost::headers
     ewald_case_batch
     ewald_cli
     ewald_density_files
+    ewald_exports
     ewald_grid_files
     ewald_processing
     ewald_refinement

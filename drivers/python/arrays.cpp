@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codelets/core/error.hpp"
+#include "drivers/python/module.hpp"
 
 #ifdef EWALD_WITH_CUDA
 #include <cuda_runtime_api.h>
@@ -32,27 +33,49 @@ std::string text_of(const Shape& shape) {
 
 nb::object helper(const char* name) { return nb::module_::import_("ewald._arrays").attr(name); }
 
-/// ewald._arrays.exported has had CUDA's legacy stream wait for the caller's. The engine's streams do not block on it.
-void wait_for_legacy_stream([[maybe_unused]] int device) {
+bool is_numpy(nb::handle value) { return std::string_view(Py_TYPE(value.ptr())->tp_name) == "numpy.ndarray"; }
+
+/// A DLPack capsule, once the work that the caller has queued on that GPU has ended. The exporter makes CUDA's legacy
+/// stream wait for its own current one, but the engine's streams do not block on that.
+nb::object exported_from_gpu([[maybe_unused]] nb::handle value, const std::string& name, [[maybe_unused]] int gpu) {
+  if (engine().workers().cuda == 0) throw InputError(name + ": it is on a GPU, but the engine has no GPU worker");
 #ifdef EWALD_WITH_CUDA
-  without_gil([device] {
-    int current = 0;
-    cudaGetDevice(&current);
-    cudaError_t status = cudaSetDevice(device);
-    if (status == cudaSuccess) status = cudaStreamSynchronize(cudaStreamLegacy);
-    cudaSetDevice(current);
-    if (status != cudaSuccess) throw std::runtime_error(fmt::format("GPU {}: {}", device, cudaGetErrorString(status)));
-  });
+  const auto check = [&](cudaError_t status) {
+    if (status == cudaSuccess) return;
+    cudaGetLastError();  // Or the caller's library would find it.
+    throw std::runtime_error(fmt::format("{}: GPU {}: {}", name, gpu, cudaGetErrorString(status)));
+  };
+  // PyTorch exports only from the current GPU.
+  struct Restorer {
+    int gpu = 0;
+    ~Restorer() { cudaSetDevice(gpu); }
+  } restorer;
+  check(cudaGetDevice(&restorer.gpu));
+  check(cudaSetDevice(gpu));
+  constexpr int legacy_stream = 1;  // DLPack's number.
+  const nb::object capsule = helper("exported")(value, name.c_str(), legacy_stream);
+  check(without_gil([] { return cudaStreamSynchronize(cudaStreamLegacy); }));
+  return capsule;
+#else
+  return nb::none();
 #endif
 }
+
+/// What nanobind takes. The arrays of CuPy and JAX claim the buffer protocol on a GPU too.
+nb::object importable(nb::handle value, const std::string& name) {
+  if (is_numpy(value)) return nb::borrow(value);
+  const nb::object gpu = helper("gpu_of")(value, name.c_str());
+  if (!gpu.is_none()) return exported_from_gpu(value, name, nb::cast<int>(gpu));
+  return PyObject_CheckBuffer(value.ptr()) != 0 ? nb::borrow(value) : helper("exported")(value, name.c_str());
+}
+
+nb::object pinned_bytes(std::size_t count) { return to_numpy(engine().array<std::uint8_t>(count)); }
 
 }  // namespace
 
 Borrowed::Borrowed(nb::handle value, std::string name, bool is_written)
     : name_(std::move(name)), is_written_(is_written) {
-  const nb::object source = PyObject_CheckBuffer(value.ptr()) != 0
-                                ? nb::borrow(value)
-                                : helper("exported")(value, name_.c_str(), engine().workers().cuda);
+  const nb::object source = importable(value, name_);
   nb::ndarray<> writable;
   if (is_written && nb::try_cast(source, writable, false)) {
     array_ = nb::ndarray<nb::ro>(writable);
@@ -62,7 +85,6 @@ Borrowed::Borrowed(nb::handle value, std::string name, bool is_written)
                              .c_str());
   }
   is_on_gpu_ = array_.device_type() == nb::device::cuda::value;
-  if (is_on_gpu_ || array_.device_type() == nb::device::cuda_managed::value) wait_for_legacy_stream(array_.device_id());
   const std::size_t alignment = std::min(array_.itemsize(), alignof(double));
   if (size() > 0 && reinterpret_cast<std::uintptr_t>(array_.data()) % alignment != 0) fail("it is not aligned");
   for (std::size_t axis = 0; axis < array_.ndim() && is_written && size() > 0; ++axis) {
@@ -72,8 +94,7 @@ Borrowed::Borrowed(nb::handle value, std::string name, bool is_written)
 
 Borrowed Borrowed::converted(nb::handle value, std::string name, nb::dlpack::dtype type, const Shape& shape) {
   nb::ndarray<nb::ro, nb::c_contig> plain;
-  const bool is_as_wanted = std::string_view(Py_TYPE(value.ptr())->tp_name) == "numpy.ndarray" &&
-                            nb::try_cast(value, plain, false) && plain.dtype() == type &&
+  const bool is_as_wanted = is_numpy(value) && nb::try_cast(value, plain, false) && plain.dtype() == type &&
                             reinterpret_cast<std::uintptr_t>(plain.data()) % plain.itemsize() == 0;
   const nb::object array =
       is_as_wanted ? nb::borrow(value) : helper("on_host")(value, name.c_str(), name_of(type).c_str());
@@ -119,12 +140,25 @@ Strided<std::byte> Borrowed::rows(nb::dlpack::dtype type, bool is_written, bool 
 
 Array<std::uint8_t> Borrowed::bytes() const {
   if (is_on_gpu_ || !is_contiguous()) throw std::logic_error(name_ + " is not contiguous on the host");
-  return {for_any_thread(std::make_shared<Borrowed>(*this)),
-          static_cast<std::uint8_t*>(const_cast<void*>(array_.data())), array_.nbytes()};
+  return {owner(), static_cast<std::uint8_t*>(const_cast<void*>(array_.data())), array_.nbytes()};
+}
+
+bool is_on_gpu(nb::handle value) { return !is_numpy(value) && nb::cast<bool>(helper("is_on_gpu")(value)); }
+
+bool serves_tasks(const Engine& engine, std::span<const std::byte> memory) {
+  if (engine.workers().cuda == 0 || memory.empty()) return true;
+#ifdef EWALD_WITH_CUDA
+  for (const std::byte* const end : {&memory.front(), &memory.back()}) {
+    cudaPointerAttributes attributes{};
+    if (cudaPointerGetAttributes(&attributes, end) != cudaSuccess) cudaGetLastError();
+    if (attributes.type != cudaMemoryTypeHost) return false;
+  }
+#endif
+  return true;
 }
 
 Array<std::uint8_t> for_tasks(Engine& engine, const Array<std::uint8_t>& bytes, bool always_copies) {
-  if (engine.workers().cuda == 0 && !always_copies) return bytes;
+  if (!always_copies && serves_tasks(engine, std::as_bytes(bytes.span()))) return bytes;
   Array<std::uint8_t> copy = engine.array<std::uint8_t>(bytes.size());
   std::ranges::copy(bytes, copy.begin());
   return copy;
@@ -141,5 +175,7 @@ nb::object numpy_view(std::shared_ptr<const void> owner, const void* data, nb::d
   return nb::cast(nb::ndarray<nb::numpy>(data == nullptr ? &nothing : const_cast<void*>(data), extents.size(),
                                          extents.data(), capsule, strides.empty() ? nullptr : strides.data(), type));
 }
+
+void bind_arrays(nb::module_& module) { EWALD_DEFINE(module, pinned_bytes); }
 
 }  // namespace ewald::python

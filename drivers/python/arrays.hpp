@@ -14,6 +14,7 @@
 
 #include "codelets/common/transfer.hpp"
 #include "drivers/python/calls.hpp"
+#include "drivers/python/members.hpp"
 
 namespace ewald::python {
 
@@ -57,7 +58,9 @@ class Borrowed {
     return {reinterpret_cast<T*>(all.data), all.columns, all.rows, all.column_stride, all.row_stride};
   }
 
-  /// For a contiguous array on the host: what keeps it alive. It may be dropped without the GIL.
+  /// What keeps it alive. It may be dropped without the GIL.
+  std::shared_ptr<void> owner() const { return for_any_thread(std::make_shared<Borrowed>(*this)); }
+  /// For a contiguous array on the host, with that owner.
   Array<std::uint8_t> bytes() const;
 
   /// Throws InputError.
@@ -74,7 +77,13 @@ class Borrowed {
   bool is_written_, is_on_gpu_ = false;
 };
 
-/// For tasks to read: the caller's own memory, or a pinned copy if there are GPUs. It needs no GIL.
+/// In memory of a GPU, managed memory too.
+bool is_on_gpu(nb::handle value);
+
+/// Whether tasks can use this memory as it is: any on the host, but with GPUs only pinned memory. It needs no GIL.
+bool serves_tasks(const Engine& engine, std::span<const std::byte> memory);
+
+/// For tasks to read: the caller's own memory if it serves them, or else a pinned copy. It needs no GIL.
 Array<std::uint8_t> for_tasks(Engine& engine, const Array<std::uint8_t>& bytes, bool always_copies = false);
 
 /// The same for what Borrowed::on_host takes.
@@ -125,5 +134,10 @@ template <class Record, class T, class Base>
 nb::object column(const Array<Record>& records, T Base::*member) {
   return column_as<T>(records, member);
 }
+
+/// Puts these members of `records`, which must be in scope, into the dict as columns of their names.
+#define EWALD_COLUMNS(table, ...) EWALD_FOR_NAMES(EWALD_COLUMN, table, __VA_ARGS__)
+#define EWALD_COLUMN(r, table, name) \
+  (table)[BOOST_PP_STRINGIZE(name)] = column(records, &std::remove_cvref_t<decltype(records[0])>::name);
 
 }  // namespace ewald::python

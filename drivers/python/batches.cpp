@@ -123,7 +123,7 @@ Strided<T> part_of(const Batch& batch, std::size_t shot, const Strided<T>& all) 
 }
 
 /// `out` has all shots' pixels in a row.
-void forward(const Batch& batch, nb::handle out) {
+void batch_forward(const Batch& batch, nb::handle out) {
   const Borrowed images =
       Borrowed::to_write(out, "out").with_shape({static_cast<std::int64_t>(batch.first_pixel.back())});
   const std::span<double> pixels = images.span<double>();
@@ -144,7 +144,7 @@ void forward(const Batch& batch, nb::handle out) {
 }
 
 /// The gradients by the steps and by the amplitudes, as make_batch takes those. Steps that are not wanted get 0.
-nb::tuple backward(const Batch& batch, nb::handle weights, nb::handle wanted) {
+nb::tuple batch_backward(const Batch& batch, nb::handle weights, nb::handle wanted) {
   std::vector<bool> wants;
   for (const Argument& each : Argument(wanted, "wanted").items(batch.inputs.size())) wants.push_back(as<bool>(each));
   const Borrowed given =
@@ -189,10 +189,7 @@ nb::tuple reflections_of(const Case& shot) {
 
 void bind_batches(nb::module_& module) {
   const nb::class_<Batch> batch(module, "Batch");
-  define(module, "make_batch", make_batch);
-  define(module, "batch_forward", forward);
-  define(module, "batch_backward", backward);
-  define(module, "reflections_of", reflections_of);
+  EWALD_DEFINE(module, make_batch, batch_forward, batch_backward, reflections_of);
 }
 
 }  // namespace ewald::python

@@ -7,9 +7,11 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <mutex>
 #include <sstream>
+#include <thread>
 #include <tuple>
 #include <vector>
 
@@ -188,6 +190,13 @@ void detail::call_without_gil(const std::function<void()>& work) {
   take_gil(thread);
   destroy_dropped();
   if (raised || thrown) std::rethrow_exception(raised ? raised : thrown);
+}
+
+void detail::poll_briefly(const std::function<bool()>& is_ready) {
+  constexpr std::chrono::milliseconds limit{2};
+  if (running->workers().cuda == 0) return;
+  const auto end = std::chrono::steady_clock::now() + limit;
+  while (!is_ready() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
 }
 
 void bind_engine(nb::module_& module) {

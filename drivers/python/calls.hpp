@@ -40,7 +40,10 @@ std::shared_ptr<void> for_any_thread(std::shared_ptr<void> held);
 
 namespace detail {
 void call_without_gil(const std::function<void()>& work);
-}
+/// With GPUs, polls for a moment. A thread that has slept wakes late and with cold caches, which costs Python and
+/// PyTorch as much as a short call takes.
+void poll_briefly(const std::function<bool()>& is_ready);
+}  // namespace detail
 
 /// Returns work(), which must not touch a Python object. Ctrl-C cancels the futures that it waits for.
 template <class Work>
@@ -59,6 +62,7 @@ auto without_gil(Work&& work) {
 template <class R>
 R result_of(Future<R> future) {
   try {
+    detail::poll_briefly([&] { return future.ready(); });
     while (!future.wait_for(Interruption::interval)) check_signals();
   } catch (...) {
     future.cancel();

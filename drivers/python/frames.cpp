@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "drivers/python/module.hpp"
 #include "drivers/python/settings.hpp"
 #include "runtime/engine/transfer.hpp"
+#include "runtime/workflow/exports/frame_files.hpp"
 
 namespace ewald::python {
 namespace {
@@ -79,19 +81,20 @@ nb::tuple decode(const Frames& frames, std::size_t series, std::size_t index, co
   Array<std::int32_t> photons;
   without_gil([&] {
     frame = source.read(index);
-    bragg::Frame bare = frame;
-    bare.crystals.clear();
-    const bragg::Integrator decoder(running, settings);
-    Item item(running);
-    const bragg::Integrator::Photons decoded = decoder.add_photons(item, std::move(bare));
-    photons = running.array<std::int32_t>(decoded.pixels.size());
-    scatter(item, decoded.pixels, Strided<std::int32_t>{photons.data(), photons.size()});
-    result_of(item.finish(decoded.check));
+    photons = result_of(workflow::photons_of(running, bragg::Integrator(running, settings), frame));
   });
+  const auto detector = std::make_shared<const model::Detector>(workflow::in_photons(*frame.detector));
   nb::list crystals;
   for (const model::Crystal& crystal : frame.crystals) crystals.append(to_python(crystal));
   return nb::make_tuple(to_numpy(photons, {frame.detector->image_height(), frame.detector->image_width()}),
-                        to_python(frame.beam), Detectors().to_python(frame.detector), nb::tuple(crystals));
+                        to_python(frame.beam), Detectors().to_python(detector), nb::tuple(crystals));
+}
+
+void write_frames(const Frames& frames, nb::handle path) {
+  const auto name = as<std::filesystem::path>({path, "path"});
+  const workflow::FrameSeries& series = frames.only_series();
+  Engine& running = engine();
+  without_gil([&] { workflow::write_frames(running, series, name, frames.files); });
 }
 
 Shape shape_of(const bragg::Frame& frame) { return {frame.detector->image_height(), frame.detector->image_width()}; }
@@ -101,6 +104,22 @@ Shape shape_of(const bragg::Frame& frame) { return {frame.detector->image_height
 const workflow::FrameSeries& Frames::only_series() const {
   if (series.size() == 1) return series[0];
   throw InputError(fmt::format("frames: they are {} sweeps, but this takes one; see Frames.sweeps", series.size()));
+}
+
+void Frames::renumber(model::Dataset& dataset) const {
+  if (series[0].known.is_sweep() || !series[0].name) return;
+  for (auto& entry : dataset.table.crystals) entry.frame = series[0].name(entry.frame - 1).number;
+}
+
+void Frames::name_images(model::Dataset& dataset) const {
+  if (series[0].known.is_sweep() || !series[0].name) return;
+  std::map<std::int64_t, model::ImageName> images;
+  for (std::size_t i = 0; i < series[0].source.count; ++i) {
+    const auto [number, image] = series[0].name(i);
+    images[number] = {std::filesystem::absolute(image.file), image.index};
+  }
+  for (const auto& entry : dataset.table.crystals)
+    dataset.experiments[entry.experiment].images = {images.at(entry.frame)};
 }
 
 bragg::Frame FrameConverter::operator()(const Argument& given) {
@@ -158,8 +177,7 @@ void bind_frames(nb::module_& module) {
       .def("part", [](const Frames& own, std::size_t series) {
         return Frames{{own.series.at(series)}, own.files, own.has_given_geometry};
       });
-  define(module, "open_frames", open_frames);
-  define(module, "hold_frames", hold_frames);
+  EWALD_DEFINE(module, open_frames, hold_frames, write_frames);
 }
 
 }  // namespace ewald::python

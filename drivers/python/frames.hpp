@@ -14,6 +14,10 @@ namespace ewald::python {
 struct Frames {
   /// For a step that takes stills or one sweep.
   const workflow::FrameSeries& only_series() const;
+  /// The library's steps count stills from 1, but the jobs and the files have their own numbers.
+  void renumber(model::Dataset& dataset) const;
+  /// Gives the experiments of stills that have those numbers the names of their images.
+  void name_images(model::Dataset& dataset) const;
 
   std::vector<workflow::FrameSeries> series;
   std::vector<std::filesystem::path> files{};

@@ -9,6 +9,8 @@
 #include "runtime/grid/atoms.hpp"
 #include "runtime/grid/shells.hpp"
 #include "runtime/io/grid/input.hpp"
+#include "runtime/io/grid/output.hpp"
+#include "runtime/io/grid/task_file.hpp"
 #include "runtime/io/text/spelling.hpp"
 
 namespace ewald::python {
@@ -58,13 +60,13 @@ nb::dict arrays_of(std::vector<grid::Record> records) {
   return arrays;
 }
 
-nb::dict read_dump(nb::handle path) {
+nb::dict read_grid_dump(nb::handle path) {
   const auto file = as<std::filesystem::path>({path, "path"});
   return arrays_of(without_gil([&] { return grid::read_dump(file); }));
 }
 
 /// The values are contiguous arrays of int32 or float64.
-GridList from_arrays(const nb::dict& arrays, nb::handle label) {
+GridList grid_from_arrays(const nb::dict& arrays, nb::handle label) {
   const auto source = as<std::string>({label, "source"});
   std::vector<grid::Record> records;
   for (const auto& [key, value] : arrays) {
@@ -84,10 +86,52 @@ GridList from_arrays(const nb::dict& arrays, nb::handle label) {
   return list_of([&] { return grid::input_of(std::move(records), source, false).data; });
 }
 
-GridList from_file(nb::handle path) {
+/// The GIL keeps other threads out of HDF5.
+grid::GridInput open_input(nb::handle path, bool with_potentials) {
   const auto file = as<std::filesystem::path>({path, "path"});
-  const grid::GridInput input = grid::read_input(file, false);  // The GIL keeps other threads out of HDF5.
+  if (folded(file.extension().string()) == ".task") return grid::read_task_file(file).input(!with_potentials);
+  return grid::read_input(file, with_potentials);
+}
+
+GridList grid_from_file(nb::handle path) {
+  const grid::GridInput input = open_input(path, false);
   return list_of([&] { return input.data; });
+}
+
+Shape matrix_shape(const GridList& own) { return {static_cast<std::int64_t>(own.data.matrix_size)}; }
+Shape level_shape(const grid::Level& level) { return {level.npts_local.rbegin(), level.npts_local.rend()}; }
+
+nb::dict read_grid_input(nb::handle path, bool with_potentials) {
+  const grid::GridInput input = open_input(path, with_potentials);
+  const GridList valid = list_of([&] { return input.data; });
+  nb::dict arrays = arrays_of(grid::problem_records(valid.data.problem()));
+  const Array<double> pab = engine().array<double>(valid.list.matrix_size());
+  input.read_pab(pab.span());
+  arrays["blocks/pab"] = to_numpy(pab);
+  for (std::size_t level = 0; level < valid.list.level_count() && with_potentials; ++level) {
+    const Array<double> potential = engine().array<double>(valid.list.grid_size(level));
+    input.read_potential(level, potential.span());
+    arrays[("potential/" + std::to_string(level)).c_str()] = to_numpy(potential, level_shape(valid.data.levels[level]));
+  }
+  return arrays;
+}
+
+void write_grid_input(const GridList& own, nb::handle path, nb::handle pab, nb::handle potentials) {
+  const std::vector<grid::Level>& levels = own.data.levels;
+  const Borrowed matrix = Borrowed::on_host<double>(pab, "pab", matrix_shape(own));
+  std::vector<Borrowed> held;
+  std::vector<std::span<const double>> grids;
+  if (!potentials.is_none()) {
+    for (const Argument& given : Argument(potentials, "potentials").items(levels.size())) {
+      held.push_back(Borrowed::on_host<double>(given.value, given.name, level_shape(levels[held.size()])));
+      grids.push_back(held.back().span<const double>());
+    }
+  }
+  std::vector<grid::Record> records = grid::problem_records(own.data.problem());
+  std::ranges::move(grid::value_records(levels, matrix.span<const double>(), grids), std::back_inserter(records));
+  OutputFile file(as<std::filesystem::path>({path, "path"}), FileKind::grid_input);
+  grid::write_input(file, records);
+  file.commit();
 }
 
 /// From PySCF's list of [l, [exponent, coefficient, ...], ...].
@@ -113,8 +157,8 @@ grid::BasisSet basis_from(const Argument& given) {
 }
 
 /// `bases` has each kind's shells under its name for messages, in the order of the kinds.
-GridList from_atoms(nb::handle kinds, nb::handle positions, nb::handle cell, const nb::dict& bases,
-                    const nb::dict& keywords) {
+GridList grid_from_atoms(nb::handle kinds, nb::handle positions, nb::handle cell, const nb::dict& bases,
+                         const nb::dict& keywords) {
   Origin origin{{.cell = as<Mat3>({cell, "cell"}), .kinds = to_vector<int>(kinds, "elements")}};
   grid::System& system = origin.system;
   system.positions = to_vector<double>(positions, "positions", {std::ssize(system.kinds), 3});
@@ -129,7 +173,7 @@ GridList from_atoms(nb::handle kinds, nb::handle positions, nb::handle cell, con
   return list_of(origin);
 }
 
-GridList moved(const GridList& own, nb::handle given) {
+GridList grid_moved(const GridList& own, nb::handle given) {
   std::vector<double> positions = to_vector<double>(given, "positions", {std::ssize(own.data.kinds), 3});
   if (own.origin) {
     Origin origin = *own.origin;
@@ -159,8 +203,8 @@ nb::tuple layout_of(const GridList& own) {
 class Operands {
  public:
   void read(nb::handle value, const std::string& name, const Shape& shape) {
-    const bool is_on_gpu = nb::cast<bool>(nb::module_::import_("ewald._arrays").attr("is_on_gpu")(value));
-    add(is_on_gpu ? Borrowed::to_read(value, name).with_shape(shape) : Borrowed::on_host<double>(value, name, shape),
+    add(is_on_gpu(value) ? Borrowed::to_read(value, name).with_shape(shape)
+                         : Borrowed::on_host<double>(value, name, shape),
         false);
   }
 
@@ -188,16 +232,13 @@ class Operands {
       if (is_written && meets) array.fail("it overlaps another array of the call");
     }
     spans.emplace_back(const_cast<double*>(values.data()), values.size());
-    are_in_place = are_in_place && engine().workers().cuda == 0;
-    if (are_in_place) arrays.emplace_back(array.bytes().owner(), spans.back().data(), values.size());
+    are_in_place = are_in_place && serves_tasks(engine(), std::as_bytes(values));
+    if (are_in_place) arrays.emplace_back(array.owner(), spans.back().data(), values.size());
     borrowed_.push_back(array);
   }
 
   std::vector<Borrowed> borrowed_;
 };
-
-Shape matrix_shape(const GridList& own) { return {static_cast<std::int64_t>(own.data.matrix_size)}; }
-Shape level_shape(const grid::Level& level) { return {level.npts_local.rbegin(), level.npts_local.rend()}; }
 
 grid::Function function_from(const Argument& given) {
   const auto name = as<std::string>(given);
@@ -207,7 +248,7 @@ grid::Function function_from(const Argument& given) {
   given.fail("unknown function '" + name + "'" + suggestion(name, known));
 }
 
-nb::list collocate(const GridList& own, nb::handle pab, nb::handle name, nb::handle out) {
+nb::list grid_collocate(const GridList& own, nb::handle pab, nb::handle name, nb::handle out) {
   const grid::Function function = function_from({name, "function"});
   const std::vector<grid::Level>& levels = own.data.levels;
   const std::vector<Argument> targets =
@@ -224,8 +265,8 @@ nb::list collocate(const GridList& own, nb::handle pab, nb::handle name, nb::han
   return grids;
 }
 
-nb::tuple integrate(const GridList& own, nb::handle potentials, nb::handle pab, nb::handle out, bool tau, bool forces,
-                    bool virial) {
+nb::tuple grid_integrate(const GridList& own, nb::handle potentials, nb::handle pab, nb::handle out, bool tau,
+                         bool forces, bool virial) {
   const std::size_t count = own.data.levels.size();
   const std::vector<Argument> sources = Argument(potentials, "potentials").items(count);
   const bool needs_pab = forces || virial;
@@ -257,13 +298,8 @@ void bind_grid(nb::module_& module) {
       .def_prop_ro("task_count", [](const GridList& own) { return own.data.level.size(); })
       .def("arrays", outline_of)
       .def("layout", layout_of);
-  define(module, "read_grid_dump", read_dump);
-  define(module, "grid_from_arrays", from_arrays);
-  define(module, "grid_from_file", from_file);
-  define(module, "grid_from_atoms", from_atoms);
-  define(module, "grid_moved", moved);
-  define(module, "grid_collocate", collocate);
-  define(module, "grid_integrate", integrate);
+  EWALD_DEFINE(module, read_grid_dump, read_grid_input, write_grid_input, grid_from_arrays, grid_from_file,
+               grid_from_atoms, grid_moved, grid_collocate, grid_integrate);
 }
 
 }  // namespace ewald::python

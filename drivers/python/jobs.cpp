@@ -7,6 +7,7 @@
 #include "drivers/python/settings.hpp"
 #include "drivers/python/tables.hpp"
 #include "runtime/io/reflections/xds_ascii.hpp"
+#include "runtime/workflow/exports/dataset_files.hpp"
 #include "runtime/workflow/processing.hpp"
 
 namespace ewald::python {
@@ -99,12 +100,13 @@ nb::tuple integrate(const Frames& frames, nb::handle progress, const nb::dict& k
   options.take("keep_table", wanted.dataset);
   options.refuse_others();
   const workflow::Context context = context_for(progress);
-  const workflow::IntegrationResult result = without_gil([&] {
+  workflow::IntegrationResult result = without_gil([&] {
     workflow::IntegrationResult own = workflow::integrate(context, frames.series, settings, wanted);
     if (own.verdict.grade() != model::Grade::failed) outputs.commit();
     return own;
   });
-  return nb::make_tuple(to_python(result.dataset), counts_of(result.counts), to_python(result.verdict));
+  frames.name_images(result.dataset);
+  return nb::make_tuple(to_python(std::move(result.dataset)), counts_of(result.counts), to_python(result.verdict));
 }
 
 nb::tuple process(const Frames& frames, nb::handle progress, const nb::dict& keywords) {
@@ -152,8 +154,8 @@ workflow::Merged merge(nb::handle packed, nb::handle paths, const nb::dict& keyw
       const auto files = as<std::vector<fs::path>>({paths, "observations"});
       return without_gil([&] { return workflow::merge_files(running, files, settings); });
     }
-    const model::Dataset dataset = dataset_from(packed, false);
-    return without_gil([&] { return workflow::merge(running, dataset, settings); });
+    model::Dataset dataset = dataset_from(packed, false);
+    return without_gil([&] { return workflow::merge(running, std::move(dataset), settings); });
   } catch (const workflow::MergingSettingError& error) {
     throw InputError(std::string(error.what()) + " (the option " + option_for(error.setting) + ")");
   }
@@ -169,58 +171,63 @@ nb::object read_observations(nb::handle paths) {
   return to_python(observations);
 }
 
+void write_dataset(nb::handle packed, const nb::dict& paths) {
+  const model::Dataset dataset = dataset_from(packed, false);
+  Options options(paths);
+  Outputs outputs({});
+  const workflow::IntegrationOutputs wanted = outputs.of_integration(options);
+  Engine& running = engine();
+  without_gil([&] {
+    workflow::write_dataset(running, dataset, wanted);
+    outputs.commit();
+  });
+}
+
 template <class Record>
-void add_indices(nb::dict& table, const Array<Record>& rows, auto index_type) {
+nb::dict indices_of(const Array<Record>& records, auto index_type) {
+  nb::dict table;
   for (std::size_t axis = 0; const char* name : {"h", "k", "l"})
-    table[name] = column_as<decltype(index_type)>(rows, &Record::hkl, axis++);
+    table[name] = column_as<decltype(index_type)>(records, &Record::hkl, axis++);
+  return table;
+}
+
+nb::dict table_of(const Array<bragg::MergedReflection>& records) {
+  nb::dict table = indices_of(records, int{});
+  EWALD_COLUMNS(table, is_friedel_mate, d, intensity, sigma, count);
+  return table;
+}
+
+nb::dict table_of(const Array<bragg::ShellStatistics>& records) {
+  nb::dict table;
+  EWALD_COLUMNS(table, observations, unique, d_max, d_min, completeness, i_over_sigma, r_merge, r_meas, r_pim, r_split,
+                cc_half, cc_half_sigma_tau);
+  return table;
+}
+
+nb::object table_of(const Array<bragg::ScaledObservation>& records) {
+  if (records.empty()) return nb::none();
+  nb::dict table = indices_of(records, std::int16_t{});
+  EWALD_COLUMNS(table, intensity, sigma, partiality);
+  return table;
 }
 
 /// Its wavelength, and the tables of its reflections, shells and scaled observations. They are views of `merged`.
 nb::tuple data_set(nb::handle merged, std::size_t number) {
   io::MergedSet& set = nb::cast<workflow::Merged&>(merged).sets.at(number);
   const auto owner = std::make_shared<nb::object>(nb::borrow(merged));
-  const auto view = [&]<class T>(std::vector<T>& rows) { return Array<T>(owner, rows.data(), rows.size()); };
-  nb::dict table, shells, observations;
-
-  using Row = bragg::MergedReflection;
-  const Array<Row> rows = view(set.result.reflections);
-  add_indices(table, rows, int{});
-  table["is_friedel_mate"] = column(rows, &Row::is_friedel_mate);
-  table["d"] = column(rows, &Row::d);
-  table["intensity"] = column(rows, &Row::intensity);
-  table["sigma"] = column(rows, &Row::sigma);
-  table["count"] = column(rows, &Row::count);
-
-  using Shell = bragg::ShellStatistics;
-  shells["observations"] = column(view(set.shells), &Shell::observations);
-  shells["unique"] = column(view(set.shells), &Shell::unique);
-  for (const auto& [name, member] : {std::pair{"d_max", &Shell::d_max},
-                                     {"d_min", &Shell::d_min},
-                                     {"completeness", &Shell::completeness},
-                                     {"i_over_sigma", &Shell::i_over_sigma},
-                                     {"r_merge", &Shell::r_merge},
-                                     {"r_meas", &Shell::r_meas},
-                                     {"r_pim", &Shell::r_pim},
-                                     {"r_split", &Shell::r_split},
-                                     {"cc_half", &Shell::cc_half},
-                                     {"cc_half_sigma_tau", &Shell::cc_half_sigma_tau}}) {
-    shells[name] = column(view(set.shells), member);
-  }
-
-  using Scaled = bragg::ScaledObservation;
-  const Array<Scaled> scaled = view(set.result.observations);
-  add_indices(observations, scaled, std::int16_t{});
-  observations["intensity"] = column(scaled, &Scaled::intensity);
-  observations["sigma"] = column(scaled, &Scaled::sigma);
-  observations["partiality"] = column(scaled, &Scaled::partiality);
-  return nb::make_tuple(set.wavelength, table, shells, scaled.empty() ? nb::none() : nb::object(observations));
+  const auto view = [&]<class T>(std::vector<T>& rows) { return table_of(Array<T>(owner, rows.data(), rows.size())); };
+  return nb::make_tuple(set.wavelength, view(set.result.reflections), view(set.shells), view(set.result.observations));
 }
 
 nb::tuple parts_of(const workflow::Merged& merged) {
+  return nb::make_tuple(to_python(merged.settings.cell), to_python(merged.settings.space_group.name()), merged.d_min,
+                        merged.sets.size(), to_python(merged.verdict));
+}
+
+nb::object summary_of(const workflow::Merged& merged) {
   std::ostringstream summary;
   if (!merged.sets.empty()) workflow::write_summary(summary, merged);
-  return nb::make_tuple(to_python(merged.settings.cell), to_python(merged.settings.space_group.name()), merged.d_min,
-                        merged.sets.size(), to_python(merged.verdict), to_python(summary.str()));
+  return to_python(summary.str());
 }
 
 void write_merged(const workflow::Merged& merged, const nb::dict& keywords) {
@@ -251,12 +258,11 @@ void write_merged(const workflow::Merged& merged, const nb::dict& keywords) {
 }  // namespace
 
 void bind_jobs(nb::module_& module) {
-  nb::class_<workflow::Merged>(module, "Merged").def("parts", parts_of).def("write", write_merged);
-  define(module, "data_set", data_set);
-  define(module, "integrate", integrate);
-  define(module, "process", process);
-  define(module, "merge", merge);
-  define(module, "read_observations", read_observations);
+  nb::class_<workflow::Merged>(module, "Merged")
+      .def("parts", parts_of)
+      .def("summary", summary_of)
+      .def("write", write_merged);
+  EWALD_DEFINE(module, data_set, integrate, process, merge, read_observations, write_dataset);
 }
 
 }  // namespace ewald::python

@@ -1,5 +1,6 @@
 #include "drivers/python/models.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "drivers/python/calls.hpp"
@@ -12,72 +13,26 @@ namespace ewald::python {
 namespace {
 
 // Each list serves both directions. It gives the members that the dataclass has under these names.
-void fields(model::Beam& beam, const auto& field) {
-  field("wavelength", beam.wavelength);
-  field("direction", beam.direction);
-  field("polarization_normal", beam.polarization_normal);
-  field("polarization_fraction", beam.polarization_fraction);
+void fields(model::Beam& beam, const auto& visit) {
+  EWALD_VISIT(beam, wavelength, direction, polarization_normal, polarization_fraction);
 }
 
-void fields(model::Panel& panel, const auto& field) {
-  field("origin", panel.origin);
-  field("fast", panel.fast);
-  field("slow", panel.slow);
-  field("pixel_fast", panel.pixel_fast);
-  field("pixel_slow", panel.pixel_slow);
-  field("width", panel.width);
-  field("height", panel.height);
-  field("image_x", panel.image_x);
-  field("image_y", panel.image_y);
-  field("name", panel.name);
-  field("material", panel.material);
-  field("thickness", panel.thickness);
-  field("mu", panel.mu);
-  field("parallax", panel.parallax);
-  field("trusted_min", panel.trusted_min);
-  field("trusted_max", panel.trusted_max);
-  field("gain", panel.gain);
-  field("pedestal", panel.pedestal);
-  field("mask", panel.mask);
+void fields(model::Panel& panel, const auto& visit) {
+  EWALD_VISIT(panel, origin, fast, slow, pixel_fast, pixel_slow, width, height, image_x, image_y, name, material,
+              thickness, mu, parallax, trusted_min, trusted_max, gain, pedestal, mask);
 }
 
-void fields(model::Sweep& scan, const auto& field) {
-  field("frames", scan.frames);
-  field("step", scan.step);
-  field("start", scan.start);
-  field("first_frame", scan.first_frame);
-  field("axis", scan.axis);
-  field("mount", scan.mount);
-}
+void fields(model::Sweep& scan, const auto& visit) { EWALD_VISIT(scan, frames, step, start, first_frame, axis, mount); }
 
-void fields(model::Mosaic& mosaic, const auto& field) {
-  field("sigma0", mosaic.sigma0);
-  field("eta", mosaic.eta);
-}
+void fields(model::Mosaic& mosaic, const auto& visit) { EWALD_VISIT(mosaic, sigma0, eta); }
 
-void fields(model::Profile& profile, const auto& field) {
-  field("mosaicity", profile.mosaicity);
-  field("window", profile.window);
-  field("broadening", profile.broadening);
-}
+void fields(model::Profile& profile, const auto& visit) { EWALD_VISIT(profile, mosaicity, window, broadening); }
 
-void fields(model::Drift& drift, const auto& field) {
-  field("first_z", drift.first_z);
-  field("last_z", drift.last_z);
-  field("reciprocals", drift.reciprocals);
-}
+void fields(model::Drift& drift, const auto& visit) { EWALD_VISIT(drift, first_z, last_z, reciprocals); }
 
-void fields(model::SpotModel& spots, const auto& field) {
-  field("scale", spots.scale);
-  field("b_factor", spots.b_factor);
-  field("domain_covariance", spots.domain_covariance);
-  field("mosaic_covariance", spots.mosaic_covariance);
-  field("divergence_mrad", spots.divergence_mrad);
-  field("bandwidth", spots.bandwidth);
-  field("lines", spots.lines);
-  field("mosaic_blocks", spots.mosaic_blocks);
-  field("oversample", spots.oversample);
-  field("sensor_layers", spots.sensor_layers);
+void fields(model::SpotModel& spots, const auto& visit) {
+  EWALD_VISIT(spots, scale, b_factor, domain_covariance, mosaic_covariance, divergence_mrad, bandwidth, lines,
+              mosaic_blocks, oversample, sensor_layers);
 }
 
 nb::object model_class(const char* name) { return nb::module_::import_("ewald._models").attr(name); }
@@ -150,9 +105,19 @@ model::Experiment experiment_from(const Argument& given, Detectors& detectors) {
   return experiment;
 }
 
+bool has_geometry(const model::Experiment& experiment) { return experiment.detector && experiment.beam.wavelength > 0; }
+
 void require_geometry(const Argument& given, const model::Experiment& experiment) {
-  given.require(experiment.detector && experiment.beam.wavelength > 0, "it needs a beam and a detector");
+  given.require(has_geometry(experiment), "it needs a beam and a detector");
 }
+
+/// What an ewald.Experiments holds.
+struct ExperimentList {
+  std::vector<model::Experiment> experiments;
+};
+
+nb::object cell_of_axes(nb::handle axes) { return to_python(model::UnitCell::of_axes(as<Mat3>({axes, "axes"}))); }
+nb::object axes_of_cell(nb::handle cell) { return to_python(as<model::UnitCell>({cell, "cell"}).axes()); }
 
 nb::list read_experiments(nb::handle path) {
   const auto file = as<std::filesystem::path>({path, "path"});
@@ -262,6 +227,12 @@ model::Experiment experiment_from(const Argument& given) {
 }
 
 std::vector<model::Experiment> experiments_from(const Argument& given, bool need_detectors) {
+  const nb::object native = nb::getattr(given.value, "_native", nb::none());
+  if (nb::isinstance<ExperimentList>(native)) {
+    const std::vector<model::Experiment>& listed = nb::cast<const ExperimentList&>(native).experiments;
+    if (need_detectors && !std::ranges::all_of(listed, has_geometry)) given.fail("each needs a beam and a detector");
+    return listed;
+  }
   Detectors detectors;
   std::vector<model::Experiment> experiments;
   for (const Argument& each : given.items()) {
@@ -288,17 +259,17 @@ nb::list to_python(std::span<const model::Experiment> experiments) {
   return all;
 }
 
+nb::object unconverted(std::vector<model::Experiment> experiments) {
+  return model_class("Experiments")(ExperimentList{std::move(experiments)});
+}
+
 void bind_models(nb::module_& module) {
-  define(module, "read_experiments", read_experiments);
-  define(module, "write_experiments", write_experiments);
-  define(
-      module, "cell_of_axes", +[](nb::handle axes) {
-        return to_python(model::UnitCell::of_axes(as<Mat3>({axes, "axes"})));
-      });
-  define(
-      module, "axes_of_cell", +[](nb::handle cell) {
-        return to_python(as<model::UnitCell>({cell, "cell"}).axes());
-      });
+  nb::class_<ExperimentList>(module, "ExperimentList")
+      .def("size", [](const ExperimentList& own) { return own.experiments.size(); })
+      .def("has_sweeps",
+           [](const ExperimentList& own) { return std::ranges::any_of(own.experiments, &model::Experiment::is_sweep); })
+      .def("converted", [](const ExperimentList& own) { return to_python(own.experiments); });
+  EWALD_DEFINE(module, read_experiments, write_experiments, cell_of_axes, axes_of_cell);
 }
 
 }  // namespace ewald::python

@@ -37,6 +37,8 @@ class Detectors {
 model::Experiment experiment_from(const Argument& given);
 std::vector<model::Experiment> experiments_from(const Argument& given, bool need_detectors = true);
 nb::list to_python(std::span<const model::Experiment> experiments);
+/// An ewald.Experiments, which makes the dataclasses only if they are looked at. Most pass straight to the next step.
+nb::object unconverted(std::vector<model::Experiment> experiments);
 
 /// From an ewald.Structure. It is in structures.cpp.
 density::Structure structure_from(nb::handle structure);

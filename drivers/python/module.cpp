@@ -8,6 +8,8 @@ NB_MODULE(_ewald, module) {
   nb::set_leak_warnings(false);  // Daemon threads and forked children keep their objects.
   module.attr("version") = EWALD_VERSION;
   bind_engine(module);
+  bind_arrays(module);
+  bind_tables(module);
   bind_models(module);
   bind_shots(module);
   bind_batches(module);

@@ -5,6 +5,8 @@
 
 #include <type_traits>
 
+#include "drivers/python/members.hpp"
+
 namespace ewald::python {
 
 namespace nb = nanobind;
@@ -22,6 +24,12 @@ void define(nb::module_& module, const char* name, Result (*function)(Arguments.
   module.def(name, function, annotation(std::type_identity<Arguments>{})...);
 }
 
+/// The same for functions under their own names.
+#define EWALD_DEFINE(module, ...) EWALD_FOR_NAMES(EWALD_DEFINE_ONE, module, __VA_ARGS__)
+#define EWALD_DEFINE_ONE(r, module, name) define(module, BOOST_PP_STRINGIZE(name), name);
+
+void bind_arrays(nb::module_& module);
+void bind_tables(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_shots(nb::module_& module);
 void bind_batches(nb::module_& module);

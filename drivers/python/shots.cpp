@@ -79,13 +79,27 @@ Simulation submit(const Case& shot, nb::handle derivatives, nb::handle curvature
   return own;
 }
 
+/// Simulator::submit_image is one task, which suits a GPU. On cores it would leave all but one idle, and Ctrl-C
+/// waiting.
+template <class T>
+void write_image(diffraction::Simulator& shared, diffraction::Shot shot, const Strided<T>& target, bool is_on_gpu) {
+  if (is_on_gpu) return result_of(shared.submit_image(shot, target));
+  shot.observations = {};
+  const Array<double> image = result_of(shared.submit(shot)).image;
+  for (std::size_t row = 0; row < target.rows; ++row) {
+    for (std::size_t column = 0; column < target.columns; ++column)
+      target.at(row, column) = static_cast<T>(image[row * target.columns + column]);
+  }
+}
+
 void simulate_into(const Case& shot, nb::handle out) {
   const Borrowed image = Borrowed::to_write(out, "out");
   Shape shape = shape_of(shot.given.shot);
   if (shape[0] == 1 && image.shape().size() == 2) shape.erase(shape.begin());
   image.with_shape(shape);
   const auto fill = [&, &shared = simulator()](const auto& target) {
-    without_gil([&] { shot.given.naming_files([&] { result_of(shared.submit_image(shot.given.shot, target)); }); });
+    without_gil(
+        [&] { shot.given.naming_files([&] { write_image(shared, shot.given.shot, target, image.is_on_gpu()); }); });
   };
   if (image.has_type<float>()) return fill(image.strided<float>());
   fill(image.strided<double>());
@@ -174,7 +188,7 @@ nb::object pixels_of(const FrameSimulator& frames, std::size_t frame) {
   return as_image(frames, without_gil([&] { return result_of(frames.pixels(frame)); }));
 }
 
-void write_frames(const FrameSimulator& frames, nb::handle path) {
+void write_recording(const FrameSimulator& frames, nb::handle path) {
   const auto name = as<std::filesystem::path>({path, "path"});
   Engine& running = engine();
   without_gil([&] { simulate::write_frames(running, frames.given(), name); });
@@ -232,14 +246,8 @@ void bind_shots(nb::module_& module) {
       .def("parts", parts_of)
       .def("pixels", pixels_of)
       .def("background", [](const FrameSimulator& own) { return as_image(own, own.background()); });
-  define(module, "record", record);
-  define(module, "write_frames", write_frames);
-  define(module, "make_table", make_table);
-  define(module, "read_case", read_case);
-  define(module, "submit", submit);
-  define(module, "simulate_into", simulate_into);
-  define(module, "write_simulation", write_simulation);
-  define(module, "experiment_of", experiment_of);
+  EWALD_DEFINE(module, record, write_recording, make_table, read_case, submit, simulate_into, write_simulation,
+               experiment_of);
 }
 
 }  // namespace ewald::python

@@ -16,7 +16,9 @@ nb::object find_spots(const Frames& frames, const nb::dict& keywords) {
   options.refuse_others();
   const workflow::FrameSeries& series = frames.only_series();
   Engine& running = engine();
-  return to_python(without_gil([&] { return bragg::find_spots(running, settings, series.source, series.known); }));
+  model::Dataset spots = without_gil([&] { return bragg::find_spots(running, settings, series.source, series.known); });
+  frames.renumber(spots);
+  return to_python(std::move(spots));
 }
 
 std::vector<bragg::Pattern> patterns_of(const model::Dataset& spots) {
@@ -87,7 +89,7 @@ nb::tuple refine_geometry(nb::handle packed, const nb::dict& keywords) {
   for (const auto& [name, change, sigma] : fit.shared)
     shared[to_python(std::string(name))] = nb::make_tuple(change, sigma);
   return nb::make_tuple(to_python(fit.has_converged() ? "" : std::string(explanation_of(fit.status))),
-                        to_python(fit.experiments), fit.inliers, fit.rms_distance, shared);
+                        unconverted(fit.experiments), fit.inliers, fit.rms_distance, shared);
 }
 
 nb::dict predict(nb::handle given, const nb::dict& keywords) {
@@ -125,7 +127,10 @@ nb::object integrate_indexed(const Frames& frames, nb::handle packed, const nb::
   options.refuse_others();
   const bragg::FrameSource& source = frames.only_series().source;
   Engine& running = engine();
-  return to_python(without_gil([&] { return bragg::integrate(running, settings, indexed, source); }));
+  model::Dataset measured = without_gil([&] { return bragg::integrate(running, settings, indexed, source); });
+  frames.renumber(measured);
+  frames.name_images(measured);
+  return to_python(std::move(measured));
 }
 
 /// Keeps the detector's tables from one call to the next.
@@ -158,14 +163,8 @@ nb::dict integrate_centres(CentreIntegrator& own, nb::handle given, const nb::di
 
 void bind_steps(nb::module_& module) {
   const nb::class_<CentreIntegrator> integrator(module, "CentreIntegrator");
-  define(module, "find_spots", find_spots);
-  define(module, "find_lattice", find_lattice);
-  define(module, "index_spots", index_spots);
-  define(module, "refine_geometry", refine_geometry);
-  define(module, "predict", predict);
-  define(module, "integrate_indexed", integrate_indexed);
-  define(module, "centre_integrator", centre_integrator);
-  define(module, "integrate_centres", integrate_centres);
+  EWALD_DEFINE(module, find_spots, find_lattice, index_spots, refine_geometry, predict, integrate_indexed,
+               centre_integrator, integrate_centres);
 }
 
 }  // namespace ewald::python

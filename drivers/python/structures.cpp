@@ -62,7 +62,7 @@ density::Calculator calculator_for(const density::Structure& structure, const de
   return last.emplace(key, made).second;
 }
 
-Factors compute(nb::handle given, const nb::dict& keywords) {
+Factors structure_factors(nb::handle given, const nb::dict& keywords) {
   Factors factors{structure_from(given)};
   density::Settings& settings = factors.settings;
   Options options(keywords);
@@ -84,7 +84,7 @@ Factors compute(nb::handle given, const nb::dict& keywords) {
 }
 
 /// By the positions, the occupancies and the B factors of the structure that gave the factors.
-nb::tuple backward(const Factors& factors, nb::handle given, nb::handle by_plus, nb::handle by_minus) {
+nb::tuple factors_backward(const Factors& factors, nb::handle given, nb::handle by_plus, nb::handle by_minus) {
   const density::Structure structure = structure_from(given);
   const auto plus = to_vector<std::complex<double>>(by_plus, "by_plus");
   const auto minus = to_vector<std::complex<double>>(by_minus, "by_minus");
@@ -172,11 +172,7 @@ density::Structure structure_from(nb::handle structure) {
 
 void bind_structures(nb::module_& module) {
   nb::class_<Factors>(module, "Factors").def("parts", parts_of).def("is_centric", is_centric);
-  define(module, "read_model", read_model);
-  define(module, "structure_factors", compute);
-  define(module, "factors_backward", backward);
-  define(module, "write_factors", write_factors);
-  define(module, "read_structure_factors", read_structure_factors);
+  EWALD_DEFINE(module, read_model, structure_factors, factors_backward, write_factors, read_structure_factors);
 }
 
 }  // namespace ewald::python

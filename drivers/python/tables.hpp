@@ -9,13 +9,13 @@
 
 namespace ewald::python {
 
-nb::dict columns_of(const Array<bragg::Spot>& spots);
-nb::dict columns_of(const Array<bragg::Reflection>& reflections);
-nb::dict columns_of(const Array<bragg::Measurement>& measurements);
-nb::dict columns_of(const Array<bragg::SweepPassage>& passages);
+nb::dict columns_of(const Array<bragg::Spot>& records);
+nb::dict columns_of(const Array<bragg::Reflection>& records);
+nb::dict columns_of(const Array<bragg::Measurement>& records);
+nb::dict columns_of(const Array<bragg::SweepPassage>& records);
 
 /// An ewald.Dataset. Its table has the further columns frame, experiment and crystal in the place of the entries.
-nb::object to_python(const model::Dataset& dataset);
+nb::object to_python(model::Dataset dataset);
 /// From what ewald._tables.packed gives.
 model::Dataset dataset_from(nb::handle packed, bool needs_detectors = true);
 

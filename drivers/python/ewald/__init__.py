@@ -1,17 +1,19 @@
 """X-ray diffraction, Bragg integration and Gaussian grids on one task-graph engine. The manual is docs/python.md."""
 
-from ewald._dxtbx import from_dials, from_dxtbx, to_dxtbx
+from ewald._arrays import empty
+from ewald._dxtbx import from_dials, from_dxtbx, to_dials, to_dxtbx
 from ewald._engine import Workers, allow_overwriting, configure, statistics, workers
 from ewald._errors import ForkError, InputError, OverwriteError
 from ewald._ewald import built_with_cuda, version
-from ewald._frames import MASKED, SATURATED, Frame, FrameResult, Frames, stream
-from ewald._jobs import Integrated, Merged, MergedSet, integrate, merge, process, read_observations
+from ewald._frames import MASKED, SATURATED, Frame, FrameResult, Frames, stream, write_frames
+from ewald._jobs import Integrated, Merged, MergedSet, integrate, merge, process, read_observations, write_observations
 from ewald._models import (
     Beam,
     Crystal,
     Detector,
     Drift,
     Experiment,
+    Experiments,
     Mosaic,
     Panel,
     Profile,
@@ -34,8 +36,10 @@ from ewald._steps import (
     integrate_at,
     integrate_indexed,
     predict,
+    read_spots,
     refine_geometry,
     shoeboxes,
+    write_spots,
 )
 from ewald._structures import (
     CalculatedFactors,
@@ -58,6 +62,7 @@ __all__ = [
     "DoubtfulResult",
     "Drift",
     "Experiment",
+    "Experiments",
     "Failed",
     "ForkError",
     "Frame",
@@ -91,6 +96,7 @@ __all__ = [
     "allow_overwriting",
     "built_with_cuda",
     "configure",
+    "empty",
     "find_lattice",
     "find_spots",
     "from_dials",
@@ -105,6 +111,7 @@ __all__ = [
     "read_experiments",
     "read_model",
     "read_observations",
+    "read_spots",
     "read_structure_factors",
     "refine",
     "refine_geometry",
@@ -115,7 +122,11 @@ __all__ = [
     "statistics",
     "stream",
     "structure_factors",
+    "to_dials",
     "to_dxtbx",
     "workers",
     "write_experiments",
+    "write_frames",
+    "write_observations",
+    "write_spots",
 ]

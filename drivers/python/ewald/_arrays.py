@@ -1,10 +1,12 @@
 """Checks and conversions of the caller's arrays, for the native module too."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ewald import _ewald
 from ewald._errors import InputError
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -13,26 +15,32 @@ Tensor: TypeAlias = Any
 
 # DLPack's numbers.
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
-_LEGACY_STREAM = 1
 
 
-def _device_of(value: Any) -> int:
-    return int(value.__dlpack_device__()[0]) if hasattr(value, "__dlpack_device__") else _CPU
+def _device_of(value: Any) -> tuple[int, int]:
+    kind, number = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (_CPU, 0)
+    return kind, number
 
 
 def is_on_gpu(value: Any) -> bool:
-    return _device_of(value) in (_CUDA, _CUDA_MANAGED)
+    return type(value) is not np.ndarray and _device_of(value)[0] in (_CUDA, _CUDA_MANAGED)
 
 
-def exported(value: Any, name: str, gpus: int) -> Any:
-    """A DLPack capsule. On a GPU, CUDA's legacy stream then waits for the work that the caller has queued."""
+def gpu_of(value: Any, name: str) -> int | None:
+    """None for the host."""
+    try:
+        kind, number = _device_of(value)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise InputError(f"{name}: {error}") from error
+    if kind not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
+        raise InputError(f"{name}: it is neither on the host nor on an NVIDIA GPU")
+    return int(number) if kind in (_CUDA, _CUDA_MANAGED) else None
+
+
+def exported(value: Any, name: str, stream: int | None = None) -> Any:
+    """A DLPack capsule. On a GPU, the stream then waits for the work that the caller has queued."""
     if not hasattr(value, "__dlpack__"):
         raise TypeError(f"{name}: expected an array with the buffer protocol or DLPack, not {type(value).__name__}")
-    if _device_of(value) not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
-        raise InputError(f"{name}: it is neither on the host nor on an NVIDIA GPU")
-    if is_on_gpu(value) and gpus == 0:
-        raise InputError(f"{name}: it is on a GPU, but the engine has no GPU worker")
-    stream = _LEGACY_STREAM if is_on_gpu(value) else None
     try:
         try:
             return value.__dlpack__(stream=stream, max_version=(1, 0))  # Only this version marks what is read-only.
@@ -42,10 +50,32 @@ def exported(value: Any, name: str, gpus: int) -> Any:
         raise InputError(f"{name}: {error}") from error
 
 
+def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Like `numpy.empty`, in the engine's pinned memory. GPUs read and write it without a further copy on the host."""
+    element = np.empty((), dtype)
+    try:
+        template = np.broadcast_to(element, shape)
+    except (TypeError, ValueError):
+        raise InputError(f"shape: expected whole numbers that are not negative, not {shape!r:.80}") from None
+    if template.dtype.kind not in "biufc":
+        raise TypeError(f"dtype: expected a type of numbers, not {template.dtype}")
+    return _ewald.pinned_bytes(template.nbytes).view(template.dtype).reshape(template.shape)
+
+
+def _from_gpu(value: Any, name: str) -> Any:
+    to_host: dict[str, Any] = {"device": "cpu"}  # NumPy before 2.1 refuses it.
+    try:
+        return np.from_dlpack(value, **to_host)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{name}: it is read on the host, and could not be copied there: {error}") from error
+
+
 def as_numpy(value: Any, name: str) -> NDArray[Any]:
     """An array of numbers on the host, without a copy if it is one."""
-    if is_on_gpu(value):
-        raise InputError(f"{name}: it is on a GPU, but this argument is read on the host")
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":
+        return value
+    if gpu_of(value, name) is not None:
+        value = _from_gpu(value, name)
     if isinstance(value, np.ma.MaskedArray) and np.any(value.mask):
         raise InputError(f"{name}: it has masked values; fill them")
     try:
@@ -75,7 +105,7 @@ def on_host(value: Any, name: str, dtype: DTypeLike) -> NDArray[Any]:
 
 def counts(value: Any, name: str) -> Any:
     """A frame's pixels as the decoder takes them: contiguous integers of up to 32 bits, or int32 in any layout."""
-    if is_on_gpu(value):
+    if is_on_gpu(value) and str(getattr(value, "dtype", "int32")).removeprefix("torch.") == "int32":
         return value
     array = as_numpy(value, name)
     if array.dtype == np.int32 and array.flags.aligned:

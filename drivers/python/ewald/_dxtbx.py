@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ewald._jobs import read_observations
+from ewald._jobs import read_observations, write_observations
 from ewald._models import Experiment, read_experiments, scratch_file, write_experiments
 from ewald._tables import Dataset
 
@@ -15,6 +15,13 @@ def _as_list(experiments: Any) -> Any:
     from dxtbx.model import ExperimentList
 
     return ExperimentList(list(experiments) if isinstance(experiments, list | tuple) else [experiments])
+
+
+def _read_list(path: str) -> Any:
+    from dxtbx.model.experiment_list import ExperimentListFactory
+
+    with open(path, encoding="utf-8") as file:
+        return ExperimentListFactory.from_dict(json.load(file), check_format=False)
 
 
 def from_dxtbx(experiments: Any) -> list[Experiment]:
@@ -34,9 +41,15 @@ def from_dials(experiments: Any, reflections: Any) -> Dataset:
 
 def to_dxtbx(experiments: Experiment | Sequence[Experiment]) -> Any:
     """An `ExperimentList` of dxtbx, whose images are not opened."""
-    from dxtbx.model.experiment_list import ExperimentListFactory
-
     with scratch_file("models.expt") as path:
         write_experiments(path, experiments)
-        with open(path, encoding="utf-8") as file:
-            return ExperimentListFactory.from_dict(json.load(file), check_format=False)
+        return _read_list(path)
+
+
+def to_dials(observations: Dataset) -> tuple[Any, Any]:
+    """An `ExperimentList` and its `flex.reflection_table`, from integrated reflections."""
+    from dials.array_family import flex
+
+    with scratch_file("integrated") as stem:
+        write_observations([stem + ".expt", stem + ".refl"], observations)
+        return _read_list(stem + ".expt"), flex.reflection_table.from_file(stem + ".refl")

@@ -1,7 +1,6 @@
 """Detector frames, from files or from the caller's arrays, and streams of them."""
 
 import itertools
-import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +20,6 @@ from ewald._models import (
     Crystal,
     Detector,
     Experiment,
-    Panel,
     Scan,
     read_experiments,
     scratch_file,
@@ -42,12 +40,12 @@ class Frame:
     """One image with its models."""
 
     #: Whole numbers in detector units, as (slow, fast), or (panels, slow, fast) for panels below one another. An
-    #: unsigned pixel of all ones is masked. On a GPU they must be int32.
+    #: unsigned pixel of all ones is masked. On a GPU, all but int32 pass through the host.
     pixels: Tensor
     beam: Beam
     detector: Detector
     crystals: Sequence[Crystal] = ()  #: They are integrated as they are, and the frame is not indexed.
-    mask: Tensor | None = None  #: Masks the pixels where it is not 0. It is read on the host.
+    mask: Tensor | None = None  #: Masks the pixels where it is not 0.
 
     def __post_init__(self) -> None:
         shape: Sequence[int] = getattr(self.pixels, "shape", ())
@@ -71,7 +69,7 @@ def paths_of(value: Any) -> list[Path] | None:
 def experiments_of(geometry: Geometry | None) -> Sequence[Experiment]:
     if isinstance(geometry, str | os.PathLike):
         return read_experiments(geometry)
-    experiments = [] if geometry is None else geometry if isinstance(geometry, list | tuple) else [geometry]
+    experiments: Sequence[Any] = [] if geometry is None else geometry if isinstance(geometry, Sequence) else [geometry]
     for own in experiments:
         if not isinstance(own, Experiment):
             raise TypeError(f"experiment: expected an Experiment, a list of them or a path, not {type(own).__name__}")
@@ -113,12 +111,6 @@ def _copy_of(array: Tensor, name: str) -> Tensor:
 def _kept(frame: Frame) -> Frame:
     """An iterator may fill the same array again."""
     return replace(frame, pixels=_copy_of(frame.pixels, "frames"))
-
-
-def _in_photons(panel: Panel) -> Panel:
-    least = max(math.floor((panel.trusted_min - panel.pedestal) / panel.gain), MASKED + 1)
-    most = min(math.ceil((panel.trusted_max - panel.pedestal) / panel.gain), SATURATED - 1)
-    return replace(panel, trusted_min=least, trusted_max=most, gain=1.0, pedestal=0.0)
 
 
 class Frames:
@@ -197,10 +189,12 @@ class Frames:
         place = range(len(self))[operator.index(index)]
         for series, (count, _, _) in enumerate(self._native.series()):
             if place < count:
-                photons, beam, detector, crystals = self._native.decode(series, place, dict(masks))
-                break
+                try:
+                    return Frame(*self._native.decode(series, place, dict(masks)))
+                except InputError as error:
+                    raise InputError(f"frames[{index}]: {error}") from None
             place -= count
-        return Frame(photons, beam, Detector([_in_photons(panel) for panel in detector.panels]), crystals)
+        raise AssertionError("the series hold all frames")
 
     def __iter__(self) -> Iterator[Frame]:
         return (self[index] for index in range(len(self)))
@@ -212,6 +206,17 @@ def as_frames(frames: Any, experiment: Geometry | None = None) -> Frames:
     if experiment is not None:
         raise TypeError("experiment: these Frames already have their geometry")
     return frames
+
+
+def write_frames(path: Path, frames: Any, experiment: Geometry | None = None) -> None:
+    """Writes stills or one sweep in photons: as one NXmx file, or for a name like x_####.cbf as a file for each.
+
+    A masked pixel lies below the trusted range, and a saturated one above. The header has no crystal and no mount.
+
+    Args:
+        frames: `Frames`, or what they take, like `experiment`.
+    """
+    _ewald.write_frames(as_frames(frames, experiment)._native, path)
 
 
 @dataclass(frozen=True, eq=False)

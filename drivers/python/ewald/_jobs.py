@@ -1,8 +1,10 @@
 """The whole jobs of ewald-integrate, ewald-merge and ewald-process."""
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias, Unpack
 
 from ewald import _ewald
@@ -16,6 +18,10 @@ from ewald._verdicts import judged
 
 #: Called after each frame with the name of the pass, the frames done, and their number. What it raises ends the job.
 Progress: TypeAlias = Callable[[str, int, int], object]
+
+#: For each extension, the option of `integrate` that writes such a file.
+_OUTPUTS = dict.fromkeys((".h5", ".hdf5", ".hdf", ".nxs"), "observations")
+_OUTPUTS |= {".csv": "csv", ".refl": "refl", ".expt": "expt", ".stream": "stream_file"}
 
 
 @dataclass
@@ -44,14 +50,17 @@ class Merged:
     d_min: float
     sets: Sequence[MergedSet]
     verdict: Verdict
-    summary: dict[str, Any]  #: As `ewald-merge --summary` writes it.
     counts: dict[str, int]  #: Of `process`, as `Integrated` has them.
 
     def __init__(self, native: "_ewald.Merged", counts: dict[str, int]) -> None:
         self._native, self.counts = native, counts
-        self.cell, self.space_group, self.d_min, sets, self.verdict, summary = native.parts()
+        self.cell, self.space_group, self.d_min, sets, self.verdict = native.parts()
         self.sets = [MergedSet(*_ewald.data_set(native, i)) for i in range(sets)]
-        self.summary = json.loads(summary or "{}")
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """As `ewald-merge --summary` writes it."""
+        return dict(json.loads(self._native.summary() or "{}"))
 
     def _only_set(self) -> MergedSet:
         if len(self.sets) != 1:
@@ -167,3 +176,23 @@ def process(
 def read_observations(*paths: Path) -> Dataset:
     """Reads integrated reflections: Ewald's HDF5, text tables, or DIALS's .refl with .expt."""
     return _ewald.read_observations(paths)
+
+
+def write_observations(paths: Path | Sequence[Path], observations: Dataset) -> None:
+    """Writes integrated reflections, which may have been edited. The files appear together, or not at all.
+
+    Args:
+        paths: Their extensions choose among Ewald's HDF5 (.h5), .csv, DIALS's .refl and .expt, and CrystFEL's .stream.
+            Write a .refl and its .expt in one call, so that their identifiers agree.
+        observations: Each experiment needs a crystal. The last three formats also need detectors, x and y.
+    """
+    if (listed := paths_of(paths)) is None:
+        raise TypeError(f"paths: expected a path or a list of them, not {type(paths).__name__}")
+    files: dict[str, Path] = {}
+    for path in listed:
+        if (option := _OUTPUTS.get(os.path.splitext(path)[1].lower())) is None:
+            raise InputError(f"paths: {os.fspath(path)} must end in one of {', '.join(_OUTPUTS)}")
+        if option in files:
+            raise InputError(f"paths: {os.fspath(files[option])} and {os.fspath(path)} are of one format")
+        files[option] = path
+    _ewald.write_dataset(packed(observations, "observations"), files)

@@ -4,7 +4,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, overload
 
 from ewald import _ewald
 from ewald._engine import Path
@@ -168,6 +169,49 @@ class Experiment:
     identifier: str = ""
     images: Sequence[tuple[Path, int | None]] = ()  #: Files, each with the index from 0 in one of several frames.
     spot_model: SpotModel | None = None
+
+
+class Experiments(Sequence[Experiment]):
+    """The experiments of a result. They pass to the next step without conversion; `list` gives a copy to change."""
+
+    def __init__(self, native: "_ewald.ExperimentList") -> None:
+        self._native = native
+
+    @cached_property
+    def _all(self) -> list[Experiment]:
+        return self._native.converted()
+
+    def __len__(self) -> int:
+        return self._native.size()
+
+    @overload
+    def __getitem__(self, index: int) -> Experiment: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Experiment]: ...
+    def __getitem__(self, index: int | slice) -> Experiment | list[Experiment]:
+        return self._all[index]
+
+    def __add__(self, other: Sequence[Experiment]) -> list[Experiment]:
+        return [*self, *other]
+
+    def __radd__(self, other: Sequence[Experiment]) -> list[Experiment]:
+        return [*other, *self]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._all == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self._all)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self._all,)
+
+
+def scans_of(experiments: Sequence[Experiment]) -> list[Scan]:
+    """Of those that are sweeps."""
+    if isinstance(experiments, Experiments) and not experiments._native.has_sweeps():
+        return []
+    return [scan for own in experiments if isinstance(scan := getattr(own, "scan", None), Scan)]
 
 
 @dataclass(frozen=True)

@@ -45,4 +45,4 @@ class Recording:
 
     def write(self, path: Path) -> None:
         """Writes one NXmx file, or for a name like x_####.cbf a file for each frame."""
-        _ewald.write_frames(self._native, path)
+        _ewald.write_recording(self._native, path)

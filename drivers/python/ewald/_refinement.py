@@ -14,7 +14,7 @@ from ewald._jobs import Merged
 from ewald._models import Experiment, Verdict, scratch_file
 from ewald._options import RefinementOptions
 from ewald._structures import CalculatedFactors
-from ewald._tables import Dataset, Table, packed
+from ewald._tables import EXPERIMENT, FRAME, Dataset, Table, packed
 from ewald._verdicts import judged
 
 
@@ -67,8 +67,8 @@ def refine(
         raise InputError("frames: they are a sweep, but this is for stills; see the option stills of Frames")
     if isinstance(crystals, Dataset):
         entries = packed(crystals, "crystals")[1]
-        chosen, first = np.unique(entries["experiment"], return_index=True)
-        experiments, places = [experiments[i] for i in chosen], own.places_of(entries["frame"][first])
+        chosen, first = np.unique(entries[:, EXPERIMENT], return_index=True)
+        experiments, places = [experiments[i] for i in chosen], own.places_of(entries[first, FRAME])
     elif len(experiments) == len(own):
         places = np.arange(len(own))
     else:

@@ -14,17 +14,10 @@ from ewald._arrays import on_host
 from ewald._engine import Path
 from ewald._errors import InputError
 from ewald._frames import MASKED, SATURATED, Frame, Frames, Geometry, as_frames, experiments_of
-from ewald._models import Cell, CellLike, Experiment, SpaceGroupLike, Verdict
+from ewald._models import Cell, CellLike, Experiment, SpaceGroupLike, Verdict, scans_of
 from ewald._options import FrameOptions, GeometryOptions
-from ewald._tables import Dataset, Table, TableLike, columns_of, packed
+from ewald._tables import COUNT, FRAME, Dataset, Packed, Table, TableLike, columns_of, packed
 from ewald._verdicts import Failed, judged
-
-
-def _numbered(dataset: Dataset, frames: Frames) -> Dataset:
-    """The library's steps count stills from 1, but the jobs and the files have their own numbers."""
-    if not frames.scans:
-        dataset.table = {**dataset.table, "frame": frames.numbers[dataset.table["frame"] - 1]}
-    return dataset
 
 
 def find_spots(frames: Any, experiment: Geometry | None = None, **options: Unpack[FrameOptions]) -> Dataset:
@@ -36,32 +29,48 @@ def find_spots(frames: Any, experiment: Geometry | None = None, **options: Unpac
     own = as_frames(frames, experiment)
     spots = _ewald.find_spots(own._native, dict(options))
     table: Any = spots.table
-    for key in ("panel", "x", "y", "intensity", "pixels"):  # The library lists no column of an empty table.
-        table.setdefault(key, np.zeros(0))
-    if own.scans:
-        spots.experiments = [replace(spots.experiments[0], scan=own.scans[0])]
-    return _numbered(spots, own)
+    if "x" not in table:  # The library lists no column of an empty table.
+        table.update({key: np.zeros(0) for key in ("panel", "x", "y", "intensity", "pixels")})
+    if scans := own.scans:
+        spots.experiments = [replace(spots.experiments[0], scan=scans[0])]
+    return spots
+
+
+def read_spots(path: Path, experiment: Geometry) -> Dataset:
+    """Reads a text table with the columns frame, x and y, and optionally panel, z, intensity and pixels.
+
+    Args:
+        experiment: A sweep, one still for all frames, or the n-th still for frame n.
+    """
+    return Dataset(experiments_of(experiment), _ewald.read_spots(path))
+
+
+def write_spots(path: Path, spots: Dataset) -> None:
+    """Writes the table of `ewald-integrate --spots`."""
+    _ewald.write_dataset(_packed_spots(spots, "spots"), {"spots": path})
 
 
 def _has_axis(experiments: Sequence[Experiment]) -> bool:
-    return all(own.scan is None or own.scan.has_axis for own in experiments if isinstance(own, Experiment))
+    return all(scan.has_axis for scan in scans_of(experiments))
 
 
-def _packed_spots(spots: Dataset, name: str) -> Any:
+def _packed_spots(spots: Dataset, name: str) -> Packed:
     """Another program's spots need only positions."""
     experiments, entries, columns = packed(spots, name)
-    if len(experiments) > 1 and any(getattr(own, "scan", None) for own in experiments):
+    is_sweep = bool(scans_of(experiments))
+    if is_sweep and len(experiments) > 1:
         raise InputError(f"{name}: a step takes stills or one sweep at a time")
-    rows = int(entries["count"].sum())
-    if rows > 0 and not experiments:
+    if len(entries) > 0 and not experiments:
         raise InputError(f"{name}: they need an experiment")
-    defaults = {"panel": np.zeros(rows, np.int16), "intensity": np.ones(rows), "pixels": np.ones(rows, np.int16)}
-    if len(experiments) == 1 and getattr(experiments[0], "scan", None):
-        defaults["z"] = np.repeat(entries["frame"], entries["count"].astype(np.intp)) - 0.5
     for key in ("x", "y", "intensity"):
         if key in columns and not np.isfinite(columns[key]).all():
             raise InputError(f"{name}: the column {key!r} has a value that is not finite")
-    return experiments, entries, defaults | columns
+    for key, value in (("panel", 0), ("intensity", 1.0), ("pixels", 1)):
+        if key not in columns:
+            columns[key] = np.full(entries[:, COUNT].sum(), value)
+    if is_sweep and "z" not in columns:
+        columns["z"] = np.repeat(entries[:, FRAME], entries[:, COUNT]) - 0.5
+    return experiments, entries, columns
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,8 @@ def find_lattice(spots: Dataset | Path, experiment: Geometry | None = None) -> L
         Failed: They show no lattice.
     """
     path = spots if isinstance(spots, str | os.PathLike) else None
+    if path is None and not isinstance(spots, Dataset):
+        raise TypeError(f"spots: expected a Dataset or a path, not {type(spots).__name__}")
     if (path is None) != (experiment is None):
         raise TypeError("experiment: it goes with a file of spots")
     own = _packed_spots(
@@ -169,12 +180,12 @@ def integrate_indexed(
     if experiment is None and hasattr(frames, "shape") and experiments:
         experiment = experiments[0]  # Each frame gets its own from the dataset.
     own = as_frames(frames, experiment)
-    if experiments and bool(own.scans) != (experiments[0].scan is not None):
+    if experiments and bool(own.scans) != bool(scans_of(experiments)):
         raise InputError("frames: they and the dataset must both be stills, or both a sweep")
     if not own.scans:
-        entries["frame"] = own.places_of(entries["frame"]) + 1
+        entries[:, FRAME] = own.places_of(entries[:, FRAME]) + 1
     keywords = {"sweep_flux": sweep_flux, **options}
-    return _numbered(_ewald.integrate_indexed(own._native, (experiments, entries, columns), keywords), own)
+    return _ewald.integrate_indexed(own._native, (experiments, entries, columns), keywords)
 
 
 @lru_cache(maxsize=1)

@@ -7,17 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ewald import _ewald
 from ewald._arrays import as_numpy, on_host
 from ewald._errors import InputError
-from ewald._models import Experiment, Scan
+from ewald._models import Experiment, Scan, scans_of
 
 #: Columns of one length, which share the library's memory. `pandas.DataFrame(table, copy=False)` does too.
 Table: TypeAlias = dict[str, NDArray[Any]]
 #: A mapping of columns, a data frame, or a structured array.
 TableLike: TypeAlias = Mapping[str, Any] | Any
-Packed: TypeAlias = tuple[Sequence[Experiment], Table, Table]
-
-_KEYS = ("experiment", "frame", "crystal")
+#: The experiments, the entries and the columns. An entry is a run of rows, and has these numbers.
+Packed: TypeAlias = tuple[Sequence[Experiment], NDArray[np.int64], Table]
+FRAME, COUNT, SHARES_FRAME, STARTS_SWEEP, EXPERIMENT = range(5)
 
 
 @dataclass
@@ -52,97 +53,78 @@ def columns_of(table: TableLike, name: str) -> Table:
     """Columns of text are left out."""
     if not is_table(table):
         raise TypeError(f"{name}: expected a mapping of columns or a data frame, not {type(table).__name__}")
-    columns = {}
+    columns: Table = {}
     keys: Any = _field_names(table) or (table.columns if hasattr(table, "columns") else table)
+    first = shape = None
     for key in keys:
-        values = table[key]
-        if len(np.shape(values)) == 1 and len(values) > 0 and isinstance(next(iter(values)), str):
-            continue
-        column = columns[str(key)] = as_numpy(values, f"{name}[{key!r}]")
-        first = next(iter(columns))
-        if column.ndim != 1:
-            raise InputError(f"{name}[{key!r}]: its shape is {column.shape}, but a column has one dimension")
-        if len(column) != len(columns[first]):
-            raise InputError(f"{name}[{key!r}]: it has {len(column)} rows, but {first!r} has {len(columns[first])}")
+        column = table[key]
+        if type(column) is not np.ndarray or column.dtype.kind not in "biufc":
+            if _is_text(column):
+                continue
+            column = as_numpy(column, f"{name}[{key!r}]")
+        if column.shape != shape:
+            if column.ndim != 1:
+                raise InputError(f"{name}[{key!r}]: its shape is {column.shape}, but a column has one dimension")
+            if shape is not None:
+                raise InputError(f"{name}[{key!r}]: it has {len(column)} rows, but {first!r} has {shape[0]}")
+            first, shape = key, column.shape
+        columns[str(key)] = column
     return columns
 
 
-def unpacked(experiments: list[Experiment], entries: Table, columns: Table) -> Dataset:
-    """From the library's table, whose entries are runs of rows."""
-    places = np.arange(len(entries["count"]))
-    if entries["starts_sweep"].any():
-        crystal = np.cumsum(entries["starts_sweep"]) - 1
-    else:
-        crystal = places - np.maximum.accumulate(np.where(entries["shares_frame"], 0, places))
-    keys = entries["experiment"].astype(np.int32), entries["frame"], crystal.astype(np.int32)
-    expanded = {name: np.repeat(key, entries["count"]) for name, key in zip(_KEYS, keys, strict=True)}
-    return Dataset(experiments, expanded | columns)
+def _is_text(column: Any) -> bool:
+    if isinstance(column, str) or not (isinstance(column, Sequence) or len(getattr(column, "shape", ())) == 1):
+        return False
+    return isinstance(next(iter(column), None), str)
 
 
-def _keys_of(columns: Table, experiments: Sequence[Experiment], is_sweep: bool) -> NDArray[np.int64]:
-    """A row for each of _KEYS."""
+def _keys_of(columns: Table, experiments: int, is_sweep: bool) -> list[NDArray[Any]]:
+    """Takes out the columns experiment, frame and crystal, or makes them up."""
     rows = len(next(iter(columns.values()), ()))
-    given = {key: on_host(columns.pop(key), f"table[{key!r}]", np.int64) for key in _KEYS if key in columns}
-    if "frame" not in given and is_sweep:
+    experiment, frame, crystal = (columns.pop(key, None) for key in ("experiment", "frame", "crystal"))
+    if frame is None and is_sweep:
         raise InputError("table: a sweep needs the column 'frame'")
-    if "experiment" not in given and len(experiments) > 1:
-        if is_sweep or "frame" not in given:
-            raise InputError(f"table: {len(experiments)} experiments need the column 'experiment'")
-        given["experiment"] = given["frame"] - 1
-    experiment = given.get("experiment", np.zeros(rows, np.int64))
-    if experiments and (absent := (experiment < 0) | (experiment >= len(experiments))).any():
-        raise InputError(f"table: a row names the experiment {experiment[absent][0]}, but there are {len(experiments)}")
-    return np.stack([experiment, given.get("frame", experiment + 1), given.get("crystal", np.zeros(rows, np.int64))])
+    if experiment is None and experiments > 1:
+        if is_sweep or frame is None:
+            raise InputError(f"table: {experiments} experiments need the column 'experiment'")
+        experiment = on_host(frame, "table['frame']", np.int32) - 1
+    if experiment is None:
+        experiment = np.zeros(rows, np.int32)
+    if frame is None:
+        frame = on_host(experiment, "table['experiment']", np.int64) + 1
+    return [experiment, frame, np.zeros(rows, np.int32) if crystal is None else crystal]
 
 
-def _starts_of_runs(keys: NDArray[np.int64]) -> NDArray[np.intp]:
-    return np.flatnonzero(np.concatenate([[keys.shape[1] > 0], (keys[:, 1:] != keys[:, :-1]).any(axis=0)]))
-
-
-def _with_every_frame(entries: Table, sweep: Experiment) -> Table:
+def _with_every_frame(entries: NDArray[np.int64], scan: Scan) -> NDArray[np.int64]:
     """Spots are linked from frame to frame, so a frame without any has an entry too."""
-    assert sweep.scan is not None
-    frames = np.arange(sweep.scan.frames) + sweep.scan.first_frame
-    if (outside := ~np.isin(entries["frame"], frames)).any():
-        raise InputError(f"table: the scan has no frame {entries['frame'][outside][0]}")
-    counts = np.bincount(entries["frame"] - frames[0], entries["count"], len(frames))
-    none = np.zeros(len(frames), np.int64)
-    return {
-        "frame": frames,
-        "count": counts,
-        "experiment": none,
-        "shares_frame": none,
-        "starts_sweep": frames == frames[0],
-    }
+    places = entries[:, FRAME] - scan.first_frame
+    if (outside := (places < 0) | (places >= scan.frames)).any():
+        raise InputError(f"table: the scan has no frame {entries[outside, FRAME][0]}")
+    whole = np.zeros((scan.frames, entries.shape[1]), np.int64)
+    whole[:, FRAME] = np.arange(scan.frames) + scan.first_frame
+    whole[:, COUNT] = np.bincount(places, entries[:, COUNT], scan.frames)
+    whole[:1, STARTS_SWEEP] = 1
+    return whole
 
 
 def packed(dataset: Dataset, name: str) -> Packed:
-    """The reverse of `unpacked`. The columns are copied only if their rows are out of order."""
+    """As the library has it. The columns are copied only if their rows are out of order."""
     if not isinstance(dataset, Dataset):
         raise TypeError(f"{name}: expected a Dataset, not {type(dataset).__name__}")
     if not isinstance(dataset.experiments, Sequence):
         raise TypeError(f"{name}.experiments: expected a list, not {type(dataset.experiments).__name__}")
     experiments = dataset.experiments
     columns = columns_of(dataset.table, "table")
-    has_scan = any(isinstance(getattr(own, "scan", None), Scan) for own in experiments)
-    is_sweep = has_scan or "phi" in columns
-    keys = _keys_of(columns, experiments, is_sweep)
-    experiment, frame, crystal = range(3)
-    by_significance = [frame, crystal, experiment] if is_sweep else [crystal, frame, experiment]
-    starts = _starts_of_runs(keys)
-    if (np.diff(np.lexsort(keys[:, starts][by_significance])) != 1).any():
-        order = np.lexsort([*(columns[key] for key in "lkh" if key in columns), *keys[by_significance]])
-        keys, columns = keys[:, order], {key: column[order] for key, column in columns.items()}
-        starts = _starts_of_runs(keys)
-    runs = keys[:, starts]
-    changes = np.diff(runs, prepend=runs[:, :1] - 1) != 0
-    entries = {
-        "experiment": runs[experiment] if experiments else np.zeros_like(starts),
-        "frame": runs[frame],
-        "count": np.diff(starts, append=keys.shape[1]),
-        "shares_frame": ~changes[frame] & (runs[crystal] > 0) & (not is_sweep),
-        "starts_sweep": (changes[experiment] | changes[crystal]) & is_sweep,
-    }
-    if has_scan and len(experiments) == 1 and "sigma" not in columns:
-        entries = _with_every_frame(entries, experiments[0])
+    scans = scans_of(experiments)
+    is_sweep = bool(scans) or "phi" in columns
+    experiment, frame, crystal = _keys_of(columns, len(experiments), is_sweep)
+    entries = _ewald.entries_of(experiment, frame, crystal, len(experiments), is_sweep)
+    if entries is None:
+        keys = [frame, crystal, experiment] if is_sweep else [crystal, frame, experiment]
+        order = np.lexsort([*(columns[key] for key in "lkh" if key in columns), *keys])
+        columns = {key: column[order] for key, column in columns.items()}
+        entries = _ewald.entries_of(experiment[order], frame[order], crystal[order], len(experiments), is_sweep)
+        assert entries is not None
+    if scans and len(experiments) == 1 and "sigma" not in columns:
+        entries = _with_every_frame(entries, scans[0])
     return experiments, entries, columns

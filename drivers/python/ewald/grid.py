@@ -14,7 +14,7 @@ from ewald._arrays import Floats, Tensor, as_numpy, on_host
 from ewald._engine import Path
 from ewald._errors import InputError
 
-__all__ = ["Integrals", "Layout", "TaskList", "read_dump"]
+__all__ = ["Integrals", "Layout", "TaskList", "read_dump", "read_input"]
 
 
 class Integrals(NamedTuple):
@@ -40,6 +40,15 @@ class Layout(NamedTuple):
 def read_dump(path: Path) -> dict[str, Any]:
     """A call that CP2K made, under the names of the input file's datasets, such as `blocks/pab` and `potential/0`."""
     return _ewald.read_grid_dump(path)
+
+
+def read_input(path: Path, potentials: bool = False) -> dict[str, Any]:
+    """The same from an HDF5 input of `ewald-grid`, or from a `.task` file of CP2K.
+
+    Args:
+        potentials: Also reads those. Without them, a `.task` file's `pab` includes `rscale`, for collocation.
+    """
+    return _ewald.read_grid_input(path, bool(potentials))
 
 
 def _datasets(arrays: Mapping[str, Any], group: str = "") -> dict[str, NDArray[Any]]:
@@ -106,7 +115,7 @@ class TaskList:
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        """From an HDF5 input of `ewald-grid`."""
+        """From an HDF5 input of `ewald-grid`, or a `.task` file. `read_input` also gives its matrix and potentials."""
         return cls._around(_ewald.grid_from_file(path))
 
     @classmethod
@@ -160,6 +169,10 @@ class TaskList:
     def arrays(self) -> dict[str, Any]:
         """A copy of the list, as the constructor takes it."""
         return self._list.arrays(True)
+
+    def write(self, path: Path, pab: Tensor, potentials: Sequence[Tensor] | None = None) -> None:
+        """Writes an HDF5 input of `ewald-grid`."""
+        _ewald.write_grid_input(self._list, path, pab, potentials)
 
     def __len__(self) -> int:
         return self._list.task_count
@@ -254,6 +267,8 @@ class TaskList:
     def to_finest(self, grids: Sequence[Tensor]) -> Tensor:
         """The sum of all levels on the first, by Fourier interpolation in NumPy or PyTorch."""
         shapes = self._nested_shapes()
+        if not isinstance(grids, Sequence):
+            raise TypeError(f"grids: expected a list with one for each level, not {type(grids).__name__}")
         if len(grids) != len(shapes):
             raise InputError(f"grids: there are {len(grids)}, but the list has {len(shapes)} levels")
         levels = [_with_shape(grids[level], f"grids[{level}]", shape) for level, shape in enumerate(shapes)]

@@ -7,7 +7,7 @@ Results are in double precision, on the device of the inputs. There are no secon
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch.autograd.function import once_differentiable
 
 from ewald import _ewald
-from ewald._arrays import as_numpy
+from ewald._arrays import Floats, as_numpy
 from ewald._errors import InputError
 from ewald._shots import Shot
 from ewald._structures import Structure
@@ -48,28 +48,58 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().resolve_neg().contiguous()
 
 
-class _Shift(NamedTuple):
-    name: str
-    shape: tuple[int, int]  #: A row for each shot or one for all, with a column for each panel or one for all.
-    needs_gradient: bool
+def _rows_of(name: str, steps: torch.Tensor, shots: int | None) -> tuple[int, int]:
+    """A row for each shot or one for all, with a column for each panel or one for all."""
+    if steps.ndim == 0:
+        return 1, 1
+    shape = (1, *steps.shape) if shots is None else tuple(steps.shape)
+    if len(shape) > (2 if name.startswith("panel_") else 1) or shape[0] not in (1, shots):
+        wanted = "one number" + ("" if shots is None else f", or one for each of the {shots} shots")
+        panels = ", with an optional last dimension for the panels" if name.startswith("panel_") else ""
+        raise InputError(f"{name}: its shape is {tuple(steps.shape)}, but it takes {wanted}{panels}")
+    rows, columns = (*shape, 1)[:2]
+    return rows, columns
+
+
+#: The shape and the device of each of several tensors. If all are alike, they move in one copy and few operations.
+_Forms: TypeAlias = list[tuple[torch.Size, torch.device]]
+
+
+def _joined(tensors: Sequence[torch.Tensor], forms: _Forms) -> Floats:
+    if forms and forms.count(forms[0]) == len(forms):
+        return _numpy(torch.stack(tensors)).ravel()
+    if len({device for _, device in forms}) == 1:
+        return _numpy(torch.cat([tensor.reshape(-1) for tensor in tensors]))
+    return np.concatenate([np.zeros(0), *(_numpy(tensor).ravel() for tensor in tensors)])
+
+
+def _parted(values: Floats, forms: _Forms) -> Sequence[torch.Tensor]:
+    if not forms:
+        return []
+    whole = torch.from_numpy(values).to(forms[0][1])
+    if forms.count(forms[0]) == len(forms):
+        return tuple(whole.view(len(forms), *forms[0][0]).unbind())
+    parts = whole.split([math.prod(shape) for shape, _ in forms])
+    return [part.view(shape).to(device) for part, (shape, device) in zip(parts, forms, strict=True)]
 
 
 class _Images(torch.autograd.Function):
-    """All shots' pixels in a row, from all shifts' steps in a row and from rows of amplitudes, both on the host."""
+    """All shots' pixels in a row. It is the graph's only node, since each costs as much as a small kernel."""
 
     @staticmethod
     def forward(
         ctx: Any,
         shots: list[Shot],
-        shifts: list[_Shift],
+        rows: dict[str, tuple[int, int]],
         device: torch.device,
-        steps: torch.Tensor,
         amplitudes: torch.Tensor | None,
+        *steps: torch.Tensor,
     ) -> Any:
-        names, shapes = [shift.name for shift in shifts], [shift.shape for shift in shifts]
-        values = None if amplitudes is None else _numpy(amplitudes)
-        ctx.batch = _ewald.make_batch([shot._case for shot in shots], names, shapes, _numpy(steps), values)
-        ctx.wanted = [shift.needs_gradient for shift in shifts] + ([] if values is None else [ctx.needs_input_grad[4]])
+        ctx.forms = [(own.shape, own.device) for own in steps]
+        ctx.amplitudes = None if amplitudes is None else [(amplitudes.shape, amplitudes.device)]
+        values = None if amplitudes is None else np.atleast_2d(_numpy(amplitudes))
+        cases = [shot._case for shot in shots]
+        ctx.batch = _ewald.make_batch(cases, list(rows), list(rows.values()), _joined(steps, ctx.forms), values)
         pixels = torch.empty(sum(math.prod(shot.shape) for shot in shots), dtype=torch.float64, device=device)
         _ewald.batch_forward(ctx.batch, pixels)
         return pixels
@@ -77,27 +107,10 @@ class _Images(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, weights: torch.Tensor) -> Any:
-        gradients = _ewald.batch_backward(ctx.batch, _plain(weights), ctx.wanted)
-        return None, None, None, *(None if values is None else torch.from_numpy(values) for values in gradients)
-
-
-def _shift_of(name: str, steps: torch.Tensor, shots: int | None) -> _Shift:
-    shape = (1, *steps.shape) if shots is None else tuple(steps.shape)
-    if len(shape) > (2 if name.startswith("panel_") else 1) or (shape and shape[0] not in (1, shots)):
-        wanted = "one number" + ("" if shots is None else f", or one for each of the {shots} shots")
-        panels = ", with an optional last dimension for the panels" if name.startswith("panel_") else ""
-        raise InputError(f"{name}: its shape is {tuple(steps.shape)}, but it takes {wanted}{panels}")
-    rows, columns = (*shape, 1, 1)[:2]
-    return _Shift(name, (rows, columns), steps.requires_grad)
-
-
-def _joined_on_host(tensors: list[torch.Tensor]) -> torch.Tensor:
-    """Those of one GPU come over in one copy."""
-    if len({tensor.device for tensor in tensors}) > 1:
-        tensors = [tensor.cpu() for tensor in tensors]
-    return (
-        torch.cat([tensor.reshape(-1) for tensor in tensors]).cpu() if tensors else torch.zeros(0, dtype=torch.float64)
-    )
+        wanted = ctx.needs_input_grad[4:] + (() if ctx.amplitudes is None else ctx.needs_input_grad[3:4])
+        by_steps, by_values = _ewald.batch_backward(ctx.batch, _plain(weights), wanted)
+        by_amplitudes = None if by_values is None else _parted(by_values, ctx.amplitudes)[0]
+        return None, None, None, by_amplitudes, *_parted(by_steps, ctx.forms)
 
 
 @overload
@@ -126,13 +139,13 @@ def simulate(
     if not batch or not all(isinstance(shot, Shot) for shot in batch):
         raise TypeError("shots: expected an ewald.Shot, or a list of at least one")
     steps = {name: _real(value, name) for name, value in shifts.items()}
-    listed = [_shift_of(name, steps[name], None if isinstance(shots, Shot) else len(batch)) for name in steps]
-    rows = None if amplitudes is None else torch.atleast_2d(_real(amplitudes, "amplitudes").cpu())
-    target = _device_of(amplitudes, *shifts.values()) if device is None else torch.device(device)
-    pixels = _Images.apply(batch, listed, target, _joined_on_host(list(steps.values())), rows)
+    rows = {name: _rows_of(name, own, None if isinstance(shots, Shot) else len(batch)) for name, own in steps.items()}
+    values = None if amplitudes is None else _real(amplitudes, "amplitudes")
+    target = _device_of(values, *steps.values()) if device is None else torch.device(device)
+    pixels = _Images.apply(batch, rows, target, values, *steps.values())
     shapes = [shot.shape for shot in batch]
     if isinstance(shots, Shot):
-        return pixels.view(shapes[0])
+        return pixels if len(shapes[0]) == 1 else pixels.view(shapes[0])
     if len(set(shapes)) == 1:
         return pixels.view(len(batch), *shapes[0])
     return [image.view(shape) for image, shape in zip(pixels.split(list(map(math.prod, shapes))), shapes, strict=True)]

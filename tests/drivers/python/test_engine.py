@@ -7,7 +7,7 @@ from support import in_new_process, small_case
 
 import ewald
 
-# Hours of work in tasks of a tenth of a second.
+# Many minutes of work.
 LONG_CASE = small_case(1000, mosaic={"spread_deg": 0.5, "blocks": 20000})
 LONG_CASE["crystal"]["shape"] = "square"
 
@@ -49,18 +49,19 @@ def test_other_threads_run_while_the_engine_works():
     assert turns > 3
 
 
-def test_ctrl_c_cancels_a_shot_and_the_engine_goes_on():
+@pytest.mark.parametrize("call", ["simulate(shot)", "simulate_into(shot, numpy.empty(shot.shape))"])
+def test_ctrl_c_cancels_a_shot_and_the_engine_goes_on(call):
     printed = in_new_process(f"""
-        import os, signal, threading, ewald
+        import os, signal, threading, numpy, ewald
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        ewald.configure(gpus=0, grain=8)
+        ewald.configure(cpus=1, gpus=0)  # So the next shot waits for whatever task is running.
         shot = ewald.Shot({LONG_CASE})
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
-            ewald.simulate(shot)
+            ewald.{call}
         except KeyboardInterrupt:
             print(ewald.simulate({small_case()}).image.sum() > 0)
-        print(ewald.statistics()["codelets"]["diffraction.pixels"]["cpu"] < 1000)
+        print(ewald.statistics()["codelets"]["diffraction.pixels"]["cpu"] < 100)
     """)
     assert printed.split() == ["True", "True"]
 

@@ -1,10 +1,7 @@
 import itertools
 import json
-import os
-import sys
 from contextlib import suppress
 from dataclasses import fields, replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,20 +13,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::ewald.DoubtfulResult")
 KNOWN = {"cell": CELL, "space_group": GROUP}
 KNOWN_FLAGS = ("--cell", ",".join(map(str, CELL)), "--space-group", GROUP)
 FLAT = ewald.Experiment(ewald.Beam(1.0), ewald.Detector.flat((96, 128), 0.1, 100, (64, 48)))
-
-
-@pytest.fixture(scope="module")
-def stills(examples, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stills")
-    run("ewald-pipeline", examples / "experiment.toml", "--frames", 16, "-o", folder, "--write-frames")
-    return folder / "frames.nxs"
-
-
-@pytest.fixture(scope="module")
-def sweep(examples, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sweep")
-    run("ewald-pipeline", examples / "sweep.toml", "--frames", 24, "-o", folder, "--write-frames")
-    return folder / "frames.nxs"
 
 
 @pytest.fixture(scope="module")
@@ -190,11 +173,7 @@ def test_experiments_pass_through_their_file(integrated, tmp_path):
         assert read.detector.panels[0].origin == pytest.approx(ours.detector.panels[0].origin)
 
 
-def test_dxtbx_sees_the_same_geometry():
-    cache = Path(os.getenv("EWALD_CACHE", Path.home() / ".cache/ewald"))
-    python = next(cache.glob(f"dials-*/bin/python3.{sys.version_info.minor}"), None)
-    if python is None:
-        pytest.skip("scripts/install-dials has not run, or its Python is another")
+def test_dxtbx_sees_the_same_geometry(dials_python):
     code = """
         import ewald
         from dxtbx.model import BeamFactory, Crystal, DetectorFactory, Experiment, GoniometerFactory, ScanFactory
@@ -209,7 +188,7 @@ def test_dxtbx_sees_the_same_geometry():
         back, = ewald.to_dxtbx(ours)
         print(back.beam == theirs.beam, back.crystal == crystal, back.detector[0].get_origin())
     """
-    assert in_new_process(code, python).strip() == "True True (-20.0, 30.0, -120.0)"
+    assert in_new_process(code, dials_python).strip() == "True True (-20.0, 30.0, -120.0)"
 
 
 def test_a_failed_verdict_raises_and_writes_nothing(stills, tmp_path):

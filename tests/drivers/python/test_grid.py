@@ -4,11 +4,13 @@ import itertools
 import math
 import struct
 
+import h5py
 import numpy as np
 import pytest
+from support import run
 
 import ewald
-from ewald.grid import TaskList, read_dump
+from ewald.grid import TaskList, read_dump, read_input
 
 CELL = np.array([[9.0, 0, 0], [1, 8.5, 0], [-0.5, 1, 10]])
 POSITIONS = np.array([[4.0, 4.2, 5.1], [5.1, 4.9, 4.6]])
@@ -81,8 +83,26 @@ def test_arrays_dumps_and_moves_give_the_same_list(tasks, tmp_path):
         assert abs(copy.moved(there).overlap() - tasks.overlap()).max() > 1e-3
 
 
+def test_the_program_takes_a_list_that_was_written(tasks, tmp_path):
+    pab = tasks.pack(symmetric(5))
+    potentials = tasks.collocate(pab)
+    tasks.write(tmp_path / "input.h5", pab, potentials)
+    run("ewald-grid", "integrate", tmp_path / "input.h5", "-o", tmp_path / "hab.h5")
+    with h5py.File(tmp_path / "hab.h5") as expected:
+        np.testing.assert_allclose(tasks.integrate(potentials).hab, expected["hab"], rtol=1e-10, atol=1e-10)
+    arrays = read_input(tmp_path / "input.h5", potentials=True)
+    np.testing.assert_array_equal(arrays["potential/1"], potentials[1])
+    np.testing.assert_allclose(TaskList(arrays).collocate(arrays["blocks/pab"])[0], potentials[0], atol=1e-13)
+
+
+def test_a_task_file_of_cp2k_gives_its_grid(shared):
+    path = shared / "grid/tasks/ortho_density_l0122.task"
+    arrays, expected = read_input(path), read_input(path, potentials=True)["potential/0"]
+    found = TaskList.from_file(path).collocate(arrays["blocks/pab"])[0]
+    np.testing.assert_allclose(found, expected, atol=1e-12 * max(1, abs(expected).max()))
+
+
 def test_a_list_of_cp2k_gives_its_results(shared):
-    h5py = pytest.importorskip("h5py")
     folder = shared / "grid/cases/silicon_triclinic"
     with h5py.File(folder / "input.h5") as given, h5py.File(folder / "integrate_forces_virial.h5") as expected:
         for tasks in TaskList.from_file(folder / "input.h5"), TaskList({**given, **given.attrs}):

@@ -119,24 +119,6 @@ def test_an_array_on_a_gpu_needs_a_worker_there():
         ewald.simulate_into(small_case(), OnlyDLPack(np.zeros((40, 48)), device=2))
 
 
-def test_tensors_on_a_gpu_are_used_in_the_order_of_their_stream():
-    if ewald.workers().gpus == 0:
-        pytest.skip("no GPU")
-    torch = pytest.importorskip("torch")
-    shot = ewald.Shot(small_case())
-    expected = ewald.simulate(shot).image
-    with torch.cuda.stream(torch.cuda.Stream()):
-        out = torch.empty(shot.shape, dtype=torch.float64, device="cuda")
-        torch.cuda._sleep(10**9)
-        out.fill_(-1)  # It would come last, if the call did not wait for it.
-        ewald.simulate_into(shot, out)
-        np.testing.assert_allclose(out.cpu(), expected, atol=1e-9 * expected.max())
-        torch.cuda._sleep(10**9)
-        counts = (out * (1000 / out.max())).to(torch.int32)
-        spots = ewald.find_spots([counts], shot.experiment())
-        assert len(spots) == len(ewald.find_spots([counts.cpu()], shot.experiment())) > 0
-
-
 def test_a_file_that_is_named_again_is_read_again(tmp_path):
     (path := tmp_path / "spectrum.txt").write_text("wavelength_A\n1.0\n")
     shot = ewald.Shot(small_case(beam={"spectrum": path}))

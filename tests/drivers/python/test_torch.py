@@ -38,11 +38,6 @@ def variable(request, torch):
     return lambda values: torch.tensor(values, dtype=torch.float64, device=request.param, requires_grad=True)
 
 
-def gradcheck(torch, function, inputs, **options):
-    """A GPU may add in another order from run to run."""
-    return torch.autograd.gradcheck(function, inputs, nondet_tol=1e-9 if ewald.workers().gpus else 0, **options)
-
-
 def case(turn, width=4, amplitudes=None):
     random = np.random.default_rng(5)
     table = dict(zip("hkl", HKL.T, strict=True)) | {"F": random.uniform(20, 90, len(HKL))}
@@ -81,7 +76,7 @@ def test_a_batch_passes_gradcheck_by_every_parameter(torch, variable):
     def images(*values):
         return ewald.torch.simulate(shots, **dict(zip(names, values, strict=True)))
 
-    assert gradcheck(torch, images, steps)
+    assert torch.autograd.gradcheck(images, steps)
     for name, gradient in zip(names, torch.autograd.grad(images(*steps).square().sum(), steps), strict=True):
         assert gradient.abs().max() > 1e-2, name  # Or gradcheck's absolute tolerance would pass anything.
 
@@ -99,7 +94,7 @@ def test_a_batch_passes_gradcheck_by_every_amplitude(torch, variable, with_atoms
 
     for amplitudes in variable(listed), variable(np.stack([listed, listed[::-1]])):
         inputs = amplitudes, variable(0.1), variable([0.2, -0.1])
-        assert gradcheck(torch, images, inputs)
+        assert torch.autograd.gradcheck(images, inputs)
         assert (torch.autograd.grad(images(*inputs)[0].sum(), amplitudes)[0].abs() > 1e-2).sum() >= 3
 
 
@@ -120,10 +115,10 @@ def test_only_some_inputs_need_a_gradient(torch):
     shot = ewald.Shot(case(10))
     turn = torch.zeros((), dtype=torch.float64, requires_grad=True)
     amplitudes = ewald.torch.reflections(shot).values
-    assert gradcheck(
-        torch, lambda x: ewald.torch.simulate(shot, amplitudes, panel_x=[0, 1], misset_z=x, cell_a=0.1), [turn]
+    assert torch.autograd.gradcheck(
+        lambda x: ewald.torch.simulate(shot, amplitudes, panel_x=[0, 1], misset_z=x, cell_a=0.1), [turn]
     )
-    assert gradcheck(torch, lambda x: ewald.torch.simulate(shot, x), [amplitudes.clone().requires_grad_()])
+    assert torch.autograd.gradcheck(lambda x: ewald.torch.simulate(shot, x), [amplitudes.clone().requires_grad_()])
     np.testing.assert_array_equal(ewald.torch.simulate([shot, shot])[1], ewald.simulate(shot).image)
 
 
@@ -154,9 +149,11 @@ def factors_of(structure, **options):
 def test_structure_factors_pass_gradcheck(torch, variable, energy):
     structure = few_atoms()
     inputs = [variable(values) for values in (structure.position, structure.occupancy, structure.b_factor)]
-    assert gradcheck(torch, factors_of(structure, energy_eV=energy), inputs)
+    assert torch.autograd.gradcheck(factors_of(structure, energy_eV=energy), inputs)
     # The FFT is in single precision, whose rounding the default step would magnify a million times.
-    assert gradcheck(torch, factors_of(structure, energy_eV=energy, summation="fft"), inputs, eps=5e-3, atol=1e-2)
+    assert torch.autograd.gradcheck(
+        factors_of(structure, energy_eV=energy, summation="fft"), inputs, eps=5e-3, atol=1e-2
+    )
 
 
 def test_the_gradient_over_grids_is_the_direct_sums_for_a_protein(torch, examples):
@@ -189,7 +186,7 @@ def test_collocation_passes_gradcheck(torch, variable, tau, from_arrays):
     def density(values, at):
         return tasks.to_finest(ewald.torch.collocate(tasks, values, at, tau=tau))
 
-    assert gradcheck(torch, density, (variable(matrix), variable(positions + 0.05)))
+    assert torch.autograd.gradcheck(density, (variable(matrix), variable(positions + 0.05)))
 
 
 def test_errors_name_the_argument(torch):
