@@ -7,7 +7,7 @@ namespace {
 constexpr unsigned strands = Reduction::strands;
 constexpr unsigned block_columns = 32;
 /// With few columns, only the loads that one thread has in flight hide the memory's latency.
-constexpr unsigned batch = 16;
+constexpr unsigned batch = 8;
 
 struct Pieces {
   const double* data[Reduction::max_pieces];
@@ -26,16 +26,14 @@ __global__ void __launch_bounds__(strands* block_columns)
     for (unsigned piece = 0; piece < pieces.count; first_leaf = pieces.end_leaf[piece++]) {
       const std::size_t end = pieces.end_leaf[piece];
       const auto value_of = [&](std::size_t i) { return pieces.data[piece][(i - first_leaf) * sum.size + column]; };
-      while (leaf < end) {
+      for (; leaf + (batch - 1) * strands < end; leaf += batch * strands) {
         double values[batch];
 #pragma unroll
-        for (unsigned i = 0; i < batch; ++i) {
-          values[i] = leaf < end ? value_of(leaf) : 0;  // A strand is never -0, so adding 0 keeps its bits.
-          if (leaf < end) leaf += strands;
-        }
+        for (unsigned i = 0; i < batch; ++i) values[i] = value_of(leaf + i * strands);
 #pragma unroll
         for (const double value : values) own += value;
       }
+      for (; leaf < end; leaf += strands) own += value_of(leaf);
     }
   }
   partial[threadIdx.y][threadIdx.x] = own;
