@@ -114,19 +114,20 @@ def worst_latency(bench: Bench, setup: str) -> float:
 
 
 def seconds_after_sweep(bench: Bench, setup: str, folder: Path) -> float:
-    """The spots are faint, so that counting alone leaves an R of 0.02. It must cost nothing to integrate them early."""
+    """The spots are faint: counting alone leaves an R of 0.02, and the outer shells are some per cent low."""
     run = stream(bench, setup, folder, SWEEP_RATE, SWEEP_FRAMES, 2)
+    last_arrival = max(line["time"] - 1e-3 * line["latency_ms"] for line in run.frames)
+    seconds = float((folder / "live/merged.mtz").stat().st_mtime - last_arrival)
     shutil.rmtree(folder / "file", ignore_errors=True)
     whole = timed(partial(bench.drive, setup, 1, "ewald-process", folder / "frames.nxs", "-o", folder / "file"), setup)
-    (overall, outer), (of_file, _) = errors(folder, "live/merged.mtz"), errors(folder, "file/merged.mtz")
-    if not overall <= min(1.03 * of_file, 0.05):
-        raise Failure(f"the merge's R against the truth is {overall:.4f}, and that of the file {of_file:.4f}")
+    (overall, outer), of_file = errors(folder, "live/merged.mtz"), errors(folder, "file/merged.mtz")
     bench.remark(
         f"sent at {run.sent_per_second:.0f} a second; R against the truth {overall:.4f}, outer {outer:.4f};"
-        f" the file gives {of_file:.4f}, in a whole process of {whole.wall:.2f} s"
+        f" the file gives {of_file[0]:.4f} and {of_file[1]:.4f}, in a whole process of {whole.wall:.2f} s"
     )
-    first_frame = run.statuses[-1]["time"] - run.statuses[-1]["seconds"]
-    return float((folder / "live/merged.mtz").stat().st_mtime - first_frame - SWEEP_FRAMES / run.sent_per_second)
+    if not (overall < 0.05 and outer <= 1.03 * of_file[1]):
+        raise Failure(f"after {seconds:.2f} s, the merge is further from the truth than that of the file")
+    return seconds
 
 
 def run(bench: Bench) -> None:

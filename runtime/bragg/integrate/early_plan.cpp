@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <tuple>
+#include <utility>
 
 #include "runtime/bragg/geometry_tables.hpp"
 #include "runtime/bragg/integrate/frame_contents.hpp"
@@ -10,8 +12,9 @@
 namespace ewald::bragg {
 namespace {
 
-/// In radii of the disc, which is three sigmas of a spot. A centre that is off by the first costs a fit 0.6 %.
-constexpr double max_rms_shift = 0.05, max_shift = 0.15;
+/// In radii of the disc, which is three sigmas of a spot. A centre that is off by the first costs a fit 1 %. Shifts are
+/// largest in the detector's corners, so the reflections with a signal lose far less.
+constexpr double max_rms_shift = 1.0 / 15, max_shift = 0.2;
 /// Of a frame's reflections. A few lie just outside the detector or the resolution limit in only one of the plans.
 constexpr double max_unpredicted_share = 0.002;
 constexpr float max_change_of_disc_px = 0.5F;  // One step of radii_about.
@@ -38,11 +41,13 @@ std::vector<std::uint32_t> find_counterparts(const SweepResult& early, const Swe
   return counterparts;
 }
 
-/// The early passage that stands for a final one on this frame, or null.
-const SweepPassage* counterpart_on(int frame, std::size_t passage, const EarlyPlan& early) {
-  if (early.counterparts[passage] == no_counterpart) return nullptr;
-  const SweepPassage& other = early.plan.passages[early.counterparts[passage]];
-  return frame >= other.first_frame && frame <= other.last_frame ? &other : nullptr;
+/// The early passage that stands for a final one, or null.
+const SweepPassage* counterpart_of(std::size_t passage, const EarlyPlan& early) {
+  return early.counterparts[passage] == no_counterpart ? nullptr : &early.plan.passages[early.counterparts[passage]];
+}
+
+bool lies_on(int frame, const SweepPassage* passage) {
+  return passage != nullptr && frame >= passage->first_frame && frame <= passage->last_frame;
 }
 
 /// Directs frames at the early predictions, and keeps what is measured there.
@@ -85,10 +90,10 @@ FrameResult result_for(Engine& engine, const SweepResult& planned, const FrameCo
                      .reflections = engine.array<Reflection>(count),
                      .measurements = engine.array<Measurement>(count)};
   contents.for_each(index, [&](std::size_t place, const SweepPassage& own, std::size_t /*partial*/) {
-    const SweepPassage* const other = counterpart_on(frame, &own - planned.passages.data(), early);
+    const SweepPassage* const other = counterpart_of(&own - planned.passages.data(), early);
     result.reflections[place] = centre_of(own);
     result.measurements[place] =
-        other == nullptr ? unmeasured : early.measurements[other->first_partial + frame - other->first_frame];
+        lies_on(frame, other) ? early.measurements[other->first_partial + frame - other->first_frame] : unmeasured;
   });
   return result;
 }
@@ -140,12 +145,18 @@ void compare_plans(EarlyPlan& early, SweepResult& planned) {
   for (std::size_t i = 0; i < planned.passages.size(); ++i) {
     const SweepPassage& own = planned.passages[i];
     const double width = geometry.width(rocking_angle(profile.mosaicity, profile.broadening, own.d) * degree, own.zeta);
+    const SweepPassage* const other = counterpart_of(i, early);
+    const double squared_shift = other == nullptr ? 0 : std::pow(other->x - own.x, 2) + std::pow(other->y - own.y, 2);
+    const auto share_below = [&](int z) {
+      return std::erf(static_cast<float>((z - own.z) / (width * std::numbers::sqrt2))) / 2;
+    };
+    float below = share_below(own.first_frame - 1);
     for (int frame = own.first_frame; frame <= own.last_frame; ++frame) {
-      const double share = share_between(frame - 1, frame, own.z, width);
+      const float above = share_below(frame), share = above - std::exchange(below, above);
       Sums& sums = frames[frame - sweep.first_frame];
       sums.shares += share;
-      if (const SweepPassage* const other = counterpart_on(frame, i, early)) {
-        sums.squared_shifts += share * (std::pow(other->x - own.x, 2) + std::pow(other->y - own.y, 2));
+      if (lies_on(frame, other)) {
+        sums.squared_shifts += share * squared_shift;
       } else {
         sums.unpredicted += share;
       }

@@ -42,6 +42,11 @@ struct BuildBlocks {
   static constexpr double seconds = 2e-3;
 };
 
+struct MultiplyRows {
+  static constexpr char name[] = "bragg.multiply_scale_rows";
+  static constexpr double seconds = 3e-4;
+};
+
 template <class Vector>
 auto part_of(Vector& values, const SweepSegment& segment) {
   return values.segment(segment.first_parameter, segment.size());
@@ -215,17 +220,12 @@ void SweepFit::build_blocks(const TermSample& sample, Eigen::VectorXd& gradient)
   }
 }
 
-Eigen::VectorXd SweepFit::product(const TermSample& sample, const Eigen::VectorXd& direction) const {
-  Eigen::VectorXd result(direction.size());
-  const bool has_surfaces = std::ranges::any_of(segments_, &SweepSegment::has_surface);
-  std::vector<Harmonics> surfaces(has_surfaces ? segments_.size() : 0), sums(surfaces.size(), Harmonics::Zero());
-  for (std::size_t i = 0; i < segments_.size(); ++i) {
-    const auto own = part_of(direction, segments_[i]);
-    part_of(result, segments_[i]).noalias() = blocks_[i].prior * own;
-    if (segments_[i].has_surface) surfaces[i] = own.tail<surface_terms>().cast<float>();
-  }
+Eigen::VectorXd SweepFit::product_of_rows(const TermSample& sample, Range reflections, const Eigen::VectorXd& direction,
+                                          std::span<const Harmonics> surfaces) const {
+  Eigen::VectorXd result = Eigen::VectorXd::Zero(direction.size());
+  std::vector<Harmonics> sums(surfaces.size(), Harmonics::Zero());
   std::vector<double> changes;
-  for (std::size_t reflection = 0; reflection < sample.reflections(); ++reflection) {
+  for (std::size_t reflection = reflections.first; reflection < reflections.end(); ++reflection) {
     const std::span<const Row> rows(&rows_[sample.starts[reflection]], sample.of(reflection).size());
     changes.resize(rows.size());
     double weights = 0, weighted = 0;
@@ -240,6 +240,25 @@ Eigen::VectorXd SweepFit::product(const TermSample& sample, const Eigen::VectorX
     }
   }
   add_surfaces(sums, result);
+  return result;
+}
+
+Eigen::VectorXd SweepFit::product(const TermSample& sample, const Eigen::VectorXd& direction) const {
+  constexpr std::size_t min_rows_in_task = 8192, max_tasks = 16;
+  Eigen::VectorXd result(direction.size());
+  std::vector<Harmonics> surfaces(std::ranges::any_of(segments_, &SweepSegment::has_surface) ? segments_.size() : 0);
+  for (std::size_t i = 0; i < segments_.size(); ++i) {
+    const auto own = part_of(direction, segments_[i]);
+    part_of(result, segments_[i]).noalias() = blocks_[i].prior * own;
+    if (segments_[i].has_surface) surfaces[i] = own.tail<surface_terms>().cast<float>();
+  }
+  std::vector<Eigen::VectorXd> parts(std::clamp<std::size_t>(rows_.size() / min_rows_in_task, 1, max_tasks));
+  for_each_on_host<MultiplyRows>(engine_, parts.size(), [&](std::size_t task) {
+    const std::size_t first = sample.reflections() * task / parts.size();
+    const std::size_t end = sample.reflections() * (task + 1) / parts.size();
+    parts[task] = product_of_rows(sample, {first, end - first}, direction, surfaces);
+  });
+  for (const Eigen::VectorXd& part : parts) result += part;
   return result;
 }
 

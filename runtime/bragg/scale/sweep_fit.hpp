@@ -73,6 +73,8 @@ class SweepFit {
   Eigen::VectorXd weigh(const TermSample& sample, const Weighting& weighting);
   void sum_up(const TermSample& sample, Share& share) const;
   void build_blocks(const TermSample& sample, Eigen::VectorXd& gradient);
+  Eigen::VectorXd product_of_rows(const TermSample& sample, Range reflections, const Eigen::VectorXd& direction,
+                                  std::span<const Harmonics> surfaces) const;
   Eigen::VectorXd product(const TermSample& sample, const Eigen::VectorXd& direction) const;
   Eigen::VectorXd solve(const TermSample& sample, Eigen::VectorXd gradient) const;
   void learn_restraints();

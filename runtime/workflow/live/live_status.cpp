@@ -14,6 +14,10 @@ using Json = nlohmann::ordered_json;
 
 std::string number_or_null(double value) { return std::isfinite(value) ? fmt::format("{:.3f}", value) : "null"; }
 
+double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 }  // namespace
 
 std::string_view name_of(LiveStatus::State state) {
@@ -25,15 +29,15 @@ std::string json_members(const FrameReport& report) {
   constexpr std::array stages{"spots", "integrated", "repeated"};
   return fmt::format(
       R"("frame":{},"stage":"{}","readable":{},"spots":{},"hit":{},"crystals":{},"reflections":{},"spot_d_min":{},)"
-      R"("latency_ms":{})",
+      R"("latency_ms":{},"time":{:.4f})",
       report.frame, stages[static_cast<std::size_t>(report.stage)], report.is_readable, report.spots, report.is_hit,
-      report.crystals, report.reflections, number_or_null(report.spot_d_min), number_or_null(1000 * report.latency));
+      report.crystals, report.reflections, number_or_null(report.spot_d_min), number_or_null(1000 * report.latency),
+      seconds_since_1970());
 }
 
 std::string json_members(const LiveStatus& status) {
   const io::stream::Reception& reception = status.reception;
-  const std::chrono::duration<double> time = std::chrono::system_clock::now().time_since_epoch();
-  Json json{{"time", time.count()},
+  Json json{{"time", seconds_since_1970()},
             {"seconds", status.seconds},
             {"state", name_of(status.state)},
             {"planned", reception.planned},

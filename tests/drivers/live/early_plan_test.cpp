@@ -77,8 +77,8 @@ TEST_F(EarlyPlan, ServesNoFrameWhoseReflectionsHaveMovedOrWereNotForeseen) {
     return std::count(early.serves.begin() + 62, early.serves.end(), 1);
   };
   const double disc = usual.radii.disc;
-  EXPECT_EQ(served([&](bragg::SweepPassage& own) { own.x += 0.04 * disc; }), frames - 62);
-  EXPECT_EQ(served([&](bragg::SweepPassage& own) { own.y += 0.06 * disc; }), 0);
+  EXPECT_EQ(served([&](bragg::SweepPassage& own) { own.x += 0.06 * disc; }), frames - 62);
+  EXPECT_EQ(served([&](bragg::SweepPassage& own) { own.y += 0.08 * disc; }), 0);
   EXPECT_EQ(served([&](bragg::SweepPassage& own) { own.x += own.h % 4 == 0 ? disc : 0; }), 0);
   EXPECT_EQ(served([](bragg::SweepPassage& own) { own.last_frame = own.first_frame; }), 0);
 }
