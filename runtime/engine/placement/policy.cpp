@@ -27,6 +27,7 @@ constexpr double cost_of_leaving = 4;
 constexpr int candidates_for_gpu = 16;
 /// In µs. While a GPU runs such a task, its driver has time to launch the next.
 constexpr double long_task = 100;
+constexpr double longest_wait_for_peer = 2000;  // In µs.
 /// In µs. Idle workers poll, and looking into another queue takes its lock.
 constexpr double between_looks = 50;
 
@@ -51,14 +52,29 @@ bool has_arrived(starpu_task* task, unsigned node) {
   return arrived;
 }
 
+bool is_half_full(unsigned node) {
+  const starpu_ssize_t total = starpu_memory_get_total(node);
+  return total > 0 && starpu_memory_get_available(node) < total / 2;
+}
+
+/// Whether all that the task lacks is being prefetched into ample room, and some of it is an intermediate result.
+bool waits_for_peer(starpu_task* task, unsigned node) {
+  bool is_coming = !is_half_full(node), is_result = false;
+  for_each_buffer(task, [&](starpu_data_handle_t handle, starpu_data_access_mode mode) {
+    if ((mode & STARPU_R) == 0 || is_valid_on(handle, node)) return;
+    is_coming = is_coming && starpu_data_is_on_node(handle, node) != 0;
+    is_result = is_result || starpu_data_get_home_node(handle) < 0;
+  });
+  return is_coming && is_result && starpu_cuda_worker_get_count() > 1;
+}
+
 /// A prefetch keeps its source from being evicted until it has room itself. Two full GPUs would wait for each other.
 bool may_prefetch(starpu_task* task) {
   bool is_safe = true;
   for_each_buffer(task, [&](starpu_data_handle_t handle, starpu_data_access_mode mode) {
     if ((mode & STARPU_R) == 0 || is_valid_on(handle, STARPU_MAIN_RAM)) return;
     for (unsigned node = 1; node < starpu_memory_nodes_get_count(); ++node) {
-      const starpu_ssize_t total = starpu_memory_get_total(node);
-      if (total > 0 && starpu_memory_get_available(node) < total / 2 && is_valid_on(handle, node)) is_safe = false;
+      if (is_half_full(node) && is_valid_on(handle, node)) is_safe = false;
     }
   });
   return is_safe;
@@ -203,12 +219,15 @@ class Queue {
 
   /// A GPU that has taken a task takes no other until its inputs are there. So while it has work, it leaves those
   /// tasks to their prefetches. Once it has none it must take one: a prefetch cannot make room in a full memory.
+  /// But another GPU's results come by a long way, and a task that is added meanwhile may have its inputs sooner.
   Waiting::iterator next_for_gpu() {
     auto next = waiting_.begin();
     for (int tried = 0; next != waiting_.end() && tried < candidates_for_gpu; ++next, ++tried) {
       if (has_arrived(next->second, node)) return next;
     }
-    return unfinished_ > static_cast<int>(waiting_.size()) ? waiting_.end() : waiting_.begin();
+    if (waiting_.empty() || unfinished_ > static_cast<int>(waiting_.size())) return waiting_.end();
+    const bool is_patient = starpu_timing_now() - last_progress_ < longest_wait_for_peer;
+    return is_patient && waits_for_peer(waiting_.begin()->second, node) ? waiting_.end() : waiting_.begin();
   }
 
   Mutex mutex_;
