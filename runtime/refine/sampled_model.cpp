@@ -12,6 +12,22 @@ constexpr std::array panel_parameters{Parameter::panel_x,        Parameter::pane
                                       Parameter::panel_z,        Parameter::panel_rot_fast,
                                       Parameter::panel_rot_slow, Parameter::panel_rot_normal};
 
+/// The likelihood divides each pixel by a whole multiplicity, and this one stands for the weight 1. With coarser steps,
+/// a box whose weight lies between two of them can keep a fit from settling.
+constexpr double unit_multiplicity = 64;
+
+/// Undoes that multiplicity.
+void to_unit_weight(ShotLikelihood& likelihood) {
+  likelihood.target *= unit_multiplicity;
+  for (double& slope : likelihood.slopes) slope *= unit_multiplicity;
+  for (ShotTerm& term : likelihood.intensities) {
+    term.slope *= unit_multiplicity;
+    term.hessian *= unit_multiplicity;
+  }
+  for (PanelTerm& term : likelihood.panels)
+    term = {term.panel, unit_multiplicity * term.force, unit_multiplicity * term.torque};
+}
+
 std::vector<ShotTerm> intensity_terms(const diffraction::Likelihood& likelihood) {
   std::vector<ShotTerm> terms;
   for (std::size_t row = 0; row < likelihood.scale_gradient.size(); ++row) {
@@ -67,16 +83,20 @@ class SampledModel : public PixelModel {
       return {};
     }
     if (!found) return {};
-    return ShotLikelihood{found->target, boxes.model.slopes_of(values, *found), intensity_terms(*found),
-                          wanted.panels ? panel_terms(*found, boxes.detector()) : std::vector<PanelTerm>{}};
+    ShotLikelihood likelihood{found->target, boxes.model.slopes_of(values, *found), intensity_terms(*found),
+                              wanted.panels ? panel_terms(*found, boxes.detector()) : std::vector<PanelTerm>{}};
+    to_unit_weight(likelihood);
+    return likelihood;
   }
 
-  /// The likelihood divides by a whole multiplicity.
+  /// A box whose weight is too small for any multiplicity gets 0, and is left out.
   void set_weights(const ModelledBoxes& boxes, std::span<double> weights) override {
     std::vector<int> multiplicities;
     for (double& weight : weights) {
-      multiplicities.push_back(static_cast<int>(std::fmin(std::round(1 / weight), diffraction::limits::pixels)));
-      weight = 1.0 / multiplicities.back();
+      const double multiplicity = std::round(unit_multiplicity / weight);
+      const bool counts = multiplicity <= diffraction::limits::pixels;
+      multiplicities.push_back(counts ? static_cast<int>(multiplicity) : 0);
+      weight = counts ? unit_multiplicity / multiplicity : 0;
     }
     if (multiplicities == multiplicities_) return;
     multiplicities_ = std::move(multiplicities);
@@ -84,8 +104,10 @@ class SampledModel : public PixelModel {
     std::vector<diffraction::Observation> pixels;
     pixels.reserve(shoeboxes.pixels.size());
     for (std::size_t i = 0; i < shoeboxes.boxes.size(); ++i) {
-      for (const BoxPixel& own : shoeboxes.pixels_of(shoeboxes.boxes[i]))
-        pixels.push_back({own.is_trusted() ? own.observed : 0, own.background, own.is_trusted(), multiplicities_[i]});
+      for (const BoxPixel& pixel : shoeboxes.pixels_of(shoeboxes.boxes[i])) {
+        const bool counts = pixel.is_trusted() && multiplicities_[i] > 0;
+        pixels.push_back({counts ? pixel.observed : 0, pixel.background, counts, std::max(multiplicities_[i], 1)});
+      }
     }
     observations_ = {boxes.shared().engine, pixels, shoeboxes.read_noise};
   }
