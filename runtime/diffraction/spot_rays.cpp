@@ -45,10 +45,10 @@ SpotRays<S>::SpotRays(const Scene& scene, const Pass& pass, const SpotCrystal<Du
                lift<S>(crystal.peak_volume)} {}
 
 template <class S>
-Matrix<S> SpotRays<S>::covariance_at(const Vector<S>& q, const S& spectral_variance) const {
-  const Matrix<S> turned = mapped(crystal_.mosaic_covariance, [&](const Vector<S>& turn) { return cross(turn, q); });
-  const Matrix<S>& peak = crystal_.peak_covariance;
-  return plus_outer<S>({peak.x + turned.x, peak.y + turned.y, peak.z + turned.z}, scaled(q, spectral_variance), q);
+Matrix<S> SpotRays<S>::covariance_at(const Vector<S>& q, const S& spectral_variance, const Vector<S>& turn) const {
+  const Matrix<S> mosaic = mapped(crystal_.mosaic_covariance, [&](const Vector<S>& a) { return cross(a, q); });
+  const Matrix<S> peak = mapped(crystal_.peak_covariance, [&](const Vector<S>& a) { return a + cross(turn, a); });
+  return plus_outer<S>({peak.x + mosaic.x, peak.y + mosaic.y, peak.z + mosaic.z}, scaled(q, spectral_variance), q);
 }
 
 template <class S>
@@ -77,22 +77,24 @@ RayBundle<S> SpotRays<S>::scatter(const Vector<std::int32_t>& index, const SpotS
   const Vector<S> centre = apply(crystal_.reciprocal, scaled(index, 1.0)), scattered = incident + centre;
 
   // The first plane touches the sphere below the reflection, and the second where the first puts the spot. A turn's
-  // chord is at right angles to its middle, so the mosaic is taken halfway between the two.
-  Vector<S> direction = normalised(scattered), q = centre, spread{};
+  // chord is at right angles to its middle, so the mosaic is taken halfway between the two. Seen from there, the peak
+  // has half the mean turn of the blocks that scatter.
+  Vector<S> direction = normalised(scattered), q = centre, spread{}, lever{}, turn{};
   Matrix<S> covariance{};
   S excitation{}, precision{};
   for (int plane = 0; plane < 2; ++plane) {
-    covariance = covariance_at(scaled(q + centre, 0.5), spectral_variance);
+    covariance = covariance_at(scaled(q + centre, 0.5), spectral_variance, turn);
     spread = apply(covariance, direction);
     precision = inverse(dot(spread, direction));
     excitation = dot(scattered, direction) - wavenumber;
+    lever = apply(crystal_.mosaic_covariance, cross(q, direction));
+    turn = scaled(lever, -0.5 * excitation * precision);
     direction = normalised(scattered - scaled(spread, excitation * precision));
     q = scaled(direction, wavenumber) - incident;
   }
   const Matrix<S> on_sphere = plus_outer(covariance, scaled(spread, -precision), spread);
 
   // Within the spot, the sphere and the blocks' paths both curve away from the plane. These are their mean offsets.
-  const Vector<S> lever = apply(crystal_.mosaic_covariance, cross(q, direction));
   const Matrix<S> turns = plus_outer(crystal_.mosaic_covariance, scaled(lever, -precision), lever);
   excitation = excitation + 0.5 * (trace(on_sphere) * wavelength + dot(apply(turns, q), direction) -
                                    trace(turns) * dot(q, direction));

@@ -43,8 +43,8 @@ class SpotRays {
  public:
   SpotRays(const Scene& scene, const Pass& pass, const SpotCrystal<Dual>& crystal);
 
-  /// Of the peak at q, widened by the mosaic and by this relative variance of the wavelength.
-  Matrix<S> covariance_at(const Vector<S>& q, const S& spectral_variance) const;
+  /// Of the peak at q after a small turn, widened by the mosaic and by this relative variance of the wavelength.
+  Matrix<S> covariance_at(const Vector<S>& q, const S& spectral_variance, const Vector<S>& turn = {}) const;
   /// Its weight is 0 if the step is dark.
   RayBundle<S> scatter(const Vector<std::int32_t>& index, const SpotStep& step) const;
   /// One bundle with the same sum, mean and covariance.

@@ -52,14 +52,16 @@ def run(bench: Bench) -> None:
     deviates = np.linspace(-4, 4, 41)
     lines = np.column_stack([0.9686 * (1 + 1.4e-3 * deviates), np.exp(-(deviates**2) / 2)])
     np.savetxt(bench.scratch / "gaussian_spectrum.txt", lines, header="wavelength_A weight", comments="")
-    # Turning a crystal hardly changes the sum of thousands of equal reflections, and without a mosaic they take another
-    # path.
-    expected = simulate(bench, bench.setups[-1], 1, CASE)[1]
+    # Thousands of equal reflections add up to what the crystal's cells scatter, whatever their shape. So do the broad
+    # peaks of as many cells in small domains, which take another path.
+    small_domains = CASE.replace("ncells = [10, 20, 18]", f"ncells = 3\nscale = {10 * 20 * 18 / 3**3}")
+    expected = simulate(bench, bench.setups[-1], 1, small_domains)[1]
 
     def checked(setup: str, tables: str) -> float:
         seconds, photons = simulate(bench, setup, 4, CASE + MOSAIC + tables)
+        bench.remark(f"{photons / expected:.3f} of the photons of small domains")
         if abs(photons / expected - 1) > 0.03:
-            raise Failure(f"the frame has {photons / expected:.3f} of the photons without a mosaic")
+            raise Failure("the frame has the wrong number of photons")
         return seconds
 
     for name in wanted:
