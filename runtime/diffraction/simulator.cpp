@@ -232,6 +232,7 @@ Future<Result> submit_job(Engine& engine, const std::shared_ptr<const Job>& job,
   std::vector<Buffer<double>> leaf_sums;
   std::vector<Buffer<KeyedTerm>> leaf_terms;
   for (const Range& run : runs) {
+    item.set_leaves(run);
     Pixels::Params params = whole;
     params.first = run.first * leaf_pixels;
     params.count = std::min<std::size_t>(run.count * leaf_pixels, whole.count - params.first);

@@ -83,6 +83,9 @@ class Item {
   /// The same, for leaves that a GPU runs as a warp each. GPUs get large tasks, and the cores' shrink towards the end,
   /// so that all end together; submit them in this order. In a stream, where others keep the cores busy, there are few.
   std::vector<Range> split_tapered(Cost whole, std::size_t leaves);
+  /// Says which leaves of `split_tapered` the later tasks work on. Those that were cut for cores then stay off the
+  /// GPUs, where each would take as long as a large one.
+  void set_leaves(const Range& leaves) { is_for_cores_ = first_for_cores_ && leaves.first >= *first_for_cores_; }
   /// Like split, for leaves of unequal work.
   std::vector<Range> split(Cost whole, std::span<const double> weights);
 
@@ -128,7 +131,8 @@ class Item {
   std::shared_ptr<detail::ItemState> state_;
   std::vector<std::shared_ptr<detail::Handle>> outputs_;
   int priority_ = 0;
-  std::optional<std::size_t> owner_;
+  std::optional<std::size_t> owner_, first_for_cores_;
+  bool is_for_cores_ = false;
 };
 
 }  // namespace ewald

@@ -49,13 +49,15 @@ std::vector<Range> tapered_ranges(std::size_t leaves, std::size_t workers) {
   return ranges;
 }
 
-std::vector<Range> shared_ranges(const Outlook& work, std::size_t leaves_to_fill_gpu) {
+std::size_t leaves_for_gpus(const Outlook& work, std::size_t leaves_to_fill_gpu) {
   const double on_cores = margin_for_cores * work.on_core / work.cpus, leaves = static_cast<double>(work.leaves);
+  const std::size_t one_round = std::min(work.leaves, leaves_to_fill_gpu * work.gpus);  // Fewer would take as long.
+  if (work.on_gpus * static_cast<double>(one_round) / leaves > on_cores) return 0;
+  return std::max(one_round, static_cast<std::size_t>(leaves * on_cores / (on_cores + work.on_gpus)));
+}
+
+std::vector<Range> shared_ranges(const Outlook& work, std::size_t of_gpus, std::size_t leaves_to_fill_gpu) {
   const auto gpus = static_cast<std::size_t>(work.gpus);
-  const std::size_t one_round = std::min(work.leaves, leaves_to_fill_gpu * gpus);  // Fewer would take as long.
-  if (work.on_gpus * static_cast<double>(one_round) / leaves > on_cores) return tapered_ranges(work.leaves, work.cpus);
-  const std::size_t of_gpus =
-      std::max(one_round, static_cast<std::size_t>(leaves * on_cores / (on_cores + work.on_gpus)));
   const std::size_t for_each = std::clamp<std::size_t>(of_gpus / (leaves_to_fill_gpu * gpus), 1, max_tasks_per_worker);
   std::vector<Range> ranges = split_evenly(of_gpus, for_each * gpus);
   for (const Range& range : tapered_ranges(work.leaves - of_gpus, work.cpus)) {

@@ -18,10 +18,6 @@ struct Placement {
   bool cores_pay = true;
   /// If the item was placed: its learnt times over their estimates.
   std::optional<double> core_factor, gpu_factor;
-  /// A task with a lower estimate for a core was cut for cores, and would leave most of a GPU idle for as long.
-  double least_for_gpu = 0;
-
-  Side side_of(const Cost& task) const { return side == Side::any && task.cpu < least_for_gpu ? Side::core : side; }
 };
 
 /// Chooses an item's side from the models and from what the workers have yet to do. Thread-safe.

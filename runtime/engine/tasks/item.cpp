@@ -70,9 +70,8 @@ std::vector<Range> Item::split_tapered(Cost whole, std::size_t leaves) {
     const std::size_t to_fill = runtime.placer.warps_of_gpu();
     const bool is_shared = runtime.placer.places() && cut.side == Side::any && cut.work.is_worth_sharing();
     if (is_shared) {
-      const double half_full = 0.5 * static_cast<double>(std::min(to_fill, leaves / gpus));
-      state_->placement.least_for_gpu = whole.cpu * half_full / static_cast<double>(leaves);
-      return detail::shared_ranges(cut.work, to_fill);
+      first_for_cores_ = detail::leaves_for_gpus(cut.work, to_fill);
+      return detail::shared_ranges(cut.work, *first_for_cores_, to_fill);
     }
     const std::size_t filled = std::max<std::size_t>(1, leaves / (to_fill * gpus)) * gpus;
     return cut.side == Side::gpu && filled < even.size() ? split_evenly(leaves, filled) : even;
@@ -99,7 +98,7 @@ void Item::bring_home(const std::shared_ptr<detail::Handle>& handle) {
 void Item::submit_call(std::unique_ptr<detail::Call> call, const void* near) {
   if (!state_) throw std::logic_error("a task was submitted to an item that is finished");
   if (near != nullptr) state_->borrows_memory = true;
-  engine_.runtime_->tasks.submit(state_, std::move(call), {priority_, owner_, near});
+  engine_.runtime_->tasks.submit(state_, std::move(call), {priority_, owner_, is_for_cores_, near});
 }
 
 detail::Completion Item::close() {

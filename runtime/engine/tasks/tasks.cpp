@@ -336,7 +336,7 @@ Submission Tasks::describe(const Task& task, const Where& where, const Direction
 
 void Tasks::submit(const std::shared_ptr<ItemState>& item, std::unique_ptr<Call> call, const Directions& directions) {
   check_operands(*call);
-  const Where where = where_to_run(*call, directions.near, item->placement.side_of(call->cost));
+  const Where where = where_to_run(*call, directions.near, directions.is_for_cores ? Side::core : item->placement.side);
   queued_.wait_for_room();
 
   std::shared_lock beside_others(submission_, std::defer_lock);

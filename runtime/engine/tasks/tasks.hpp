@@ -25,6 +25,7 @@ class Owners;
 struct Directions {
   int priority = 0;
   std::optional<std::size_t> owner;
+  bool is_for_cores = false;
   const void* near = nullptr;  // Memory that the worker must be able to reach.
 };
 

@@ -31,7 +31,8 @@ TEST(Call, GoesToTheGpuAloneUnlessCoresAddAFifth) {
 }
 
 TEST(Call, ThatIsSharedGivesTheGpuLargeTasksAndTheCoresSmallOnes) {
-  const std::vector<Range> ranges = shared_ranges({1.2, 0.1, 20000, 15, 1}, 1500);
+  const Outlook work{1.2, 0.1, 20000, 15, 1};
+  const std::vector<Range> ranges = shared_ranges(work, leaves_for_gpus(work, 1500), 1500);
   std::size_t next = 0, in_large = 0;
   for (const Range& range : ranges) {
     EXPECT_EQ(range.first, std::exchange(next, range.end()));
@@ -40,8 +41,8 @@ TEST(Call, ThatIsSharedGivesTheGpuLargeTasksAndTheCoresSmallOnes) {
   }
   EXPECT_EQ(next, 20000);
   EXPECT_NEAR(in_large, 10000, 1);
-  EXPECT_EQ(shared_ranges({1.2, 0.1, 2000, 15, 1}, 1500).front().count, 1500);
-  EXPECT_LT(shared_ranges({1.2, 0.2, 2000, 15, 1}, 1500).front().count, 100);
+  EXPECT_EQ(leaves_for_gpus({1.2, 0.1, 2000, 15, 1}, 1500), 1500);
+  EXPECT_EQ(leaves_for_gpus({1.2, 0.2, 2000, 15, 1}, 1500), 0);
 }
 
 /// The seconds of a stream whose items take 1 ms on the GPU, and that a Series paces.
