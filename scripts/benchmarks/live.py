@@ -26,6 +26,7 @@ SIXTEEN_MEGAPIXELS = {
     "size_px": [4148, 4362],
     "module_size_px": [1028, 512],
     "gap_px": 12,
+    "fluence_per_um2": 3e7,  # A spot covers many more pixels than in the example, each with its background.
 }
 
 
@@ -114,7 +115,6 @@ def worst_latency(bench: Bench, setup: str) -> float:
 
 
 def seconds_after_sweep(bench: Bench, setup: str, folder: Path) -> float:
-    """The spots are faint: counting alone leaves an R of 0.02, and the outer shells are some per cent low."""
     run = stream(bench, setup, folder, SWEEP_RATE, SWEEP_FRAMES, 2)
     last_arrival = max(line["time"] - 1e-3 * line["latency_ms"] for line in run.frames)
     seconds = float((folder / "live/merged.mtz").stat().st_mtime - last_arrival)
@@ -125,8 +125,8 @@ def seconds_after_sweep(bench: Bench, setup: str, folder: Path) -> float:
         f"sent at {run.sent_per_second:.0f} a second; R against the truth {overall:.4f}, outer {outer:.4f};"
         f" the file gives {of_file[0]:.4f} and {of_file[1]:.4f}, in a whole process of {whole.wall:.2f} s"
     )
-    if not (overall < 0.05 and outer <= 1.03 * of_file[1]):
-        raise Failure(f"after {seconds:.2f} s, the merge is further from the truth than that of the file")
+    if not (overall <= 0.02 and outer <= 1.03 * of_file[1]):
+        raise Failure(f"after {seconds:.2f} s, the merge is too far from the truth, or further than that of the file")
     return seconds
 
 

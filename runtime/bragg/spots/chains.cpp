@@ -1,6 +1,8 @@
 #include "runtime/bragg/spots/chains.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "codelets/bragg/index/index_refinement.hpp"
 #include "codelets/bragg/spots/spot_spacing.hpp"
@@ -13,15 +15,29 @@
 
 namespace ewald::bragg {
 
+namespace {
+
+/// In pixels. In a divergent beam a reflection moves across its own width as the crystal turns, so two spots on
+/// successive frames are one if their reaches meet. At under a radius each, spots that merely touch stay apart.
+constexpr double least_link = 2, longest_reach = 8;
+
+double reach_of(const Spot& spot) { return std::min(0.7 * std::sqrt(spot.pixels / std::numbers::pi), longest_reach); }
+
+}  // namespace
+
 void ChainLinker::add(int frame, std::span<const Spot> spots) {
+  double widest = 0;
+  for (const End& end : ends_) widest = std::max(widest, end.reach);
   std::vector<End> ends;
   for (const Spot& spot : spots) {
     auto nearest = static_cast<std::uint32_t>(chains_.size());
-    double least = 4;
-    for (auto end = std::ranges::lower_bound(ends_, spot.y - 2, {}, &End::y);
-         end != ends_.end() && end->y <= spot.y + 2; ++end) {
+    const double reach = reach_of(spot), window = std::max(least_link, reach + widest);
+    double least = window * window;
+    for (auto end = std::ranges::lower_bound(ends_, spot.y - window, {}, &End::y);
+         end != ends_.end() && end->y <= spot.y + window; ++end) {
       const double squared = (end->x - spot.x) * (end->x - spot.x) + (end->y - spot.y) * (end->y - spot.y);
       if (!(squared <= least) || chains_[end->chain].panel != spot.panel) continue;
+      if (std::sqrt(squared) > std::max(least_link, reach + end->reach)) continue;
       least = squared;
       nearest = end->chain;
     }
@@ -32,7 +48,7 @@ void ChainLinker::add(int frame, std::span<const Spot> spots) {
     chain.y += share * (spot.y - chain.y);
     chain.z += share * (frame - 0.5 - chain.z);
     chain.last_frame = frame;
-    ends.push_back({spot.y, spot.x, nearest});
+    ends.push_back({spot.y, spot.x, reach, nearest});
     links_.push_back({nearest, frame, spot.intensity});
     sizes_.push_back(spot.pixels);
   }

@@ -11,7 +11,7 @@ namespace ewald::bragg {
 
 class ChainLinker {
  public:
-  /// Every frame, in order. A spot joins the chain of the nearest one on the frame before, within 2 pixels.
+  /// Every frame, in order. A spot joins the chain of the nearest one on the frame before, if they overlap.
   void add(int frame, std::span<const Spot> spots);
 
   const std::vector<Chain>& chains() const { return chains_; }
@@ -27,7 +27,7 @@ class ChainLinker {
     float intensity;
   };
   struct End {
-    double y, x;
+    double y, x, reach;
     std::uint32_t chain;
   };
   std::vector<Chain> chains_;

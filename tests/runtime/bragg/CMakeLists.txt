@@ -1,4 +1,4 @@
-ewald_test(bragg SOURCES integrator_test.cpp pixel_maps_test.cpp sweep_test.cpp
+ewald_test(bragg SOURCES chains_test.cpp integrator_test.cpp pixel_maps_test.cpp sweep_test.cpp
   PRIVATE ewald_bragg_testing $<TARGET_NAME_IF_EXISTS:CUDA::cudart>)
 ewald_test(survey SOURCES survey_test.cpp PRIVATE ewald_bragg_testing)
 ewald_test(merger SOURCES merge_test.cpp still_merge_test.cpp sweep_merge_test.cpp PRIVATE ewald_bragg_testing)
