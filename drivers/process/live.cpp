@@ -195,6 +195,10 @@ struct Session {
     if (exchange.crystfel_stream.has_parent_path() || exchange.xds_ascii.has_parent_path())
       throw InputError("with --keep-running, --stream-file and --xds-ascii take a name for each series' own folder");
     const OutputFile probe(folder / "series", FileKind::state);  // Refuses a folder that cannot be written.
+    // A name that is refused only when a series comes would cost its frames.
+    if (!exchange.crystfel_stream.empty())
+      const OutputFile named(folder / exchange.crystfel_stream, FileKind::crystfel_stream);
+    if (!exchange.xds_ascii.empty()) const OutputFile named(folder / exchange.xds_ascii, FileKind::xds_ascii);
     run.engine();
     io::stream::Receiver receiver(wanted, interrupted);
     announce();

@@ -179,9 +179,7 @@ FileKind kind_of(const fs::path& file) {
   if (start.starts_with("MTZ ")) return kind_of_mtz(stream, start);
   if (start.starts_with("\x93\273dials::af::reflection_table")) return kind_of_refl(stream);
   if (start.starts_with("\x89PNG")) return holds(start, "Ewald picture") ? picture : unknown;
-  if (start.starts_with("###CBF: VERSION 1.5, simulated by Ewald") ||
-      start.starts_with("###CBF: VERSION 1.5, written by Ewald"))
-    return simulated_cbf;
+  if (start.starts_with("###CBF: VERSION 1.5, simulated by Ewald")) return simulated_cbf;
   if (holds(start, "###CBF") || start.starts_with("II*") || start.starts_with({"MM\0*", 4})) return frames;
   if (holds(start, R"(<meta name="ewald-report-version")")) return report;
   if (holds(start, "MAP ") && holds(start, "Calculated by Ewald")) return map;

@@ -274,6 +274,7 @@ TEST_F(Live, OptionsThatCannotWorkAreRefusedBeforeAnyFrameIsTaken) {
                                {"--stream", address, "--experiment", folder_.write("bad.expt", "x")},
                                {"--stream", address, "--image-range", "1,5"},
                                {"--stream", address, "--keep-running", "--xds-ascii", at("XDS_ASCII.HKL")},
+                               {"--stream", address, "--keep-running", "--stream-file", "run.csv"},
                                {"--stream", "31001"}}) {
     start(options);
     expect_status(2);

@@ -163,6 +163,14 @@ def test_a_copy_of_frames_is_integrated_alike(sweep, tmp_path):
         np.testing.assert_allclose(copy[key], original[key], rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.parametrize("name", ["real.nxs", "real_##.cbf"])
+def test_written_frames_are_never_replaced(tmp_path, name):
+    ewald.write_frames(tmp_path / name, np.ones((2, 24, 32), int), FLAT)
+    with pytest.raises(ewald.InputError, match="frames"):
+        ewald.write_frames(tmp_path / name, np.zeros((2, 24, 32), int), FLAT)
+    assert all(frame.pixels.all() for frame in ewald.Frames(sorted(tmp_path.iterdir())))
+
+
 def test_frames_that_a_file_cannot_hold_are_refused(tmp_path):
     moved = replace(FLAT, detector=ewald.Detector.flat((24, 32), 0.1, 101, (16, 12)))
     with pytest.raises(ewald.InputError, match="frame 2 has another detector"):

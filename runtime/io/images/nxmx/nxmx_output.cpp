@@ -71,7 +71,7 @@ NxmxOutput::NxmxOutput(const OutputFile& file, Header header) : writer_(file), f
   writer_.write<std::uint32_t>(NxmxFields::in_detector("pixel_mask"),
                                std::vector<std::uint32_t>(mask.begin(), mask.end()), {shape[1], shape[2]});
 
-  writer_.attribute("/", "ewald_version", 1);
+  if (header.is_simulated) writer_.attribute("/", "ewald_version", 1);  // A later run may replace what has it.
   fields_.describe_groups();
 }
 
