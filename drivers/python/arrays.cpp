@@ -53,7 +53,7 @@ nb::object exported_from_gpu([[maybe_unused]] nb::handle value, const std::strin
   check(cudaGetDevice(&restorer.gpu));
   check(cudaSetDevice(gpu));
   constexpr int legacy_stream = 1;  // DLPack's number.
-  const nb::object capsule = helper("exported")(value, name.c_str(), legacy_stream);
+  nb::object capsule = helper("exported")(value, name.c_str(), legacy_stream);
   check(without_gil([] { return cudaStreamSynchronize(cudaStreamLegacy); }));
   return capsule;
 #else

@@ -75,11 +75,10 @@ Array<model::Hkl> indices_from(const nb::dict& table, std::int64_t rows) {
   static_assert(sizeof(model::Hkl) == 3 * sizeof(std::int16_t) && alignof(model::Hkl) == alignof(std::int16_t));
   if (h.column_stride == 3 && k.column_stride == 3 && l.column_stride == 3 && k.data == h.data + 1 &&
       l.data == h.data + 2) {
-    const Array<model::Hkl> own(columns[0].owner(), reinterpret_cast<model::Hkl*>(const_cast<std::int16_t*>(h.data)),
-                                rows);
+    Array<model::Hkl> own(columns[0].owner(), reinterpret_cast<model::Hkl*>(const_cast<std::int16_t*>(h.data)), rows);
     if (serves_tasks(engine(), std::as_bytes(own.span()))) return own;
   }
-  const Array<model::Hkl> indices = engine().array<model::Hkl>(rows);
+  Array<model::Hkl> indices = engine().array<model::Hkl>(rows);
   for (std::int64_t i = 0; i < rows; ++i) indices[i] = {h.at(0, i), k.at(0, i), l.at(0, i)};
   return indices;
 }

@@ -44,9 +44,10 @@ struct PanelCone {
     const Vec3 slow = settings.panel_height * settings.pixel_size * to_vec3(panel.slow);
     const Vec3 depth = settings.layers * settings.layer_depth * to_vec3(panel.normal);
     axis = unit(to_vec3(panel.origin) + 0.5 * (fast + slow));
-    for (int i = 0; i < 8; ++i)
-      chord =
-          std::max(chord, length(unit(to_vec3(panel.origin) + i % 2 * fast + i / 2 % 2 * slow + i / 4 * depth) - axis));
+    for (int i = 0; i < 8; ++i) {
+      const Vec3 corner = to_vec3(panel.origin) + (i & 1) * fast + (i >> 1 & 1) * slow + (i >> 2) * depth;
+      chord = std::max(chord, length(unit(corner) - axis));
+    }
     if (chord > std::numbers::sqrt2) chord = 2;  // Past a right angle, a corner need not be the furthest.
   }
 

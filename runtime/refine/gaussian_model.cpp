@@ -33,6 +33,7 @@ std::vector<PanelTerm> panel_terms(const ModelledBoxes& boxes, std::span<const B
     term = {panel, term.force + force, term.torque + degree * cross(arm, force)};
   }
   std::vector<PanelTerm> terms;
+  terms.reserve(by_panel.size());
   for (const auto& entry : by_panel) terms.push_back(entry.second);
   return terms;
 }

@@ -63,7 +63,8 @@ def record(bench: Bench, node: Node, command: Command, trace: Path) -> None:
     library = bench.programs / "../lib/libewald_emulated_gpus.so"
     variables = [f"LD_PRELOAD={library}", *node.variables] if node.variables else []
     repeat = "3" if command[0] == "ewald-merge" or len(command) > SHOTS else "9"
-    options = (*node.workers, "--repeat", repeat, "--quiet", "--trace", trace, "--stats", trace.with_suffix(".stats"))
+    options: Command = [*node.workers, "--repeat", repeat, "--quiet", "--trace", trace]
+    options += ["--stats", trace.with_suffix(".stats")]
     execute("env", *variables, bench.programs / command[0], *command[1:], *options)
 
 

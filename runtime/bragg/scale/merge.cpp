@@ -265,7 +265,7 @@ class Merger {
 
   /// For each row. `all` holds every term.
   Array<ScaledValue> scaled_values(const TermSample& all, const Array<MergedSums>& sums) const {
-    const Array<ScaledValue> values = engine_.array<ScaledValue>(table_.hkl.size());
+    Array<ScaledValue> values = engine_.array<ScaledValue>(table_.hkl.size());
     const std::size_t tasks = values.size() / listed_rows_in_task + 1;
     for_each_on_host<ListObservations>(engine_, tasks, [&](std::size_t task) {
       std::fill(values.begin() + values.size() * task / tasks, values.begin() + values.size() * (task + 1) / tasks,
@@ -302,7 +302,9 @@ class Merger {
     for (std::size_t task = 1; task < starts.size(); ++task) starts[task].listed += starts[task - 1].listed;
     result_.observations.resize(starts.back().listed);
     for_each_on_host<ListObservations>(engine_, starts.size() - 1, [&](std::size_t task) {
-      for (auto [entry, row, listed] = starts[task]; entry < starts[task + 1].entry; ++entry) {
+      auto row = starts[task].row;
+      auto listed = starts[task].listed;
+      for (auto entry = starts[task].entry; entry < starts[task + 1].entry; ++entry) {
         for (const std::uint32_t end = row + table_.crystals[entry].count; row < end; ++row) {
           if (!is_merged(values[row])) continue;
           result_.observations[listed++] = {changed(table_.hkl[row], result_.reindexings[entry]),

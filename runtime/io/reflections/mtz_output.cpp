@@ -291,7 +291,7 @@ std::vector<float> sorted_run(std::span<const RowPiece> pieces, int h, std::size
     for (std::size_t first = 0; first < run.size(); first += width) {
       const float* const row = rows.emplace_back(&run[first]);
       const auto field = [row](int column, int offset) {
-        return std::uint64_t(static_cast<int>(row[column]) + offset);
+        return static_cast<std::uint64_t>(static_cast<std::int64_t>(row[column]) + offset);
       };
       const std::uint64_t indices = field(1, index_offset) << index_bits | field(2, index_offset);
       order.emplace_back((indices << isym_bits | field(3, 0)) << batch_bits | field(4, 0), order.size());

@@ -93,7 +93,7 @@ io::NxmxOutput::Header header_of(const FrameSeries& series, bool is_cbf) {
 
 Array<std::int32_t> pixels_for_file(Engine& engine, const bragg::Integrator& decoder, const bragg::Frame& frame,
                                     const model::Panel& range) {
-  const Array<std::int32_t> pixels = photons_of(engine, decoder, frame).get();
+  Array<std::int32_t> pixels = photons_of(engine, decoder, frame).get();
   std::ranges::replace(pixels, bragg::masked_pixel, static_cast<std::int32_t>(range.trusted_min - 1));
   std::ranges::replace(pixels, bragg::saturated_pixel, static_cast<std::int32_t>(range.trusted_max + 1));
   return pixels;
