@@ -52,7 +52,7 @@ class Replay {
     conf.catch_signals = 0;
     conf.sched_policy = &policy_;
     if (starpu_init(&conf) != 0) return 1;
-    if (detail::predicts_times(policy_.policy_name)) owners_.emplace();
+    if (detail::predicts_times(policy_.policy_name)) owners_.emplace([&](int gpu) { return node_.gpu_shares[gpu]; });
     describe_codelet();
     prepare_data();
     prediction = {.most_items_running = detail::max_items_for(workers_)};

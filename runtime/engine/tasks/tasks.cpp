@@ -205,10 +205,11 @@ Tasks::Tasks(const Session& session, Recorder& recorder, Models& models, Placer&
       recorder_(recorder),
       models_(models),
       placer_(placer),
-      owners_(session.policy_predicts() && placer.places() ? std::make_unique<Owners>() : nullptr),
       idle_(workers_.cuda > 0),
       items_(max_items_for(workers_)),
       queued_(max_queued_tasks) {
+  const auto speed_of = [this](int device) { return std::ranges::find(gpus_, device, &Gpu::device)->fp64_per_second; };
+  if (session.policy_predicts() && placer.places()) owners_ = std::make_unique<Owners>(speed_of);
   for (const int worker : cuda_workers()) {
     const starpu_ssize_t bytes = starpu_memory_get_total(starpu_worker_get_memory_node(worker));
     if (bytes > 0) gpu_bytes_ = std::min(gpu_bytes_, static_cast<std::size_t>(bytes));

@@ -74,11 +74,11 @@ TEST_F(Lab, AProgramsTraceHasUnawaitedWorkAndIsNotReplacedByASecondEngine) {
 
 // A driver takes its statistics after each run, as a program of one's own may.
 TEST_F(Lab, AProgramsTraceHasWhatItTookAsStatisticsAndTheGrainOfTheVariable) {
-  ASSERT_EQ(
-      testing::run_program({"env", "EWALD_TRACE=" + at("trace.json"), "EWALD_GRAIN=8",
-                            testing::build_path("bin/ewald-simulate"), write_shot(), "--repeat", "3", "--gpus", "0"})
-          .status,
-      0);
+  ASSERT_EQ(testing::run_program({"env", "EWALD_TRACE=" + at("trace.json"), "EWALD_GRAIN=8",
+                                  testing::build_path("bin/ewald-simulate"), write_shot(), "--repeat", "3", "--gpus",
+                                  "0", "--cpus", "2"})
+                .status,
+            0);
   const cli::Report report = io::read_trace(at("trace.json"));
   EXPECT_EQ(std::ranges::count(io::tasks_of(report.runs.at(0)), "diffraction.pixels", &TraceEvent::name), 3 * 32 / 8);
 }

@@ -219,6 +219,7 @@ TEST_F(Rounds, ResumeWithinARoundAndOutliveALateFailure) {
 
 // The names, the stamp and the files are as version 0.1.0 wrote them.
 TEST_F(Rounds, GoOnFromASweepOfTheFirstRelease) {
+  if (std::getenv("EWALD_PACKED") != nullptr) GTEST_SKIP() << "packed programs do not start in an empty environment";
   const auto name_for = [](const std::string& text) { return fmt::format("{:016x}", hash_of(text)); };
   const std::string program = at("stand-in");
   const std::string identity = fmt::format("{} 1 0 {} ", program, available_cores().count);

@@ -15,6 +15,7 @@ struct Stream {
   double reading = 0;
   std::uint64_t bytes_in = 8, bytes_out = 8;
   bool in_series = true;  // Otherwise each unit waits for the one before.
+  std::size_t owners = 0;
 
   cli::Report recorded() const {
     cli::Report report{"stream", "dmdas", {.cuda = 1, .host_only = 1}, 6, {{}}};
@@ -25,6 +26,7 @@ struct Stream {
       const std::uint64_t item = event.item = event.submission.number = run.items.size() + 1;
       event.submission.time = clock += blocked + (is_unit ? submission : 0);
       run.items.push_back({item, 0, clock, clock, clock, is_unit && in_series, blocked, {item - 1}});
+      if (owners > 0) event.submission.owner = item % owners;
       run.trace.push_back(std::move(event));
     };
     for (int unit = 0; unit < units; ++unit) {
@@ -79,6 +81,15 @@ TEST_F(Simulate, DividesKernelsAmongGpusUnderEachPolicy) {
 TEST_F(Simulate, GivesUnlikeGpusWorkInProportionToTheirSpeeds) {
   const Row row = predict({}, {"--gpus", "2", "--sched", "ewald"}, R"(, "gpu_shares": [1, 0.25])").at(0);
   expect(row, 0.2 / 1.25, "GPU kernels");
+}
+
+TEST_F(Simulate, DealsOwnersToTheGpusThatWouldNotHoldTheOthersUp) {
+  const auto seconds = [&](const std::string& shares) {
+    const Words options{"--gpus", "2", "--sched", "ewald"};
+    return number(predict({.owners = 2}, options, R"(, "gpu_shares": )" + shares).at(0), "simulated_seconds");
+  };
+  EXPECT_NEAR(seconds("[1, 0.625]"), 0.1 / 0.625, 0.01);
+  EXPECT_NEAR(seconds("[0.25, 1]"), 0.2, 0.012);
 }
 
 TEST_F(Simulate, HasASubmittingThreadForEachGpu) {
