@@ -17,7 +17,8 @@ Packer& pack_text(Packer& packer, std::string_view text) {
 
 /// Through a mapping, since reading would copy the bytes once more.
 void copy(int from, std::size_t bytes, std::ostream& out) {
-  constexpr std::size_t window = 32 << 20;  // Each unmapping interrupts every core that the process runs on.
+  // Each unmapping interrupts every core that the process runs on, but what is mapped counts as its memory.
+  const std::size_t window = bytes < std::size_t{128} << 20 ? 2 << 20 : 32 << 20;
   for (std::size_t first = 0; first < bytes && out; first += window) {
     const std::size_t size = std::min(window, bytes - first);
     void* const piece = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, from, static_cast<off_t>(first));
