@@ -23,13 +23,14 @@ TABLES = {
     "Whole processes, with their outputs": (
         PageRow("900 frames of 1 megapixel to an MTZ file, nothing given", "bragg/process_900", "cores", "mxi 1.3.5"),
         PageRow("the same with the cell and group given", "bragg/sweep_900_whole_process", "core", "DIALS 3.26"),
-        PageRow("3600 frames of 4 megapixels, likewise", "bragg/sweep_3600_whole_process", "all"),
+        PageRow("900 frames of 18 megapixels of a virus, nothing given", "bragg/process_virus", "all"),
+        PageRow("3600 frames of 4 megapixels, cell and group given", "bragg/sweep_3600_whole_process", "all"),
         PageRow(
             "5000 real stills of 6 megapixels, indexed and integrated", "bragg/stills_5000_to_h5_whole_process", "all"
         ),
         PageRow("the same, written for DIALS", "bragg/stills_5000_to_dials_whole_process", "all"),
         PageRow("66 million observations merged", "bragg/merge_66m_whole_process", "all"),
-        PageRow("two SCF steps and forces of 64 waters in CP2K", "cp2k whole run", "cores", "CP2K 2024.2"),
+        PageRow("two SCF steps and forces of 64 waters in CP2K", "cp2k whole run", "cores", "CP2K 2026.2"),
         PageRow("a simulated image of 4.5 megapixels", "whole process, a_full_image", "all"),
     ),
     "Single calls, from host memory to host memory": (
