@@ -243,7 +243,8 @@ std::shared_ptr<ItemState> Tasks::open_item() {
 }
 
 const std::shared_ptr<ThreadItems>& Tasks::of_this_thread() {
-  thread_local const auto items = std::make_shared<ThreadItems>();
+  auto& items = per_thread<std::shared_ptr<ThreadItems>>();
+  if (!items) items = std::make_shared<ThreadItems>();
   return items;
 }
 

@@ -5,13 +5,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "runtime/engine/tasks/per_thread.hpp"
+
 namespace ewald::detail {
 
 struct Waits {
-  static Waits& of_this_thread() {
-    thread_local Waits waits;
-    return waits;
-  }
+  static Waits& of_this_thread() { return per_thread<Waits>(); }
 
   void time(const auto& wait) {
     const auto start = std::chrono::steady_clock::now();

@@ -165,9 +165,16 @@ TEST_P(DiffractionCodelets, TheSpotPathSumsEverySpotOnPanelsAndInShoeboxes) {
   }
 }
 
-std::vector<double> central_difference(std::vector<double> above, const std::vector<double>& below, double step) {
-  for (std::size_t i = 0; i < above.size(); ++i) above[i] = (above[i] - below[i]) / (2 * step);
-  return above;
+/// Central differences. But a spot's tail is cut off, so a pixel may jump within the step: if its two sides differ by
+/// more than the gentler one's whole slope, that one counts.
+std::vector<double> slopes(const std::vector<double>& below, std::vector<double> at, const std::vector<double>& above,
+                           double step) {
+  for (std::size_t i = 0; i < at.size(); ++i) {
+    const double before = (at[i] - below[i]) / step, after = (above[i] - at[i]) / step;
+    const double gentler = std::abs(before) < std::abs(after) ? before : after;
+    at[i] = std::abs(after - before) > std::abs(gentler) ? gentler : (before + after) / 2;
+  }
+  return at;
 }
 
 TEST_P(DiffractionCodelets, TheSpotPathsDerivativesAreThoseOfItsImage) {
@@ -199,7 +206,7 @@ TEST_P(DiffractionCodelets, TheSpotPathsDerivativesAreThoseOfItsImage) {
         const auto [low, high] = std::ranges::minmax(found[of]);
         const Floors rounding{{name, 1e-13 * std::max(high, -low) / step}};
         EXPECT_TRUE(
-            agree({{name, found[name]}}, {{name, central_difference(above[of], below[of], step)}}, 1e-5, rounding))
+            agree({{name, found[name]}}, {{name, slopes(below[of], found[of], above[of], step)}}, 1e-5, rounding))
             << "seed " << seed;
       };
       expect_slope(first, "image");
@@ -220,7 +227,7 @@ TEST_P(DiffractionCodelets, TheSpotPathGivesTheLikelihoodsSlopesByScaleFactors) 
   };
   double slope = 0;
   for (std::size_t i = 0; i < gradient.size(); ++i) slope += gradient[i] * static_cast<double>(i % 3);
-  EXPECT_NEAR(slope / central_difference(moved(1e-5), moved(-1e-5), 1e-5)[0], 1, 1e-6);
+  EXPECT_NEAR(slope * 2e-5 / (moved(1e-5)[0] - moved(-1e-5)[0]), 1, 1e-6);
 }
 
 /// A band of 30 lines, which at many pixels crosses to another reflection or over the resolution limit.
